@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.18)
+project(verve VERSION 0.1.0 LANGUAGES C DESCRIPTION "RPC over RDMA verbs")
+
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" VERVE_TOP_LEVEL)
+option(VERVE_APPS "Build the apps and examples" ${VERVE_TOP_LEVEL})
+option(VERVE_TESTS "Build the tests (needs Criterion)" OFF)
+option(VERVE_WERROR "Treat warnings as errors" OFF)
+set(VERVE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+include(cmake/Compiler.cmake)
+include(cmake/Layers.cmake)
+
+add_subdirectory(src)
+if(VERVE_APPS)
+    verve_add_subdirectories(apps)
+    verve_add_subdirectories(examples)
+endif()
+if(VERVE_TESTS)
+    enable_testing()
+    include(cmake/Tests.cmake)
+    verve_add_subdirectories(tests)
+endif()

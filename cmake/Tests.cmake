@@ -1,0 +1,31 @@
+pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
+
+# verve_test_program(NAME USES target... [SOURCES file...]) builds BUILD/tests/test-NAME from the
+# C files of the current folder, or from SOURCES.
+function(verve_test_program name)
+    cmake_parse_arguments(TEST "" "" "USES;SOURCES" ${ARGN})
+    if(NOT TEST_SOURCES)
+        file(GLOB TEST_SOURCES CONFIGURE_DEPENDS *.c)
+    endif()
+    add_executable(test-${name} ${TEST_SOURCES})
+    target_include_directories(test-${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+    target_link_libraries(test-${name} PRIVATE ${TEST_USES} PkgConfig::CRITERION)
+    # Criterion's Test() defines functions that have no prototype.
+    target_compile_options(test-${name} PRIVATE -Wno-missing-prototypes)
+    set_target_properties(test-${name} PROPERTIES
+                          RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endfunction()
+
+# The same, and ctest runs it natively.
+function(verve_test name)
+    verve_test_program(${name} ${ARGN})
+    add_test(NAME ${name} COMMAND test-${name})
+    set_tests_properties(${name} PROPERTIES LABELS native TIMEOUT 300)
+endfunction()
+
+# verve_lab_test(NAME COMMAND...) is a test that boots Soft-RoCE guests. Exit 77 means skipped.
+function(verve_lab_test name)
+    add_test(NAME lab-${name} COMMAND ${ARGN})
+    set_tests_properties(lab-${name} PROPERTIES LABELS lab TIMEOUT 600 SKIP_RETURN_CODE 77
+                                                RUN_SERIAL ON)
+endfunction()

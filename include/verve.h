@@ -1,0 +1,354 @@
+/*
+ * Verve: RPC over RDMA verbs.
+ *
+ * Errors. A function that returns int gives a negative errno on failure; one that returns a
+ * pointer gives NULL. verve_errmsg() then names the cause and the cure.
+ *
+ * Threads. An endpoint, with its sessions and calls, belongs to the thread that opened it. Other
+ * threads, and a forked child, get -EPERM, except from functions marked "Any thread". Handlers and
+ * callbacks run on the owner, inside verve_poll, verve_wait, verve_invoke, verve_drain and
+ * verve_close. From there ("inside the loop") those five return -EDEADLK.
+ */
+#ifndef VERVE_H
+#define VERVE_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define VERVE_VERSION "0.1.0"
+
+/* As a timeout: no limit. */
+#define VERVE_FOREVER (-1)
+
+typedef struct verve_config verve_config;
+typedef struct verve_endpoint verve_endpoint;
+typedef struct verve_session verve_session;
+typedef struct verve_request verve_request;
+
+/* ---- Diagnostics. Any thread. ---- */
+
+/* The version of the library that is loaded. */
+const char *verve_version(void);
+
+/* Why this thread's last function failed. In a callback given an error: why that failed. */
+const char *verve_errmsg(void);
+
+enum verve_log_level {
+    VERVE_LOG_ERROR,
+    VERVE_LOG_WARNING,
+    VERVE_LOG_INFO,
+    VERVE_LOG_DEBUG,
+};
+
+/* Runs on any of the library's threads, one at a time. It must not call the library. */
+typedef void verve_logger(enum verve_log_level level, const char *message, void *arg);
+
+/* Sends the process's messages up to `level` to `logger`; NULL means standard error. The default
+ * is standard error and VERVE_LOG_INFO. */
+void verve_set_logger(enum verve_log_level level, verve_logger *logger, void *arg);
+
+/* ---- Configuration: string keys, listed in verve.conf(5). The last setting wins. ---- */
+
+verve_config *verve_config_new(void);
+void verve_config_free(verve_config *config);
+int verve_config_set(verve_config *config, const char *key, const char *value);
+
+/* Writes the key's effective value as verve_config_set takes it. Returns its length, as snprintf
+ * does. */
+int verve_config_get(const verve_config *config, const char *key, char *value, size_t size);
+
+/* Reads the file (NULL: $VERVE_CONFIG, else /etc/verve.conf if there is one), lays `profile` over
+ * it (NULL: none), then the VERVE_<KEY> variables. On failure `config` is unchanged. */
+int verve_config_load(verve_config *config, const char *path, const char *profile);
+
+/* ---- Endpoints ---- */
+
+/* `config` is copied. NULL means the defaults, then verve_config_load(NULL, NULL). */
+int verve_open(verve_endpoint **endpoint, const verve_config *config);
+
+/* Ends every session, runs the callback of everything unfinished, and waits for running slow
+ * handlers. Sessions, unanswered requests and verve_alloc memory die with the endpoint. */
+int verve_close(verve_endpoint *endpoint);
+
+/* Accepts sessions at "host:port": a name, IPv4 or [IPv6]; an empty host is every address, and
+ * port 0 picks one. Endpoints of one process that listen at one address share its sessions. */
+int verve_listen(verve_endpoint *endpoint, const char *address);
+
+/* Stops listening, refuses new requests with -ESHUTDOWN, and runs the loop until every accepted
+ * request's reply is delivered. -ETIMEDOUT if some are left; it may be called again. */
+int verve_drain(verve_endpoint *endpoint, int64_t timeout_ns);
+
+/* The owner gives the endpoint up; then any one thread may take it. */
+int verve_detach(verve_endpoint *endpoint);
+int verve_attach(verve_endpoint *endpoint);
+
+enum verve_transport {
+    VERVE_TRANSPORT_NONE,
+    VERVE_TRANSPORT_RC,
+    VERVE_TRANSPORT_UD,
+    VERVE_TRANSPORT_UDP,
+};
+
+/* "rc", "ud", "udp" or "none". Any thread. */
+const char *verve_transport_name(enum verve_transport transport);
+
+/* Info structs grow at the end: pass sizeof as `size`. */
+struct verve_endpoint_info {
+    char address[64];   /* numeric "host:port" it listens at; empty if it does not */
+    char device[64];    /* empty without a NIC */
+    char gid[48];       /* as an IP address */
+    int32_t port;       /* counts from 1 */
+    int32_t gid_index;  /* -1 without a NIC */
+    int32_t numa_node;  /* of the NIC, or as configured; -1 if unknown */
+    uint32_t preferred; /* the enum verve_transport it would choose for a session */
+    uint64_t page_size; /* bytes, of the pages behind its rings */
+};
+
+int verve_describe(verve_endpoint *endpoint, struct verve_endpoint_info *info, size_t size);
+
+/* ---- The loop. Submit and reply only queue; these transmit. ---- */
+
+/* Does one bounded batch of work and never blocks. Returns the work done, 0 when idle. */
+int verve_poll(verve_endpoint *endpoint);
+
+/* Polls until there is work: spins briefly, then sleeps. Returns the work done, 0 on timeout, or
+ * -EINTR after a signal. */
+int verve_wait(verve_endpoint *endpoint, int64_t timeout_ns);
+
+/* Transmits what is queued and runs no callback. Allowed inside the loop. */
+int verve_flush(verve_endpoint *endpoint);
+
+/* For another event loop: poll, arm, then sleep until this descriptor is readable. It covers
+ * packets, timers, control traffic and verve_post. The endpoint owns it. */
+int verve_fd(verve_endpoint *endpoint);
+
+/* Call last before sleeping on verve_fd(). -EAGAIN: do not sleep, poll again. */
+int verve_arm(verve_endpoint *endpoint);
+
+typedef void verve_task(void *arg);
+
+/* Runs `task` once inside the loop, in order of posting, at the latest in verve_close. Any thread,
+ * but not a signal handler. */
+int verve_post(verve_endpoint *endpoint, verve_task *task, void *arg);
+
+/* ---- Memory. Any memory works in a call; these kinds are not copied. ---- */
+
+/* A registered slot, aligned to 64 bytes, in hugepages where there are any. */
+void *verve_alloc(verve_endpoint *endpoint, size_t len);
+int verve_free(verve_endpoint *endpoint, void *slot);
+
+/* Registers writable memory for every endpoint of this process on the same device, until it is
+ * unregistered or the last of them closes. Nothing may be in flight from it when it is
+ * unregistered. Peers get no access to it. Both may block. Any thread. */
+int verve_register(verve_endpoint *endpoint, void *memory, size_t len);
+int verve_unregister(verve_endpoint *endpoint, void *memory);
+
+/* ---- Sessions ---- */
+
+/* Returns at once, and connects in the background, again after every failure, with backoff. The
+ * session takes calls from now on. `overrides` (or NULL) sets per-session keys, such as `tos`. */
+int verve_connect(verve_endpoint *endpoint, const char *address, const verve_config *overrides,
+                  verve_session **session);
+
+/* Ends a session; its unfinished calls complete from the loop with -ECANCELED. The handle of a
+ * connected session dies here; that of an accepted one as verve_watch says. */
+int verve_disconnect(verve_session *session);
+
+enum verve_event {
+    VERVE_SESSION_UP,
+    VERVE_SESSION_DOWN, /* `status` says why */
+};
+
+typedef void verve_watcher(verve_session *session, enum verve_event event, int status, void *arg);
+
+/* Reports session events. An accepted session has one UP and one DOWN; its handle lasts until DOWN
+ * has returned and its requests are answered. A connected one has a pair for each connection, but
+ * none after verve_disconnect. */
+int verve_watch(verve_endpoint *endpoint, verve_watcher *watcher, void *arg);
+
+/* The application's own pointer, at first NULL. Any thread may read it. */
+void verve_session_set_user(verve_session *session, void *user);
+void *verve_session_user(const verve_session *session);
+
+/* All but `peer` and `accepted` are 0 while the session is down. */
+struct verve_session_info {
+    char peer[64];        /* numeric "host:port" of the control connection, once known */
+    uint32_t accepted;    /* 1 on the server's side */
+    uint32_t transport;   /* enum verve_transport */
+    uint32_t mtu;         /* bytes in one packet, Verve's headers included */
+    uint32_t slots;       /* calls in flight; further ones queue */
+    uint32_t tos;         /* the whole byte, both ways */
+    uint32_t window;      /* packets in flight */
+    uint64_t max_message; /* bytes of data plus body */
+};
+
+int verve_session_describe(verve_session *session, struct verve_session_info *info, size_t size);
+
+/* ---- Calls ---- */
+
+struct verve_call;
+typedef void verve_done(struct verve_call *call);
+
+/* Fail with -ENOTCONN, instead of waiting for the next attempt, if the last one to connect failed
+ * or the connection was lost. */
+#define VERVE_CALL_FAIL_FAST 1u
+
+/*
+ * The caller's own: zero it, fill in the first part, and reuse it freely once it has completed.
+ * Until then the struct and all it points to belong to the library.
+ *
+ * status         cause
+ * 0              the handler replied
+ * -EREMOTEIO     the handler called verve_fail; see `code`
+ * -ENOSYS        the server has no such method
+ * -EMSGSIZE      the request is above the session's max_message
+ * -EOVERFLOW     the reply does not fit; `reply_len` and `reply_body_len` give its size
+ * -ETIMEDOUT     the timeout passed
+ * -ECANCELED     verve_cancel, verve_disconnect or verve_close
+ * -ESHUTDOWN     the server is draining
+ * -ECONNRESET    the peer closed the session or died
+ * -EHOSTDOWN     the peer was silent for peer_timeout
+ * -EHOSTUNREACH  the peer is alive, but packets do not get through
+ * other          the session was refused (-EACCES, -EUSERS, -EPROTONOSUPPORT) or a resource failed
+ */
+struct verve_call {
+    uint16_t method;
+    uint16_t flags;     /* VERVE_CALL_* */
+    int32_t body_count; /* entries in `body` */
+    const void *request;
+    size_t request_len;
+    const struct iovec *body; /* optional; moves only when the handler calls verve_receive */
+    void *response;           /* where the reply's data goes; NULL: wherever it arrives */
+    size_t response_size;
+    const struct iovec *response_body; /* where the reply's body goes */
+    int32_t response_body_count;
+    int64_t timeout_ns; /* 0: call_timeout; VERVE_FOREVER */
+    verve_done *done;
+    void *arg; /* for `done`; the library ignores it */
+
+    /* Results */
+    int32_t status;
+    uint16_t code;         /* the application's, with -EREMOTEIO */
+    uint16_t may_have_run; /* 0: the handler did not and will not run, so a retry is safe */
+    const void *reply;     /* `response`, or without one: valid until `done` returns */
+    size_t reply_len;
+    size_t reply_body_len;
+
+    uint64_t reserved[8]; /* the library's */
+};
+
+/* If this returns 0, call->done runs exactly once, later, from the loop; otherwise never. By then
+ * the NIC has let go of the call's buffers. Calls are unordered. -ENOBUFS past max_queued. */
+int verve_submit(verve_session *session, struct verve_call *call);
+
+/* Submits, runs the loop until the call completes, and returns its status; `done` is not used.
+ * Without a `response`, `reply` lasts until this thread's next verve_invoke on the endpoint. The
+ * endpoint's slow handlers may call this too. */
+int verve_invoke(verve_session *session, struct verve_call *call);
+
+/* Makes a submitted call complete soon with -ECANCELED; never runs the callback itself.
+ * -EALREADY if its result is already settled. */
+int verve_cancel(struct verve_call *call);
+
+/* ---- Serving ---- */
+
+/* Runs at most once for each call. `data` is aligned to 8 bytes and lasts until the handler
+ * returns. `request` lasts until its one successful reply or failure, which may come later, and is
+ * owed even after a cancel or the peer's death. */
+typedef void verve_handler(verve_request *request, const void *data, size_t len, void *arg);
+
+/* Run the handler on a worker thread, where it may block. */
+#define VERVE_HANDLER_SLOW 1u
+
+/* Sets the handler of `method`; NULL removes it. */
+int verve_handle(verve_endpoint *endpoint, uint16_t method, verve_handler *handler, void *arg,
+                 unsigned flags);
+
+/* From the handler: returns its data at an address that lasts until the reply. May copy. */
+const void *verve_keep(verve_request *request);
+
+/* The rest of this section is for any thread, one at a time for each request. */
+
+verve_session *verve_request_session(const verve_request *request);
+
+/* Nanoseconds until the caller gives up: 0 if it has, INT64_MAX if it has no timeout. */
+int64_t verve_request_time_left(const verve_request *request);
+
+/* Whether the reply is known to be unwanted: cancelled, timed out, or the session ended. */
+int verve_request_cancelled(const verve_request *request);
+
+/* Bytes in the body that the caller offers. */
+size_t verve_request_body_len(const verve_request *request);
+
+typedef void verve_received(verve_request *request, int status, void *arg);
+
+/* Fetches the body into `place`, which must hold all of it; the array is copied. If this returns
+ * 0, `received` runs once, from the loop, and until then a reply gets -EBUSY. */
+int verve_receive(verve_request *request, const struct iovec *place, int count,
+                  verve_received *received, void *arg);
+
+/* Room to build the reply's data in. Pass it to verve_reply or verve_replyv to save their copy. */
+void *verve_reply_slot(verve_request *request, size_t len);
+
+/* Copies `data` and ends the request. On an error (-EMSGSIZE, -ENOMEM) it is still open. */
+int verve_reply(verve_request *request, const void *data, size_t len);
+
+typedef void verve_released(void *arg);
+
+/* The same, and lends `body`; the array is copied. If this returns 0, `released` (or NULL) runs
+ * once, from the loop, when the body is the application's again. */
+int verve_replyv(verve_request *request, const void *data, size_t len, const struct iovec *body,
+                 int count, verve_released *released, void *arg);
+
+/* Ends the request; the call gets -EREMOTEIO and `code`. */
+int verve_fail(verve_request *request, uint16_t code);
+
+/* ---- Counters: always on, never reset. Any thread. ---- */
+
+/* New ones are added at the end. */
+enum verve_counter {
+    VERVE_CALLS,        /* completed, with any status */
+    VERVE_CALLS_FAILED, /* of those, with an error */
+    VERVE_REQUESTS,     /* given to a handler */
+    VERVE_BYTES_SENT,   /* in packets, headers included, and in bulk transfers */
+    VERVE_BYTES_RECEIVED,
+    VERVE_BYTES_COPIED, /* by the CPU, of messages larger than one packet */
+    VERVE_PACKETS_SENT,
+    VERVE_PACKETS_RECEIVED,
+    VERVE_RETRANSMITS, /* messages, fragments and notices sent again */
+    VERVE_PROBES,      /* sent to find out why an acknowledgement is late */
+    VERVE_ECN_MARKS,   /* packets received with CE */
+    VERVE_DROPS_DUPLICATE,
+    VERVE_DROPS_MALFORMED,
+    VERVE_DROPS_STRANGER, /* of no live session; endpoint only */
+    VERVE_DROPS_EARLY,    /* fragments that overtook the head of their message */
+    VERVE_CONNECTS,
+    VERVE_DISCONNECTS,
+    VERVE_REFUSALS,     /* sessions turned away; endpoint only */
+    VERVE_SESSIONS,     /* gauge: sessions that are up */
+    VERVE_RTT_NS,       /* gauge: smoothed round trip; for an endpoint, the largest */
+    VERVE_PINNED_BYTES, /* gauge: rings and slots; endpoint only */
+    VERVE_BUFFER_BYTES, /* gauge: requests being reassembled or kept; endpoint only */
+    VERVE_COUNTER_COUNT
+};
+
+/* Fill values[0..count), indexed by enum verve_counter. An endpoint's include past sessions. */
+int verve_counters(verve_endpoint *endpoint, uint64_t *values, size_t count);
+int verve_session_counters(const verve_session *session, uint64_t *values, size_t count);
+
+/* Also print a series for each session. */
+#define VERVE_METRICS_SESSIONS 1u
+
+/* The counters of `count` endpoints in Prometheus's text format. The caller frees the string. */
+char *verve_metrics(verve_endpoint *const *endpoints, size_t count, unsigned flags);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

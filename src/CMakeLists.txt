@@ -1,0 +1,2 @@
+verve_add_subdirectories(.)
+verve_add_subdirectories(rpc)
