@@ -1,0 +1,1 @@
+verve_layer(udp USES verve_base)
