@@ -6,8 +6,8 @@
  *
  * Threads. An endpoint, with its sessions and calls, belongs to the thread that opened it. Other
  * threads, and a forked child, get -EPERM, except from functions marked "Any thread". Handlers and
- * callbacks run on the owner, inside verve_poll, verve_wait, verve_invoke, verve_drain and
- * verve_close. From there ("inside the loop") those five return -EDEADLK.
+ * callbacks run on the owner, inside verve_poll, verve_wait, verve_arm, verve_invoke, verve_drain
+ * and verve_close. From there ("inside the loop") those six return -EDEADLK.
  */
 #ifndef VERVE_H
 #define VERVE_H
@@ -127,7 +127,8 @@ int verve_flush(verve_endpoint *endpoint);
  * packets, timers, control traffic and verve_post. The endpoint owns it. */
 int verve_fd(verve_endpoint *endpoint);
 
-/* Call last before sleeping on verve_fd(). -EAGAIN: do not sleep, poll again. */
+/* Call last before sleeping on verve_fd(). It polls once itself, and returns -EAGAIN if that found
+ * work: then do not sleep, but poll again. */
 int verve_arm(verve_endpoint *endpoint);
 
 typedef void verve_task(void *arg);
@@ -206,7 +207,7 @@ typedef void verve_done(struct verve_call *call);
  * 0              the handler replied
  * -EREMOTEIO     the handler called verve_fail; see `code`
  * -ENOSYS        the server has no such method
- * -EMSGSIZE      the request is above the session's max_message
+ * -EMSGSIZE      the request or the reply is above the session's max_message
  * -EOVERFLOW     the reply does not fit; `reply_len` and `reply_body_len` give its size
  * -ETIMEDOUT     the timeout passed
  * -ECANCELED     verve_cancel, verve_disconnect or verve_close
@@ -239,7 +240,7 @@ struct verve_call {
     size_t reply_len;
     size_t reply_body_len;
 
-    uint64_t reserved[8]; /* the library's */
+    uint64_t reserved[16]; /* the library's */
 };
 
 /* If this returns 0, call->done runs exactly once, later, from the loop; otherwise never. By then
@@ -258,7 +259,7 @@ int verve_cancel(struct verve_call *call);
 /* ---- Serving ---- */
 
 /* Runs at most once for each call. `data` is aligned to 8 bytes and lasts until the handler
- * returns. `request` lasts until its one successful reply or failure, which may come later, and is
+ * returns. `request` lasts until its one reply or failure, which may come later, and is
  * owed even after a cancel or the peer's death. */
 typedef void verve_handler(verve_request *request, const void *data, size_t len, void *arg);
 
@@ -295,7 +296,8 @@ int verve_receive(verve_request *request, const struct iovec *place, int count,
 /* Room to build the reply's data in. Pass it to verve_reply or verve_replyv to save their copy. */
 void *verve_reply_slot(verve_request *request, size_t len);
 
-/* Copies `data` and ends the request. On an error (-EMSGSIZE, -ENOMEM) it is still open. */
+/* Copies `data` and ends the request. -EMSGSIZE (above max_message) and -ENOMEM end it too, and
+ * the call gets the same error. After any other error it is still open. */
 int verve_reply(verve_request *request, const void *data, size_t len);
 
 typedef void verve_released(void *arg);
