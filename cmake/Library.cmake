@@ -9,6 +9,8 @@ pkg_check_modules(VERVE_NEEDS REQUIRED libibverbs numa inih libsodium)
 set(VERVE_LINK_FLAGS ${VERVE_NEEDS_LDFLAGS} -lm -pthread)
 
 add_library(verve_objects OBJECT)
+# Editors and clang-tidy should see each source once, as its layer compiles it.
+set_target_properties(verve_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(verve_objects PRIVATE include src)
 target_include_directories(verve_objects SYSTEM PRIVATE ${VERVE_NEEDS_INCLUDE_DIRS})
 foreach(layer IN LISTS VERVE_LAYERS)

@@ -1,5 +1,11 @@
 pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 
+add_library(test_hooks OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tests/sanitizers/hooks.c)
+target_compile_options(test_hooks PRIVATE -Wno-missing-prototypes)
+if(VERVE_SANITIZE MATCHES thread)
+    target_compile_definitions(test_hooks PRIVATE VERVE_TSAN)
+endif()
+
 # verve_test_program(NAME USES target... [SOURCES file...]) builds BUILD/tests/test-NAME from the
 # C files of the current folder, or from SOURCES.
 function(verve_test_program name)
@@ -10,6 +16,9 @@ function(verve_test_program name)
     add_executable(test-${name} ${TEST_SOURCES})
     target_include_directories(test-${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
     target_link_libraries(test-${name} PRIVATE ${TEST_USES} PkgConfig::CRITERION)
+    if(VERVE_SANITIZE)
+        target_link_libraries(test-${name} PRIVATE test_hooks ${CMAKE_DL_LIBS})
+    endif()
     # Criterion's Test() defines functions that have no prototype.
     target_compile_options(test-${name} PRIVATE -Wno-missing-prototypes)
     set_target_properties(test-${name} PROPERTIES
@@ -20,7 +29,9 @@ endfunction()
 function(verve_test name)
     verve_test_program(${name} ${ARGN})
     add_test(NAME ${name} COMMAND test-${name})
-    set_tests_properties(${name} PROPERTIES LABELS native TIMEOUT 300)
+    # The expression catches a report from a child process whose status no case looks at.
+    set_tests_properties(${name} PROPERTIES LABELS native TIMEOUT 300
+                                            FAIL_REGULAR_EXPRESSION "SUMMARY: [A-Za-z]+Sanitizer")
 endfunction()
 
 # verve_lab_test(NAME COMMAND...) is a test that boots Soft-RoCE guests. Exit 77 means skipped.
