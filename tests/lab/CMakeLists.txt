@@ -1,0 +1,8 @@
+set(check ${CMAKE_CURRENT_SOURCE_DIR}/check)
+
+add_test(NAME scripts COMMAND ${check} refusals)
+set_tests_properties(scripts PROPERTIES LABELS native TIMEOUT 60)
+
+verve_lab_test(one-guest ${check} one_guest)
+verve_lab_test(ending ${check} ending)
+verve_lab_test(two-guests ${check} two_guests)
