@@ -1,0 +1,364 @@
+#include "control/rig.h"
+
+#include "base/error.h"
+#include "rpc/control/address.h"
+
+#include <dirent.h>
+#include <poll.h>
+#include <stdlib.h>
+
+/* The rig's own memory is not subject to faults.c. */
+#define ZEROED(type) ((type *)memset(aligned_alloc(_Alignof(type), sizeof(type)), 0, sizeof(type)))
+
+static struct list nodes = {&nodes, &nodes};
+static atomic_int warnings;
+static char warning[ERROR_TEXT_SIZE];
+
+static void note_warning(enum verve_log_level level, const char *message, void *arg)
+{
+    (void)level;
+    (void)arg;
+    if (!warnings)
+        snprintf(warning, sizeof(warning), "%s", message);
+    warnings++;
+}
+
+void rig_start(void)
+{
+    verve_set_logger(VERVE_LOG_WARNING, note_warning, NULL);
+}
+
+int warnings_logged(void)
+{
+    return warnings;
+}
+
+const char *first_warning(void)
+{
+    return warning;
+}
+
+struct party *party_new(struct node *node)
+{
+    struct party *party = ZEROED(struct party);
+    party->node = node;
+    list_append(&node->parties, &party->link);
+    node->newest = party;
+    return party;
+}
+
+void party_close(struct party *party, int error, const char *reason)
+{
+    if (party->channel)
+        channel_close(party->channel, error, reason);
+    party->channel = NULL;
+}
+
+void party_free(struct party *party)
+{
+    party_close(party, 0, NULL);
+    list_unlink(&party->link);
+    free(party);
+}
+
+static void *on_accepted(void *arg, struct channel *channel, int *error)
+{
+    struct node *node = arg;
+    if (node->refuse_with) {
+        *error = fail(node->refuse_with, "not today");
+        return NULL;
+    }
+    struct party *party = party_new(node);
+    party->channel = channel;
+    party->connected = true;
+    node->accepted++;
+    return party;
+}
+
+static void on_connected(void *owner)
+{
+    struct party *party = owner;
+    if (party->connected || !party->channel)
+        cr_assert_fail("a second `connected`, or one after the close");
+    party->connected = true;
+    party->node->connected++;
+}
+
+static void on_message(void *owner, const void *data, size_t len)
+{
+    struct party *party = owner;
+    if (!party->connected || !party->channel)
+        cr_assert_fail("a message on a channel that is not open");
+    memset(party->last_message, 0, sizeof(party->last_message));
+    memcpy(party->last_message, data, MIN(len, sizeof(party->last_message) - 1));
+    party->messages++;
+    party->node->messages++;
+    if (party->node->echo)
+        channel_send(party->channel, data, len);
+}
+
+static void on_silence(void *owner, int64_t silent_ns)
+{
+    struct party *party = owner;
+    party->silent_ns = silent_ns;
+    party->silences += silent_ns != 0;
+}
+
+static void on_ended(void *owner, int error, bool refused)
+{
+    struct party *party = owner;
+    if (!party->channel)
+        cr_assert_fail("`ended` after the close");
+    party->ended = true;
+    party->error = error;
+    party->refused = refused;
+    snprintf(party->reason, sizeof(party->reason), "%s", verve_errmsg());
+    party->node->ended++;
+    party_close(party, 0, NULL);
+}
+
+struct node *node_new(void)
+{
+    struct node *node = ZEROED(struct node);
+    node->settings.peer_timeout = PATIENCE;
+    node->settings.max_sessions = 32768;
+    node->settings.max_handshakes = 256;
+    list_init(&node->parties);
+    if (mailbox_init(&node->mailbox))
+        cr_assert_fail("%s", verve_errmsg());
+    list_append(&nodes, &node->link);
+    return node;
+}
+
+int node_try_open(struct node *node)
+{
+    static const struct channel_events events = {on_accepted, on_connected, on_message, on_silence,
+                                                 on_ended};
+    return control_open(&node->control, &node->settings, &node->mailbox, &events, node);
+}
+
+struct node *node_open(struct node *node)
+{
+    if (node_try_open(node))
+        cr_assert_fail("%s", verve_errmsg());
+    return node;
+}
+
+struct node *node_listen(struct node *node, const char *address)
+{
+    node->echo = true;
+    if (control_listen(node_open(node)->control, address, node->address))
+        cr_assert_fail("%s", verve_errmsg());
+    return node;
+}
+
+struct node *node_serve(struct node *node)
+{
+    return node_listen(node, "127.0.0.1:0");
+}
+
+void node_close(struct node *node)
+{
+    list_for_each (entry, &node->parties)
+        party_free(container_of(entry, struct party, link));
+    control_close(node->control);
+    while (mailbox_deliver(&node->mailbox, 1000))
+        continue;
+    mailbox_destroy(&node->mailbox);
+    if (strstr(node->settings.key_file, "verve-key-"))
+        unlink(node->settings.key_file);
+    list_unlink(&node->link);
+    free(node);
+}
+
+void close_all_nodes(void)
+{
+    list_for_each (entry, &nodes)
+        node_close(container_of(entry, struct node, link));
+}
+
+const char *address_via(const char *host, const struct node *server)
+{
+    static char address[2 * ADDRESS_TEXT_SIZE];
+    snprintf(address, sizeof(address), "%s%s", host, strrchr(server->address, ':'));
+    return address;
+}
+
+struct party *dial(struct node *node, const char *address, const char *endpoint_name)
+{
+    struct party *party = party_new(node);
+    if (channel_dial(node->control, address, endpoint_name, party, &party->channel))
+        cr_assert_fail("%s", verve_errmsg());
+    return party;
+}
+
+struct party *establish(struct node *client, struct node *server)
+{
+    int accepted = server->accepted;
+    struct party *party = dial(client, server->address, "");
+    AWAIT(party->ended || (party->connected && server->accepted > accepted));
+    cr_assert(!party->ended, "%s", party->reason);
+    return party;
+}
+
+void expect_echo(struct party *party)
+{
+    int messages = party->messages;
+    AWAIT(party->connected || party->ended);
+    if (!party->ended)
+        channel_send(party->channel, "ping", 4);
+    AWAIT(party->messages > messages || party->ended);
+    cr_assert(!party->ended, "%s", party->reason);
+    cr_assert_str_eq(party->last_message, "ping");
+}
+
+void expect_end(struct party *party, int error, bool refused, const char *words)
+{
+    AWAIT(party->ended);
+    cr_assert_eq(party->error, error, "%d: %s", party->error, party->reason);
+    cr_assert_eq(party->refused, refused, "%s", party->reason);
+    EXPECT_WORDS(party->reason, words);
+}
+
+void pump(void)
+{
+    struct pollfd fds[8];
+    nfds_t count = 0;
+    int delivered = 0;
+    list_for_each (entry, &nodes) {
+        struct node *node = container_of(entry, struct node, link);
+        if (node->blocked)
+            continue;
+        if (mailbox_has_mail(&node->mailbox))
+            delivered += mailbox_deliver(&node->mailbox, 1000);
+        if (count < COUNT_OF(fds))
+            fds[count++] = (struct pollfd){.fd = node->mailbox.fd, .events = POLLIN};
+    }
+    if (!delivered)
+        poll(fds, count, 2);
+}
+
+void pump_for(int64_t ns)
+{
+    for (int64_t end = plane_now() + ns; plane_now() < end;)
+        pump();
+}
+
+struct node *with_key(struct node *node, const char *text)
+{
+    snprintf(node->settings.key_file, sizeof(node->settings.key_file), "/tmp/verve-key-XXXXXX");
+    int fd = mkstemp(node->settings.key_file);
+    cr_assert_eq(write(fd, text, strlen(text)), (ssize_t)strlen(text));
+    close(fd);
+    return node;
+}
+
+int count_own(const char *folder)
+{
+    char path[64];
+    snprintf(path, sizeof(path), "/proc/self/%s", folder);
+    DIR *entries = opendir(path);
+    if (!entries)
+        return -1;
+    int count = 0;
+    while (readdir(entries))
+        count++;
+    closedir(entries);
+    return count;
+}
+
+/* ---- Peers driven by hand ---- */
+
+static int socket_for(const char *address, union native_address *native, socklen_t *len)
+{
+    struct host_port name;
+    struct address_list list;
+    cr_assert(!address_parse(&name, address) && address_numeric(&name, &list));
+    *len = address_to_native(&list.at[0], native);
+    return socket(native->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+}
+
+int tcp_connect(const char *address)
+{
+    union native_address native;
+    socklen_t len;
+    int fd = socket_for(address, &native, &len);
+    cr_assert_eq(connect(fd, &native.any, len), 0, "errno %d", errno);
+    return fd;
+}
+
+int tcp_listen(const char *address, int backlog, char bound[ADDRESS_TEXT_SIZE])
+{
+    union native_address native;
+    socklen_t len;
+    int fd = socket_for(address, &native, &len);
+    cr_assert(!bind(fd, &native.any, len) && !listen(fd, backlog), "errno %d", errno);
+    struct sockaddr_in6 local = address_of_socket(fd);
+    address_format(&local, bound);
+    return fd;
+}
+
+static bool puppet_flush(struct puppet *puppet)
+{
+    size_t len = dialogue_unsent(&puppet->dialogue);
+    bool sent = !len || send(puppet->fd, dialogue_output(&puppet->dialogue), len, MSG_NOSIGNAL) ==
+                            (ssize_t)len;
+    dialogue_sent(&puppet->dialogue, len);
+    return sent;
+}
+
+bool puppet_send(struct puppet *puppet, struct frame frame)
+{
+    return !dialogue_write(&puppet->dialogue, &frame) && puppet_flush(puppet);
+}
+
+int puppet_next(struct puppet *puppet, struct frame *frame)
+{
+    for (;;) {
+        int event = dialogue_read(&puppet->dialogue, &puppet->unread, frame);
+        puppet_flush(puppet);
+        if (event != DIALOGUE_NEEDS_MORE)
+            return event;
+        ssize_t len = read(puppet->fd, puppet->bytes, sizeof(puppet->bytes));
+        if (len <= 0)
+            return -ECONNRESET;
+        puppet->unread = (struct unread){puppet->bytes, (size_t)len};
+    }
+}
+
+void puppet_attach(struct puppet *puppet, int fd, bool server)
+{
+    *puppet = (struct puppet){.fd = fd};
+    dialogue_init(&puppet->dialogue, server, &(struct key){0}, PATIENCE);
+}
+
+void puppet_dial(struct puppet *puppet, const char *address)
+{
+    puppet_attach(puppet, tcp_connect(address), false);
+    cr_assert_eq(dialogue_greet(&puppet->dialogue), 0);
+    cr_assert_eq(puppet_next(puppet, &(struct frame){0}), DIALOGUE_OPENED);
+}
+
+void puppet_accept(struct puppet *puppet, int listen_fd)
+{
+    puppet_attach(puppet, accept(listen_fd, NULL, NULL), true);
+    cr_assert_eq(puppet_next(puppet, &(struct frame){0}), DIALOGUE_OPENED);
+}
+
+void puppet_expect_refusal(struct puppet *puppet, int error, const char *words)
+{
+    struct frame frame;
+    char buffer[REASON_SIZE];
+    cr_assert_eq(puppet_next(puppet, &frame), DIALOGUE_REFUSED);
+    const char *reason = frame_text(&frame, buffer, sizeof(buffer));
+    cr_assert_eq(frame.error, error, "%d: %s", frame.error, reason);
+    EXPECT_WORDS(reason, words);
+    cr_assert_eq(puppet_next(puppet, &frame), -ECONNRESET);
+    puppet_close(puppet);
+}
+
+void puppet_close(struct puppet *puppet)
+{
+    close(puppet->fd);
+    dialogue_release(&puppet->dialogue);
+}
