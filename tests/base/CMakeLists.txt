@@ -1,0 +1,1 @@
+verve_test(base USES verve_base)
