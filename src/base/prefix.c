@@ -56,3 +56,15 @@ const char *ip_format(const struct in6_addr *address, char text[IP_TEXT_SIZE])
         return inet_ntop(AF_INET, &address->s6_addr[IPV4_AT], text, IP_TEXT_SIZE);
     return inet_ntop(AF_INET6, address, text, IP_TEXT_SIZE);
 }
+
+const char *ip_prefix_format(const struct ip_prefix *prefix, char text[IP_PREFIX_TEXT_SIZE])
+{
+    char address[IP_TEXT_SIZE];
+    if (IN6_IS_ADDR_V4MAPPED(&prefix->address) && prefix->length >= IPV4_AT * 8)
+        snprintf(text, IP_PREFIX_TEXT_SIZE, "%s/%u", ip_format(&prefix->address, address),
+                 prefix->length - IPV4_AT * 8);
+    else
+        snprintf(text, IP_PREFIX_TEXT_SIZE, "%s/%u",
+                 inet_ntop(AF_INET6, &prefix->address, address, sizeof(address)), prefix->length);
+    return text;
+}

@@ -5,7 +5,8 @@
 #include <netinet/in.h>
 #include <stdbool.h>
 
-#define IP_TEXT_SIZE 48
+#define IP_TEXT_SIZE        48
+#define IP_PREFIX_TEXT_SIZE 64
 
 struct ip_prefix {
     struct in6_addr address;
@@ -16,7 +17,8 @@ struct ip_prefix {
 int ip_prefix_parse(struct ip_prefix *prefix, const char *text);
 bool ip_prefix_contains(const struct ip_prefix *prefix, const struct in6_addr *address);
 
-/* Returns `text`. IPv4 comes out dotted. */
+/* These return `text`. IPv4 comes out dotted. */
 const char *ip_format(const struct in6_addr *address, char text[IP_TEXT_SIZE]);
+const char *ip_prefix_format(const struct ip_prefix *prefix, char text[IP_PREFIX_TEXT_SIZE]);
 
 #endif

@@ -67,7 +67,7 @@ static char *cut_line(struct reader *reader)
     *end = '\0';
     blank_out(line, BYTE_ORDER_MARK);
     blank_out(line, NO_BREAK_SPACE);
-    return trim(line);
+    return trim_blanks(line);
 }
 
 static bool is_comment_or_empty(const char *text)
@@ -105,7 +105,7 @@ static int take_profile(struct reader *reader, const char *section)
     if (!name[len] || strlen(section) != len || !is_comment_or_empty(name + len + 1))
         return fail(-EINVAL, "expected [name] on a line of its own, not '%.80s'", reader->line);
     name[len] = '\0';
-    name = trim(name);
+    name = trim_blanks(name);
     if (!*name)
         return fail(-EINVAL, "the profile has no name; keys for all go at the top of the file");
 

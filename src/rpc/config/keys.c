@@ -251,7 +251,7 @@ int key_parse(const struct key *key, const char *text, struct settings *settings
         return fail(-EINVAL, "%s: the value has %zu characters; the limit is %zu", key->name, len,
                     sizeof(copy) - 1);
     memcpy(copy, text, len + 1);
-    int error = key->type->parse(key, trim(copy), (char *)settings + key->offset);
+    int error = key->type->parse(key, trim_blanks(copy), (char *)settings + key->offset);
     return error ? fail(error, "%s: %s", key->name, verve_errmsg()) : 0;
 }
 

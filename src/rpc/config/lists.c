@@ -112,8 +112,8 @@ static void format_allow(const struct key *key, const void *field, struct text *
     if (!settings->allow_count)
         text_add(out, "all");
     for (uint32_t i = 0; i < settings->allow_count; i++) {
-        text_add(out, "%s", i ? ", " : "");
-        prefix_format(&settings->allow[i], out);
+        char text[IP_PREFIX_TEXT_SIZE];
+        text_add(out, "%s%s", i ? ", " : "", ip_prefix_format(&settings->allow[i], text));
     }
 }
 

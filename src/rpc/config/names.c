@@ -6,9 +6,7 @@
 #include <errno.h>
 #include <string.h>
 
-#define IPV4_PREFIX_BITS 96 /* before a mapped IPv4 address */
-
-char *trim(char *text)
+char *trim_blanks(char *text)
 {
     text += strspn(text, BLANKS);
     size_t len = strlen(text);
@@ -89,26 +87,12 @@ static int parse_subnet(const struct key *key, const char *text, void *field)
     return error;
 }
 
-void prefix_format(const struct ip_prefix *prefix, struct text *out)
-{
-    char address[IP_TEXT_SIZE];
-    ip_format(&prefix->address, address);
-    if (!IN6_IS_ADDR_V4MAPPED(&prefix->address))
-        text_add(out, "%s/%u", address, prefix->length);
-    else if (prefix->length >= IPV4_PREFIX_BITS)
-        text_add(out, "%s/%u", address, prefix->length - IPV4_PREFIX_BITS);
-    else
-        text_add(out, "::ffff:%s/%u", address, prefix->length);
-}
-
 static void format_subnet(const struct key *key, const void *field, struct text *out)
 {
     (void)key;
     const struct ip_prefix *subnet = field;
-    if (subnet->length)
-        prefix_format(subnet, out);
-    else
-        text_add(out, "auto");
+    char text[IP_PREFIX_TEXT_SIZE];
+    text_add(out, "%s", subnet->length ? ip_prefix_format(subnet, text) : "auto");
 }
 
 const struct value_type type_text = {parse_text, format_text, NULL, "text", ""};

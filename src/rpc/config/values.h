@@ -19,9 +19,7 @@ extern const struct value_type type_transports, type_allow, type_allow_tos;
 /* Decimal or 0x hex, within `min` and `max`. */
 int count_parse(const char *text, int64_t min, int64_t max, int64_t *value);
 
-void prefix_format(const struct ip_prefix *prefix, struct text *out);
-
 /* Cuts the blanks off both ends, in place. */
-char *trim(char *text);
+char *trim_blanks(char *text);
 
 #endif
