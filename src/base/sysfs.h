@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#define SYSFS_LINE_SIZE 128
+#define SYSFS_LINE_SIZE 1024 /* room for a list of CPUs */
 
 /* The first line, without its end. False, and an empty `line`, if there is none. */
 PRINTF_LIKE(2, 3) bool sysfs_line(char line[SYSFS_LINE_SIZE], const char *path_format, ...);

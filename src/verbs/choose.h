@@ -13,7 +13,8 @@ struct selection {
     struct nic_choice choice;
 };
 
-/* Among equally good GIDs, `current` (or NULL) stays. The errors are:
+/* Among equally good GIDs, `current` (or NULL) stays. If one port fits but cannot be used,
+ * `selection->port` is still set. The errors are:
  *   -EINVAL         several ports fit, or the keys disagree
  *   -ENODEV         there is no such device, port, interface or address
  *   -EADDRNOTAVAIL  there is no such GID or partition

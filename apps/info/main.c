@@ -1,0 +1,224 @@
+#include "common/app.h"
+#include "info/info.h"
+#include "rpc/config/keys.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <time.h>
+
+#define SECONDS_DEFAULT 1
+#define SECONDS_MAX     86400
+
+enum {
+    OPTION_DUMP_CONFIG = 256,
+    OPTION_HEALTH,
+    OPTION_KEYS,
+};
+
+struct options {
+    int mode;       /* one of the above; 0: the report */
+    double seconds; /* negative: not given */
+};
+
+static void on_option(int code, const char *value, void *arg)
+{
+    struct options *options = arg;
+    if (code != 'D') {
+        if (options->mode && options->mode != code)
+            app_usage_error("give only one of --dump-config, --health and --keys");
+        options->mode = code;
+        return;
+    }
+    char *end;
+    options->seconds = strtod(value, &end);
+    if (end == value || end[*end == 's'] ||
+        !(options->seconds >= 0 && options->seconds <= SECONDS_MAX))
+        app_usage_error("-D takes 0 to %d seconds, not '%s'", SECONDS_MAX, value);
+}
+
+static const struct app app = {
+    .name = "verve-info",
+    .usage = "Usage: verve-info [OPTION]...\n"
+             "Lists the RDMA ports, says what the configuration selects and why, and checks\n"
+             "hugepages and locked memory.\n"
+             "\n"
+             "      --dump-config       print the effective settings as a configuration file\n"
+             "      --keys              describe every configuration key\n"
+             "      --health            explain a slow host: link, PCIe, NUMA and counters\n"
+             "  -D, --duration SECONDS  how long --health watches the counters (default 1)\n",
+    .short_options = "D:",
+    .long_options =
+        (const struct option[]){
+            {"dump-config", no_argument, NULL, OPTION_DUMP_CONFIG},
+            {"health", no_argument, NULL, OPTION_HEALTH},
+            {"keys", no_argument, NULL, OPTION_KEYS},
+            {"duration", required_argument, NULL, 'D'},
+            {0},
+        },
+    .on_option = on_option,
+};
+
+/* So that no answer is printed with a part missing. */
+static void *allocate_or_exit(size_t size)
+{
+    void *memory = malloc(size);
+    if (!memory)
+        exit(app_error(APP_FAILED, "out of memory"));
+    return memory;
+}
+
+static void print_and_free(json_t *answer, bool json, void (*as_text)(FILE *, const json_t *))
+{
+    if (json) {
+        json_dumpf(answer, stdout, JSON_REAL_PRECISION(6));
+        putchar('\n');
+    } else {
+        as_text(stdout, answer);
+    }
+    json_decref(answer);
+}
+
+static int list_keys(bool json)
+{
+    json_t *keys = json_array();
+    for (const struct key *key = config_keys; key < config_keys + config_key_count; key++) {
+        struct text values = {0};
+        key_describe(key, &values);
+        json_array_append_new(keys, json_pack("{ss ss ss sb ss}", "key", key->name, "values",
+                                              values.chars, "default", key->initial, "per_session",
+                                              key->flags & KEY_SESSION, "help", key->help));
+    }
+    print_and_free(json_pack("{si so}", "format", INFO_FORMAT_VERSION, "keys", keys), json,
+                   print_keys);
+    return APP_OK;
+}
+
+static int dump_config(const struct settings *settings, bool json)
+{
+    json_t *values = json_object();
+    for (const struct key *key = config_keys; key < config_keys + config_key_count; key++) {
+        struct text text = {0};
+        if (json) {
+            key_format(key, settings, &text);
+            json_object_set_new(values, key->name,
+                                text.len ? text_or_null(text.chars) : json_string(""));
+            continue;
+        }
+        if (key->heading)
+            printf("%s# %s\n", key == config_keys ? "" : "\n", key->heading);
+        key_format_line(key, settings, &text);
+        puts(text.chars);
+    }
+    if (json)
+        print_and_free(values, true, NULL);
+    else
+        json_decref(values);
+    return APP_OK;
+}
+
+static int refuse(int error, const char *reason)
+{
+    bool misnamed = error == -EINVAL || error == -ENODEV || error == -EADDRNOTAVAIL;
+    return app_error(misnamed ? APP_BAD_USAGE : APP_FAILED, "%s", reason);
+}
+
+static int show_report(const struct survey *survey, const struct settings *settings, bool json)
+{
+    struct outcome outcome;
+    outcome_decide(&outcome, settings, survey);
+    json_t *checks = json_array();
+    check_unlisted_devices(checks, survey, "/sys/class/infiniband");
+    check_nic(checks, &outcome);
+    check_hugepages(checks, &outcome);
+    check_memlock(checks, &outcome, memlock_limit());
+    bool failed = checks_failed(checks);
+
+    json_t *report = report_outcome(&outcome);
+    json_object_set_new(report, "checks", checks);
+    print_and_free(report, json, print_report);
+    if (outcome.error)
+        return refuse(outcome.error, outcome.reason.chars);
+    return failed ? APP_FAILED : APP_OK;
+}
+
+static void pause_for(double seconds)
+{
+    struct timespec left = {.tv_sec = (time_t)seconds};
+    left.tv_nsec = (long)((seconds - (double)left.tv_sec) * SECOND);
+    fprintf(stderr, "verve-info: watching the counters for %g s\n", seconds);
+    while (nanosleep(&left, &left) && errno == EINTR)
+        continue;
+}
+
+/* Of the port that the configuration names, even if it is down; else of every port. */
+static int show_health(const struct survey *survey, const struct nic_request *request,
+                       double seconds, bool json)
+{
+    const struct surveyed_port *ports = survey->ports;
+    size_t count = survey->count;
+    if (request->by != NIC_BY_DEFAULT) {
+        struct selection named;
+        int error = choose_nic(survey, request, NULL, &named);
+        if (!named.port)
+            return refuse(error, verve_errmsg());
+        ports = named.port;
+        count = 1;
+    }
+
+    json_t *before = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(before, counters_read(&ports[i]));
+    if (count)
+        pause_for(seconds);
+    else
+        fprintf(stderr, "verve-info: this machine has no RDMA port to look at\n");
+    json_t *healths = json_array();
+    for (size_t i = 0; i < count; i++) {
+        json_t *after = counters_read(&ports[i]);
+        json_array_append_new(healths, health_of_port(&ports[i], json_array_get(before, i), after));
+        json_decref(after);
+    }
+    json_decref(before);
+    print_and_free(json_pack("{si sf so}", "format", INFO_FORMAT_VERSION, "seconds", seconds,
+                             "ports", healths),
+                   json, print_health);
+    return APP_OK;
+}
+
+static int inspect_host(const struct settings *settings, const struct options *options, bool json)
+{
+    struct survey survey;
+    if (survey_take(&survey, NULL))
+        return app_error(APP_FAILED, "%s", verve_errmsg());
+    int status;
+    if (options->mode == OPTION_HEALTH) {
+        double seconds = options->seconds < 0 ? SECONDS_DEFAULT : options->seconds;
+        status = show_health(&survey, &settings->nic, seconds, json);
+    } else {
+        status = show_report(&survey, settings, json);
+    }
+    survey_free(&survey);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    struct options options = {.seconds = -1};
+    struct app_args args;
+    app_parse(&app, argc, argv, &args, &options);
+    if (args.operand_count)
+        app_usage_error("unexpected argument '%s'; a device is named with -d, a file with --config",
+                        args.operands[0]);
+    if (options.seconds >= 0 && options.mode != OPTION_HEALTH)
+        app_usage_error("-D goes with --health");
+    json_set_alloc_funcs(allocate_or_exit, free);
+    if (options.mode == OPTION_KEYS)
+        return app_finish(list_keys(args.json));
+
+    verve_config *config = app_config(&args, args.profile);
+    const struct settings *settings = config_settings(config);
+    int status = options.mode == OPTION_DUMP_CONFIG ? dump_config(settings, args.json)
+                                                    : inspect_host(settings, &options, args.json);
+    verve_config_free(config);
+    return app_finish(status);
+}
