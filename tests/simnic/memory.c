@@ -1,0 +1,185 @@
+/* Protection domains, registrations and the memlock limit. */
+#include "simnic/internal.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#undef ibv_reg_mr
+
+#define RING_ENTRY_SIZE 64
+#define KEY_TAG_BITS    8
+
+struct page_range {
+    void *base;
+    size_t len;
+};
+
+static struct page_range pages_of(void *address, size_t len)
+{
+    size_t page = (size_t)getpagesize();
+    size_t offset = (uintptr_t)address % page;
+    return (struct page_range){(char *)address - offset, ROUND_UP(offset + len, page)};
+}
+
+static bool is_mapped(struct page_range range)
+{
+    return msync(range.base, range.len, MS_ASYNC) == 0;
+}
+
+/* Tries the first page only, since faulting in a whole registration would be slow. */
+static bool is_read_only(struct page_range range)
+{
+    return madvise(range.base, 1, MADV_POPULATE_WRITE) != 0 &&
+           madvise(range.base, 1, MADV_POPULATE_READ) == 0;
+}
+
+static int pin(size_t bytes)
+{
+    size_t limit = sim.faults.memlock;
+    if (bytes > limit || sim.counters.locked_bytes > limit - bytes)
+        return limit ? ENOMEM : EPERM;
+    sim.counters.locked_bytes += bytes;
+    return 0;
+}
+
+static size_t ring_bytes(struct ibv_context *context, size_t entries)
+{
+    return model_of(context)->software ? 0 : pages_of(NULL, entries * RING_ENTRY_SIZE).len;
+}
+
+int sim_pin_ring(struct ibv_context *context, size_t entries)
+{
+    size_t bytes = ring_bytes(context, entries);
+    return bytes ? pin(bytes) : 0;
+}
+
+void sim_unpin_ring(struct ibv_context *context, size_t entries)
+{
+    sim.counters.locked_bytes -= ring_bytes(context, entries);
+}
+
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+    HOLD_FABRIC();
+    int error = sim_may_make(context);
+    if (error)
+        return null_with_errno(error);
+    struct sim_pd *pd = sim_alloc(sizeof(*pd));
+    pd->verbs.context = context;
+    sim_count_made(context, SIMNIC_PD);
+    return &pd->verbs;
+}
+
+int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+    HOLD_FABRIC();
+    struct ibv_context *context = pd->context;
+    if (sim_check_process(context))
+        return EINVAL;
+    if (PD(pd)->users) {
+        sim_violate(SIMNIC_RULE_TEARDOWN, "ibv_dealloc_pd while %u objects use it", PD(pd)->users);
+        return EBUSY;
+    }
+    free(PD(pd));
+    return sim_count_gone(context, SIMNIC_PD);
+}
+
+static int check_registration(void *address, size_t len, uint64_t iova, unsigned access)
+{
+    if (access & REMOTE_ACCESS)
+        return sim_violate(SIMNIC_RULE_REMOTE_ACCESS, "a registration has access %#x", access);
+    if (iova != (uintptr_t)address ||
+        (access & ~(unsigned)(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_OPTIONAL_RANGE)))
+        return sim_violate(SIMNIC_RULE_UNSUPPORTED, "a registration with an iova or access %#x",
+                           access);
+    if (len == 0 || len > SIZE_MAX / 2 || (uintptr_t)address + len < len)
+        return EINVAL;
+    struct page_range pages = pages_of(address, len);
+    if (!is_mapped(pages) || ((access & IBV_ACCESS_LOCAL_WRITE) && is_read_only(pages)))
+        return EFAULT;
+    return pin(pages.len);
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                unsigned int access)
+{
+    HOLD_FABRIC();
+    int error = sim_may_make(pd->context);
+    if (!error)
+        error = check_registration(addr, length, iova, access);
+    if (error)
+        return null_with_errno(error);
+    struct sim_mr *mr = sim_alloc(sizeof(*mr));
+    /* The tag tells a stale key from the one that now has its slot. */
+    uint32_t key = (sim_table_add(&sim.mr_table, mr) + 1) << KEY_TAG_BITS |
+                   (uint8_t)sim.counters.made[SIMNIC_MR];
+    mr->verbs = (struct ibv_mr){
+        .context = pd->context, .pd = pd, .addr = addr, .length = length, .lkey = key};
+    mr->access = access;
+    PD(pd)->users++;
+    sim_count_made(pd->context, SIMNIC_MR);
+    return &mr->verbs;
+}
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+    return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned)access);
+}
+
+static uint32_t slot_of_key(uint32_t key)
+{
+    return (key >> KEY_TAG_BITS) - 1;
+}
+
+/* On a dead device the registration may go first. Its requests then keep the structure alive. */
+int ibv_dereg_mr(struct ibv_mr *mr)
+{
+    HOLD_FABRIC();
+    struct sim_mr *region = container_of(mr, struct sim_mr, verbs);
+    struct ibv_context *context = mr->context;
+    if (sim_check_process(context))
+        return EINVAL;
+    if (region->users && !CONTEXT(context)->dead) {
+        sim_violate(SIMNIC_RULE_IN_USE, "ibv_dereg_mr of %p while %zu posted buffers lie in it",
+                    mr->addr, region->users);
+        return EBUSY;
+    }
+    struct page_range pages = pages_of(mr->addr, mr->length);
+    if (!is_mapped(pages))
+        sim_violate(SIMNIC_RULE_TEARDOWN, "%p was unmapped while still registered", mr->addr);
+    sim.counters.locked_bytes -= pages.len;
+    sim_table_remove(&sim.mr_table, slot_of_key(mr->lkey));
+    PD(mr->pd)->users--;
+    mr->pd = NULL;
+    if (!region->users)
+        free(region);
+    return sim_count_gone(context, SIMNIC_MR);
+}
+
+static const char *fault_of_sge(const struct ibv_sge *sge, const struct sim_mr *mr,
+                                const struct ibv_pd *pd, bool written)
+{
+    if (sge->length == 0)
+        return "is empty, which some NICs take as 2 GiB";
+    if (!mr || mr->verbs.lkey != sge->lkey)
+        return "has the key of no live registration";
+    if (mr->verbs.pd != pd)
+        return "has a key of another protection domain";
+    uint64_t offset = sge->addr - (uintptr_t)mr->verbs.addr;
+    if (offset > mr->verbs.length || sge->length > mr->verbs.length - offset)
+        return "reaches outside its registration";
+    if (written && !(mr->access & IBV_ACCESS_LOCAL_WRITE))
+        return "is for a receive, in a registration without LOCAL_WRITE";
+    return NULL;
+}
+
+struct sim_mr *sim_check_sge(const struct ibv_sge *sge, struct ibv_pd *pd, bool written)
+{
+    struct sim_mr *mr = sim_table_get(&sim.mr_table, slot_of_key(sge->lkey));
+    const char *fault = fault_of_sge(sge, mr, pd, written);
+    if (!fault)
+        return mr;
+    sim_violate(SIMNIC_RULE_SGE, "the SGE of %u bytes at %#llx with key %#x %s", sge->length,
+                (unsigned long long)sge->addr, sge->lkey, fault);
+    return NULL;
+}
