@@ -1,0 +1,401 @@
+#include "flow.h"
+
+#include <errno.h>
+#include <math.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "pattern.h"
+#include "protocol.h"
+#include "ticks.h"
+
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+
+/* A prime, so that the samples visit every position in a batch. */
+#define SAMPLE_EVERY 17
+
+#define GAP_BITS  12
+#define GAP_COUNT (1 << GAP_BITS)
+
+struct shot {
+    struct verve_call call; /* first, so that a callback finds its shot */
+    uint64_t sent_at;       /* ticks; 0 if this call is not timed */
+    uint64_t seed;
+    unsigned char *request;
+    struct iovec landing;
+    struct shot *next_idle;
+    bool in_flight;
+};
+
+/* The quantiles of an exponential distribution of mean 1: a draw costs no logarithm. */
+static float gaps[GAP_COUNT];
+
+static void compute_gaps(void)
+{
+    for (int i = 0; i < GAP_COUNT; i++)
+        gaps[i] = (float)-log((i + 0.5) / GAP_COUNT);
+}
+
+static double next_gap(struct flow *flow)
+{
+    flow->random = flow->random * UINT64_C(6364136223846793005) + 1;
+    return flow->mean_gap * gaps[flow->random >> (64 - GAP_BITS)];
+}
+
+/* ---- Failures ---- */
+
+__attribute__((cold, format(printf, 2, 3))) static void count_failure(struct flow *flow,
+                                                                      const char *format, ...)
+{
+    va_list arguments;
+
+    flow->remaining = 0;
+    if (flow->errors++)
+        return;
+    va_start(arguments, format);
+    vsnprintf(flow->problem, sizeof(flow->problem), format, arguments);
+    va_end(arguments);
+}
+
+static const char *cause_of(const struct verve_call *call)
+{
+    if (call->status != -EREMOTEIO)
+        return verve_errmsg();
+    switch (call->code) {
+    case FAILURE_CORRUPT:
+        return "the request arrived with wrong bytes";
+    case FAILURE_NO_TERMS:
+        return "the session was lost during the run";
+    default:
+        return "the server could not reply; its own output says why";
+    }
+}
+
+__attribute__((cold, noinline)) static void count_bad_call(struct flow *flow,
+                                                           const struct verve_call *call)
+{
+    if (call->status == -ECANCELED && flow->abandoned)
+        return;
+    if (call->status)
+        count_failure(flow, "a call of %zu bytes failed: %s", call->request_len, cause_of(call));
+    else
+        count_failure(flow, "a reply had %zu bytes, not %zu",
+                      call->reply_len + call->reply_body_len, flow->workload.reply_size);
+}
+
+/* ---- The steps of a call ---- */
+
+static inline bool succeeded(struct flow *flow, const struct verve_call *call)
+{
+    if (unlikely(call->status ||
+                 call->reply_len + call->reply_body_len != flow->workload.reply_size)) {
+        count_bad_call(flow, call);
+        return false;
+    }
+    return true;
+}
+
+/* One thread writes, so this needs no locked instruction. */
+static inline void count_call(struct flow *flow)
+{
+    uint64_t calls = atomic_load_explicit(&flow->calls, memory_order_relaxed);
+    atomic_store_explicit(&flow->calls, calls + 1, memory_order_relaxed);
+}
+
+static inline void time_call(struct flow *flow, const struct shot *shot, uint64_t now)
+{
+    histogram_add(flow->latency, now - shot->sent_at);
+    if (unlikely(now >= flow->deadline))
+        flow->remaining = 0;
+}
+
+static void finish(struct flow *flow)
+{
+    if (!flow->abandoned)
+        flow->ended = ticks_now();
+    flow->finished(flow);
+}
+
+/* The flow may be gone when this returns. */
+static void retire(struct flow *flow, struct shot *shot)
+{
+    shot->in_flight = false;
+    if (--flow->in_flight == 0 && flow->remaining == 0)
+        finish(flow);
+}
+
+static inline bool submit(struct flow *flow, struct shot *shot)
+{
+    verve_session *session = flow->sessions[flow->next_session];
+
+    if (++flow->next_session == flow->session_count)
+        flow->next_session = 0;
+    flow->remaining--;
+    if (unlikely(verve_submit(session, &shot->call) != 0)) {
+        count_failure(flow, "a call of %zu bytes was refused: %s", shot->call.request_len,
+                      verve_errmsg());
+        return false;
+    }
+    return true;
+}
+
+static inline void resubmit(struct flow *flow, struct shot *shot)
+{
+    if (unlikely(flow->remaining == 0 || !submit(flow, shot)))
+        retire(flow, shot);
+}
+
+static void fill_request(struct flow *flow, struct shot *shot)
+{
+    pattern_fill(shot->request, flow->workload.size, ++flow->serial);
+    shot->seed = pattern_seed(shot->request, flow->workload.size);
+    if (shot->landing.iov_base)
+        memset(shot->landing.iov_base, 0, shot->landing.iov_len);
+}
+
+static bool reply_is_right(struct flow *flow, const struct shot *shot)
+{
+    const struct verve_call *call = &shot->call;
+    uint64_t seed = call->method == METHOD_ECHO_VERIFIED ? shot->seed : ~shot->seed;
+    size_t wrong = pattern_check(call->reply, call->reply_len, seed);
+
+    if (wrong == flow->workload.reply_size)
+        return true;
+    count_failure(flow, "byte %zu of a reply of %zu bytes is wrong", wrong, call->reply_len);
+    return false;
+}
+
+/* ---- One callback for each kind of run, so that none tests for another's features ---- */
+
+/* One reading of the clock ends this call and starts the next. */
+static void on_timed(struct verve_call *call)
+{
+    uint64_t now = ticks_now();
+    struct shot *shot = (struct shot *)call;
+    struct flow *flow = call->arg;
+
+    if (succeeded(flow, call)) {
+        count_call(flow);
+        time_call(flow, shot, now);
+    }
+    shot->sent_at = now;
+    resubmit(flow, shot);
+}
+
+static void on_sampled(struct verve_call *call)
+{
+    struct shot *shot = (struct shot *)call;
+    struct flow *flow = call->arg;
+
+    if (succeeded(flow, call)) {
+        count_call(flow);
+        if (unlikely(shot->sent_at)) {
+            time_call(flow, shot, ticks_now());
+            shot->sent_at = 0;
+        }
+    }
+    if (unlikely(--flow->until_sample == 0)) {
+        flow->until_sample = SAMPLE_EVERY;
+        shot->sent_at = ticks_now();
+    }
+    resubmit(flow, shot);
+}
+
+/* The client's filling and checking stay outside the round trip. */
+static void on_verified(struct verve_call *call)
+{
+    uint64_t now = ticks_now();
+    struct shot *shot = (struct shot *)call;
+    struct flow *flow = call->arg;
+
+    if (succeeded(flow, call) && reply_is_right(flow, shot)) {
+        count_call(flow);
+        time_call(flow, shot, now);
+    }
+    if (flow->remaining)
+        fill_request(flow, shot);
+    shot->sent_at = ticks_now();
+    resubmit(flow, shot);
+}
+
+static void on_paced(struct verve_call *call)
+{
+    uint64_t now = ticks_now();
+    struct shot *shot = (struct shot *)call;
+    struct flow *flow = call->arg;
+
+    if (succeeded(flow, call) && (!flow->workload.verify || reply_is_right(flow, shot))) {
+        count_call(flow);
+        histogram_add(flow->latency, now - shot->sent_at);
+    }
+    shot->next_idle = flow->idle;
+    flow->idle = shot;
+    retire(flow, shot);
+}
+
+/* ---- Starting and stopping ---- */
+
+/* `due` is when the call was meant to go; 0 means now. */
+static void launch(struct flow *flow, uint64_t due)
+{
+    struct shot *shot = flow->idle;
+
+    flow->idle = shot->next_idle;
+    if (flow->workload.verify)
+        fill_request(flow, shot);
+    shot->sent_at = due ? due : ticks_now();
+    shot->in_flight = submit(flow, shot);
+    flow->in_flight += shot->in_flight;
+}
+
+static verve_done *callback_for(const struct workload *workload, const struct quota *quota)
+{
+    if (quota->rate > 0)
+        return on_paced;
+    if (workload->verify)
+        return on_verified;
+    return workload->sampled ? on_sampled : on_timed;
+}
+
+void flow_start(struct flow *flow, const struct quota *quota)
+{
+    flow->idle = NULL;
+    for (uint32_t i = flow->workload.depth; i-- > 0;) {
+        flow->shots[i].call.done = callback_for(&flow->workload, quota);
+        flow->shots[i].next_idle = flow->idle;
+        flow->idle = &flow->shots[i];
+    }
+    atomic_store_explicit(&flow->calls, 0, memory_order_relaxed);
+    flow->errors = flow->unsent = flow->ended = 0;
+    flow->abandoned = false;
+    flow->until_sample = SAMPLE_EVERY;
+    flow->mean_gap = quota->rate > 0 ? (double)ticks_from_seconds(1) / quota->rate : 0;
+    flow->next_due = 0;
+
+    bool timed = quota->seconds > 0;
+    flow->remaining = timed ? UINT64_MAX : quota->calls;
+    flow->started = ticks_now();
+    flow->deadline = timed ? flow->started + ticks_from_seconds(quota->seconds) : UINT64_MAX;
+    if (flow->mean_gap > 0)
+        return;
+    while (flow->idle && flow->remaining)
+        launch(flow, 0);
+    if (flow->in_flight == 0)
+        finish(flow);
+}
+
+/* A call that finds every shot in flight keeps its due time, so its wait counts as latency. */
+uint64_t flow_pace(struct flow *flow)
+{
+    if (flow->remaining == 0)
+        return UINT64_MAX;
+
+    uint64_t now = ticks_now();
+    uint64_t until = now < flow->deadline ? now : flow->deadline;
+    double elapsed = (double)(until - flow->started);
+    while (flow->next_due <= elapsed && flow->idle && flow->remaining) {
+        launch(flow, flow->started + (uint64_t)flow->next_due);
+        flow->next_due += next_gap(flow);
+    }
+    if (now >= flow->deadline) {
+        flow->unsent = (uint64_t)fmax(0, ceil((elapsed - flow->next_due) / flow->mean_gap));
+        flow->remaining = 0;
+    }
+    if (flow->remaining == 0) {
+        if (flow->in_flight == 0)
+            finish(flow);
+        return 0;
+    }
+    double left = (double)(flow->deadline - now);
+    return (uint64_t)(flow->idle ? fmin(flow->next_due - elapsed, left) : left);
+}
+
+void flow_abandon(struct flow *flow)
+{
+    if (flow->ended)
+        return;
+    flow->abandoned = true;
+    flow->ended = ticks_now();
+    flow->remaining = 0;
+    for (uint32_t i = 0; i < flow->workload.depth; i++)
+        if (flow->shots[i].in_flight)
+            verve_cancel(&flow->shots[i].call);
+    if (flow->in_flight == 0)
+        finish(flow);
+}
+
+/* ---- Memory ---- */
+
+static uint16_t method_for(const struct workload *workload)
+{
+    if (workload->size == workload->reply_size)
+        return workload->verify ? METHOD_ECHO_VERIFIED : METHOD_ECHO;
+    return workload->verify ? METHOD_SIZED_VERIFIED : METHOD_SIZED;
+}
+
+static size_t stride_of(size_t len)
+{
+    return (len + 63) & ~(size_t)63;
+}
+
+/* Calls share one request unless each needs its own pattern. */
+static void prepare_shot(struct flow *flow, size_t index)
+{
+    const struct workload *workload = &flow->workload;
+    struct shot *shot = &flow->shots[index];
+
+    shot->request = flow->requests.bytes;
+    if (workload->verify && workload->size)
+        shot->request += index * stride_of(workload->size);
+    shot->call = (struct verve_call){
+        .method = method_for(workload),
+        .flags = VERVE_CALL_FAIL_FAST,
+        .request = shot->request,
+        .request_len = workload->size,
+        .arg = flow,
+    };
+    if (!flow->responses.bytes)
+        return;
+    shot->landing.iov_base = flow->responses.bytes + index * stride_of(workload->reply_size);
+    shot->landing.iov_len = workload->reply_size;
+    if (shot->call.method == METHOD_SIZED) {
+        shot->call.response_body = &shot->landing;
+        shot->call.response_body_count = 1;
+    } else {
+        shot->call.response = shot->landing.iov_base;
+        shot->call.response_size = shot->landing.iov_len;
+    }
+}
+
+int flow_create(struct flow *flow, verve_endpoint *endpoint, const struct workload *workload)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    size_t requests = stride_of(workload->size) * (workload->verify ? workload->depth : 1);
+    size_t responses =
+        workload->reply_size > SMALL_REPLY ? stride_of(workload->reply_size) * workload->depth : 0;
+
+    pthread_once(&once, compute_gaps);
+    flow->workload = *workload;
+    flow->serial = flow->random = ticks_now();
+    flow->shots = calloc(workload->depth, sizeof(*flow->shots));
+    if (!flow->shots || buffer_create(&flow->requests, endpoint, requests) ||
+        buffer_create(&flow->responses, endpoint, responses)) {
+        count_failure(flow, "no memory for %zu MiB of buffers; lower -t or the sizes",
+                      (requests + responses) >> 20);
+        return -ENOMEM;
+    }
+    for (size_t i = 0; i < workload->depth; i++)
+        prepare_shot(flow, i);
+    return 0;
+}
+
+void flow_destroy(struct flow *flow)
+{
+    buffer_destroy(&flow->requests);
+    buffer_destroy(&flow->responses);
+    free(flow->shots);
+    flow->shots = NULL;
+}

@@ -1,0 +1,34 @@
+#include "client.h"
+#include "common/app.h"
+#include "console.h"
+#include "plot.h"
+#include "server.h"
+#include "stop.h"
+#include "ticks.h"
+
+static int benchmark(struct options *options)
+{
+    pid_t server = 0;
+    int status = options->plot ? plot_check(options->plot) : APP_OK;
+
+    if (status == APP_OK && options->addresses.count == 0)
+        status = own_server_start(options, &server);
+    if (status == APP_OK)
+        status = run_client(options);
+    if (server && own_server_stop(server) != APP_OK && status == APP_OK)
+        status = APP_FAILED;
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    static struct options options;
+
+    options_parse(&options, argc, argv);
+    console_open("verve-bench", true);
+    stop_on_signals();
+    ticks_calibrate();
+    int status = options.mode == MODE_SERVE ? serve(&options) : benchmark(&options);
+    options_free(&options);
+    return app_finish(status);
+}

@@ -1,0 +1,33 @@
+/* The client's half of a control call: one question, put to one session or to many. */
+#ifndef VERVE_BENCH_SURVEY_H
+#define VERVE_BENCH_SURVEY_H
+
+#include <jansson.h>
+
+#include "flow.h"
+#include "protocol.h"
+
+struct survey {
+    /* Set by the caller; the rest starts as zero. */
+    enum method method;
+    double timeout;   /* seconds; 0: none */
+    bool patient;     /* wait for a session that is down to connect again */
+    bool past_a_stop; /* keep waiting after Ctrl-C */
+
+    uint32_t count, pending;
+    struct inquiry *inquiries;
+    char *question;
+    json_t *replies; /* an array, in order of arrival */
+    int error;       /* of the first failure; -EINTR after Ctrl-C */
+    char problem[PROBLEM_SIZE];
+};
+
+/* Takes `question`, which may be NULL after a failed allocation. survey_finish must follow. */
+void survey_start(struct survey *survey, verve_session **sessions, uint32_t count,
+                  json_t *question);
+
+/* Runs the loop until all have answered. Returns the replies, which the caller releases, or NULL
+ * with `error` and `problem` set. */
+json_t *survey_finish(struct survey *survey, verve_endpoint *endpoint);
+
+#endif
