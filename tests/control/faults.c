@@ -10,7 +10,7 @@ atomic_int next_recv_error;
 atomic_bool resolver_stuck;
 atomic_int lookups_begun;
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
 void *__real_malloc(size_t size);
 void *__real_calloc(size_t count, size_t size);
 char *__real_strdup(const char *text);
@@ -71,4 +71,4 @@ int __wrap_getaddrinfo(const char *host, const char *port, const struct addrinfo
     int error = __real_getaddrinfo("127.0.0.2", port, &numeric, found);
     return error ? error : __real_getaddrinfo("127.0.0.1", port, &numeric, &(*found)->ai_next);
 }
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+/* NOLINTEND(bugprone-reserved-identifier) */

@@ -44,6 +44,7 @@ void connection_greet(struct connection *connection)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     connection->local = address_of_socket(fd);
     connection->state = CONNECTION_GREETING;
+    connection->since = plane_now();
     int error = connection->dialogue.server ? 0 : dialogue_greet(&connection->dialogue);
     if (error)
         connection_end(connection, error, false);
@@ -84,7 +85,7 @@ void connection_refuse(struct connection *connection, int error)
     if (connection->state == CONNECTION_ENDED)
         return;
     if (connection->dialogue.server) {
-        plane_warn(connection->watch.plane, "refused %s: %s", connection->address, verve_errmsg());
+        listener_note_refusal(connection->listener, connection->address);
         write_refusal(&connection->dialogue, error);
     }
     error_set("%s: %s", connection->address, verve_errmsg());
@@ -228,6 +229,16 @@ static void take_event(struct connection *connection, int event, const struct fr
     }
 }
 
+/* The peer has a fresh timeout for the next step, since we may have been slow to read this one. */
+static void note_handshake_step(struct connection *connection)
+{
+    connection->since = connection->heard_at;
+    if (connection->listener && !connection->channel_count) {
+        lobby_leave(connection);
+        lobby_enter(connection);
+    }
+}
+
 void connection_receive(struct connection *connection)
 {
     uint8_t bytes[READ_BATCH];
@@ -240,6 +251,7 @@ void connection_receive(struct connection *connection)
     connection->heard_at = plane_now();
     set_silent(connection, false);
     struct unread unread = {bytes, (size_t)len};
+    enum dialogue_phase phase = MAX(connection->dialogue.phase, AWAITING_HELLO);
     while (is_talking(connection)) {
         struct frame frame;
         int event = dialogue_read(&connection->dialogue, &unread, &frame);
@@ -247,6 +259,8 @@ void connection_receive(struct connection *connection)
             break;
         take_event(connection, event, &frame);
     }
+    if (is_talking(connection) && connection->dialogue.phase > phase)
+        note_handshake_step(connection);
 }
 
 /* ---- Channels ---- */

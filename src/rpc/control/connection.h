@@ -30,7 +30,7 @@ struct connection {
     size_t holders;      /* channels, ended or not, that point here */
     uint64_t last_id;    /* a client's: the last one given out */
 
-    int64_t since; /* when it began to dial or to close; a server's: to have no channel */
+    int64_t since; /* the last step of the handshake, or the end of the last channel */
     int64_t heard_at, spoke_at;
     struct sockaddr_in6 local, peer;
 

@@ -71,3 +71,8 @@ void control_stop_listening(struct control *control)
         listener_leave(control);
     plane_unlock();
 }
+
+uint64_t control_refusals(const struct control *control)
+{
+    return control->refusals;
+}

@@ -47,6 +47,10 @@ void control_close(struct control *control);
 int control_listen(struct control *control, const char *address, char bound[ADDRESS_TEXT_SIZE]);
 void control_stop_listening(struct control *control);
 
+/* Connections and channels turned away without an `accepted`. Those at a shared address count for
+ * the control that has listened there longest. Any thread. */
+uint64_t control_refusals(const struct control *control);
+
 /* Checks only the form of "host:port". */
 int address_check(const char *address);
 

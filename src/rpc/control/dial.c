@@ -44,7 +44,6 @@ static void resolve(struct job *job)
         dial->resolving = false;
         if (error)
             note_failure(dial, error);
-        connection->since = plane_now();
         watch_wake(&connection->watch);
     } else {
         free(dial);
@@ -123,13 +122,12 @@ static void fail_attempt(struct connection *connection, int error)
     watch_close(&connection->watch);
 }
 
-/* The addresses share what is left of the timeout, so one that hangs does not hide the others. */
+/* The addresses share the timeout, so one that hangs does not hide the others. */
 static void start_attempt(struct connection *connection)
 {
     struct dial *dial = connection->dial;
-    int64_t now = plane_now();
-    int64_t left = time_after(connection->since, connection->dialogue.own_timeout) - now;
-    dial->attempt_ends = now + left / (dial->addresses.count - dial->tried);
+    dial->attempt_ends =
+        time_after(plane_now(), connection->dialogue.own_timeout / dial->addresses.count);
     connection->peer = dial->addresses.at[dial->tried++];
 
     union native_address native;

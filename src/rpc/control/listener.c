@@ -34,6 +34,13 @@ static struct control *first_control(const struct listener *listener)
     return container_of(listener->controls.next, struct control, listening);
 }
 
+void listener_note_refusal(struct listener *listener, const char *client)
+{
+    plane_warn(listener->watch.plane, "refused %s: %s", client, verve_errmsg());
+    if (!list_empty(&listener->controls))
+        first_control(listener)->refusals++;
+}
+
 /* ---- The lobby ---- */
 
 void lobby_enter(struct connection *connection)
@@ -114,7 +121,7 @@ static bool is_allowed(const struct settings *settings, const struct in6_addr *a
 static void turn_away(struct listener *listener, int fd, const struct sockaddr_in6 *peer, int error)
 {
     char text[ADDRESS_TEXT_SIZE];
-    plane_warn(listener->watch.plane, "refused %s: %s", address_format(peer, text), verve_errmsg());
+    listener_note_refusal(listener, address_format(peer, text));
     socket_refuse(fd, error);
 }
 
@@ -281,7 +288,7 @@ void listener_route(struct connection *connection, const struct frame *open)
     if (!error)
         return;
     const char *reason = verve_errmsg();
-    plane_warn(connection->watch.plane, "refused a session of %s: %s", connection->address, reason);
+    listener_note_refusal(connection->listener, connection->address);
     connection_send(connection, &(struct frame){.type = FRAME_CLOSE,
                                                 .channel = open->channel,
                                                 .error = error,

@@ -13,6 +13,9 @@ void listener_leave(struct control *control);
 /* Gives the channel that an OPEN asks for to one of the controls, or refuses it. */
 void listener_route(struct connection *connection, const struct frame *open);
 
+/* Counts it, and logs it with this thread's sentence. */
+void listener_note_refusal(struct listener *listener, const char *client);
+
 /* The lobby holds the accepted connections that have no channel, which max_handshakes limits. */
 void lobby_enter(struct connection *connection);
 void lobby_leave(struct connection *connection);

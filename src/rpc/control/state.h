@@ -23,6 +23,7 @@ struct control {
     size_t accepted;           /* accepted channels that have not ended */
     size_t accepted_unclosed;  /* the same, and those that have ended but are not yet closed */
     size_t waiting_bytes;      /* in messages that are not yet delivered */
+    _Atomic uint64_t refusals;
 };
 
 /* The peer opened channel `id`, and `control` is to have it. On failure the caller refuses it. */

@@ -1,0 +1,107 @@
+#include "control/faults.h"
+#include "control/rig.h"
+
+RIG_SUITE(dial);
+
+static struct node *impatient_client(void)
+{
+    struct node *client = node_new();
+    client->settings.peer_timeout = 200 * MILLISECOND;
+    return node_open(client);
+}
+
+/* Its queue is full, so the kernel ignores further connects. */
+static void make_black_hole(const char *address, char bound[ADDRESS_TEXT_SIZE])
+{
+    tcp_listen(address, 0, bound);
+    tcp_connect(bound);
+}
+
+Test(dial, channel_dial__bad_arguments)
+{
+    struct control *control = node_open(node_new())->control;
+    struct channel *channel;
+    char name[ENDPOINT_NAME_SIZE + 1];
+    snprintf(name, sizeof(name), "%0*d", ENDPOINT_NAME_SIZE, 0);
+    cr_assert_eq(channel_dial(control, "127.0.0.1", "", NULL, &channel), -EINVAL);
+    cr_assert_eq(channel_dial(control, "127.0.0.1:0", "", NULL, &channel), -EINVAL);
+    cr_assert_eq(channel_dial(control, node_serve(node_new())->address, name, NULL, &channel),
+                 -EINVAL);
+}
+
+Test(dial, channel_dial__before_the_server_starts)
+{
+    char address[ADDRESS_TEXT_SIZE];
+    int holder = tcp_listen("127.0.0.1:0", 0, address);
+    shutdown(holder, SHUT_RDWR);
+    struct node *client = node_open(node_new());
+    expect_end(dial(client, address, ""), -ECONNREFUSED, false, "is the server listening");
+    close(holder);
+    expect_echo(establish(client, node_listen(node_new(), address)));
+}
+
+Test(dial, channel_dial__unknown_name)
+{
+    expect_end(dial(node_open(node_new()), "none.test:1", ""), -EHOSTUNREACH, false, "none.test");
+}
+
+Test(dial, channel_dial__resolves_afresh_without_a_live_connection)
+{
+    const char *address = address_via("one.test", node_serve(node_new()));
+    struct node *client = node_open(node_new());
+    struct party *parties[] = {dial(client, address, ""), dial(client, address, "")};
+    expect_echo(parties[1]);
+    cr_assert_eq(lookups_begun, 1);
+    party_close(parties[0], 0, NULL);
+    party_close(parties[1], 0, NULL);
+    expect_echo(dial(client, address, ""));
+    cr_assert_eq(lookups_begun, 2);
+}
+
+Test(dial, channel_dial__passes_over_an_address_that_hangs)
+{
+    struct node *server = node_serve(node_new());
+    struct node *client = node_new();
+    client->settings.peer_timeout = 2 * SECOND;
+    make_black_hole(address_via("127.0.0.2", server), (char[ADDRESS_TEXT_SIZE]){0});
+    expect_echo(dial(node_open(client), address_via("two.test", server), ""));
+}
+
+Test(dial, channel_dial__a_connect_that_hangs)
+{
+    char address[ADDRESS_TEXT_SIZE];
+    make_black_hole("127.0.0.1:0", address);
+    expect_end(dial(impatient_client(), address, ""), -ETIMEDOUT, false, "firewall");
+}
+
+Test(dial, channel_dial__a_handshake_that_hangs)
+{
+    char address[ADDRESS_TEXT_SIZE];
+    tcp_listen("127.0.0.1:0", 1, address);
+    expect_end(dial(impatient_client(), address, ""), -ETIMEDOUT, false, "peer_timeout (200 ms)");
+}
+
+Test(dial, channel_dial__another_protocol)
+{
+    char address[ADDRESS_TEXT_SIZE];
+    int listener = tcp_listen("127.0.0.1:0", 1, address);
+    struct party *party = dial(node_open(node_new()), address, "");
+    cr_assert_eq(write(accept(listener, NULL, NULL), "220", 3), 3);
+    expect_end(party, -EPROTO, true, "does not speak Verve");
+}
+
+Test(dial, lookup__a_stuck_resolver_delays_nothing_else)
+{
+    struct node *server = node_serve(node_new());
+    struct node *client = node_open(node_new());
+    resolver_stuck = true;
+    struct party *stuck = dial(client, address_via("slow.test", server), "");
+    AWAIT(lookups_begun == 1);
+    expect_echo(dial(client, address_via("one.test", server), ""));
+    cr_assert(!stuck->connected && !stuck->ended);
+
+    int threads = count_own("task");
+    close_all_nodes();
+    resolver_stuck = false;
+    AWAIT(count_own("task") <= threads - 3); /* the control thread and two for lookups */
+}

@@ -1,0 +1,127 @@
+/*
+ * One side of a control connection, against bytes from its peer. The first byte picks the options
+ * below, and the second how many bytes arrive at a time.
+ */
+#include "rpc/control/control.h"
+#include "rpc/control/dialogue.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum option {
+    AS_SERVER = 1,
+    KEYED = 2,
+    ROUNDS = 4 | 8, /* how many steps of an honest handshake come first */
+    SEALED = 16,    /* the input describes frames for the peer to write, which gets past the MAC */
+};
+
+#define REQUIRE(condition) ((condition) ? (void)0 : abort())
+
+struct side {
+    struct dialogue dialogue;
+    bool opened, ended;
+    uint64_t last_channel;
+};
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
+
+static void check_frame(struct side *side, const struct frame *frame)
+{
+    char buffer[REASON_SIZE];
+    for (const char *text = frame_text(frame, buffer, sizeof(buffer)); *text; text++)
+        REQUIRE(*text >= ' ' && *text <= '~');
+    REQUIRE(frame->len <= CHANNEL_MESSAGE_MAX && frame->error <= 0 && frame->error > -256);
+    if (frame->type == FRAME_OPEN) {
+        REQUIRE(side->dialogue.server && frame->channel > side->last_channel);
+        REQUIRE(frame->len < ENDPOINT_NAME_SIZE);
+        side->last_channel = frame->channel;
+    }
+}
+
+static void take_event(struct side *side, int event, const struct frame *frame)
+{
+    if (event < 0) {
+        REQUIRE(*verve_errmsg());
+        side->ended = true;
+    } else if (event == DIALOGUE_OPENED) {
+        REQUIRE(!side->opened && side->dialogue.peer_timeout > 0);
+        side->opened = true;
+    } else if (event == DIALOGUE_REFUSED) {
+        REQUIRE(!side->dialogue.server && frame->error);
+        check_frame(side, frame);
+        side->ended = true;
+    } else {
+        REQUIRE(side->opened);
+        check_frame(side, frame);
+    }
+}
+
+static void feed(struct side *side, const uint8_t *data, size_t len, size_t piece)
+{
+    for (size_t at = 0; at < len && !side->ended; at += piece) {
+        struct unread unread = {data + at, MIN(piece, len - at)};
+        struct frame frame;
+        for (int event; !side->ended && (event = dialogue_read(&side->dialogue, &unread, &frame));)
+            take_event(side, event, &frame);
+        REQUIRE(side->ended || !unread.len);
+        REQUIRE(side->dialogue.input.size <= 2 * (FRAME_LENGTH_SIZE + FRAME_MAX));
+    }
+}
+
+static void pass(struct side *from, struct side *to, size_t piece)
+{
+    size_t len = dialogue_unsent(&from->dialogue);
+    if (len)
+        feed(to, dialogue_output(&from->dialogue), len, piece);
+    dialogue_sent(&from->dialogue, len);
+}
+
+/* Four bytes each: type, channel, error and an eighth of the length. */
+static void write_frames(struct side *peer, const uint8_t *data, size_t len)
+{
+    static const uint8_t filler[8 * UINT8_MAX];
+    for (; len >= 4; data += 4, len -= 4)
+        REQUIRE(!dialogue_write(&peer->dialogue, &(struct frame){.type = data[0],
+                                                                 .channel = data[1],
+                                                                 .error = -data[2],
+                                                                 .data = filler,
+                                                                 .len = (size_t)8 * data[3]}));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
+{
+    if (len < 2)
+        return 0;
+    REQUIRE(sodium_init() >= 0);
+    unsigned options = data[0];
+    size_t piece = data[1] ? data[1] : len;
+    struct key key = {.present = options & KEYED};
+    struct side client = {0};
+    struct side server = {0};
+    struct side *side = options & AS_SERVER ? &server : &client;
+    struct side *peer = options & AS_SERVER ? &client : &server;
+    dialogue_init(&client.dialogue, false, &key, SECOND);
+    dialogue_init(&server.dialogue, true, &key, SECOND);
+    REQUIRE(!dialogue_greet(&client.dialogue));
+    for (unsigned round = 0; round < (options & ROUNDS) / 4; round++) {
+        pass(&client, &server, piece);
+        pass(&server, &client, piece);
+        REQUIRE(!client.ended && !server.ended);
+    }
+    if (client.opened)
+        REQUIRE(
+            !dialogue_write(&client.dialogue, &(struct frame){.type = FRAME_OPEN, .channel = 9}));
+
+    if (options & SEALED) {
+        write_frames(peer, data + 2, MIN(len - 2, 256));
+        pass(peer, side, piece);
+    } else {
+        bool was_open = side->opened;
+        feed(side, data + 2, len - 2, piece);
+        REQUIRE(!key.present || side->opened == was_open); /* no proof without the key */
+    }
+    dialogue_release(&client.dialogue);
+    dialogue_release(&server.dialogue);
+    return 0;
+}
