@@ -1,0 +1,1 @@
+verve_layer(transport USES verve_base)
