@@ -39,13 +39,6 @@ struct sim_timer {
     void (*expire)(struct sim_timer *timer);
 };
 
-struct sim_netdev {
-    struct list node;
-    char name[IF_NAMESIZE];
-    unsigned index;
-    struct simnic_port *port;
-};
-
 struct sim_gid {
     uint64_t serial; /* 0: a hole */
     struct in6_addr address;
@@ -53,6 +46,14 @@ struct sim_gid {
     struct sim_netdev *netdev;
     bool roce_v1, foreign;
     uint16_t vlan;
+};
+
+struct sim_netdev {
+    struct list node;
+    char name[IF_NAMESIZE];
+    unsigned index;
+    struct simnic_port *port;
+    struct sim_gid ipoib; /* its IP address on InfiniBand, where that is no GID */
 };
 
 struct simnic_port {
@@ -210,7 +211,7 @@ struct sim_qp {
     struct ibv_qp_attr attr; /* attr.qp_state is the truth; verbs.state is what was last told */
     struct simnic_port *port;
     bool signal_all;
-    uint64_t made_at, connected_at; /* serials; connected_at is 0 until RTR */
+    uint64_t made_at, connected_at; /* serials: of the last RESET, and of RTR or else 0 */
     struct sim_debt debt;
 
     struct list sends;          /* all that hold a slot */
@@ -313,6 +314,7 @@ void sim_build_default_fabric(void);
 struct simnic_port *sim_add_port(const char *device, const struct simnic_model *model);
 int sim_add_address(struct simnic_port *port, int index, struct simnic_gid gid); /* next index */
 void sim_add_link_local(struct simnic_port *port);
+void sim_set_ipoib(struct simnic_port *port, const char *address);
 struct simnic_port *sim_port(struct ibv_context *context, uint32_t number);
 void sim_clear_topology(void);
 

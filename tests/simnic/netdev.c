@@ -2,23 +2,26 @@
 #include "simnic/internal.h"
 
 #include <ifaddrs.h>
+#include <net/ethernet.h>
+#include <netpacket/packet.h>
 #include <stdio.h>
 
 #define LOOPBACK_INDEX 1
 
-union ip_address {
+union interface_address {
     struct sockaddr any;
     struct sockaddr_in v4;
     struct sockaddr_in6 v6;
+    struct sockaddr_ll link;
 };
 
 struct interface_entry {
     struct ifaddrs listed;
     char name[IF_NAMESIZE];
-    union ip_address address, netmask;
+    union interface_address address, netmask;
 };
 
-static void to_sockaddr(union ip_address *out, const uint8_t *bytes, bool ipv4)
+static void to_sockaddr(union interface_address *out, const uint8_t *bytes, bool ipv4)
 {
     out->any.sa_family = ipv4 ? AF_INET : AF_INET6;
     if (ipv4)
@@ -52,6 +55,23 @@ static struct ifaddrs **append(struct ifaddrs **tail, const char *name, unsigned
     return &entry->listed.ifa_next;
 }
 
+/* The one from which the port's link-local GID derives. */
+static struct ifaddrs **append_mac(struct ifaddrs **tail, const struct sim_netdev *netdev,
+                                   unsigned flags)
+{
+    struct ifaddrs **next = append(tail, netdev->name, flags, NULL);
+    struct interface_entry *entry = container_of(*tail, struct interface_entry, listed);
+    unsigned ordinal = netdev->port->ordinal;
+    entry->address.link = (struct sockaddr_ll){
+        .sll_family = AF_PACKET,
+        .sll_ifindex = (int)netdev->index,
+        .sll_halen = ETH_ALEN,
+        .sll_addr = {2, 0, 0, 0, (uint8_t)(ordinal >> 8), (uint8_t)ordinal},
+    };
+    entry->listed.ifa_addr = &entry->address.any;
+    return next;
+}
+
 static bool is_first_own_entry(const struct simnic_port *port, int index)
 {
     const struct sim_gid *gid = &port->gids[index];
@@ -67,9 +87,9 @@ static struct ifaddrs **append_netdev(struct ifaddrs **tail, const struct sim_ne
 {
     const struct simnic_port *port = netdev->port;
     unsigned flags = IFF_UP | (port->attr.state == IBV_PORT_ACTIVE ? IFF_RUNNING : 0);
-    tail = append(tail, netdev->name, flags, NULL);
     if (port->device->model.infiniband)
-        return tail;
+        return append(tail, netdev->name, flags, netdev->ipoib.serial ? &netdev->ipoib : NULL);
+    tail = append_mac(tail, netdev, flags);
     for (int i = 0; i < port->gids_used; i++) {
         if (port->gids[i].netdev == netdev && is_first_own_entry(port, i))
             tail = append(tail, netdev->name, flags, &port->gids[i]);

@@ -96,6 +96,7 @@ static struct simnic_port *add_default_port(const struct simnic_model *model, in
     snprintf(name, sizeof(name), "%s%d", model->name_prefix, device_number);
     struct simnic_port *port = sim_add_port(name, model);
     port->attr.state = state;
+    sim_sysfs_update_port(port);
     if (!model->infiniband)
         sim_add_link_local(port);
     return port;
@@ -107,7 +108,9 @@ void sim_build_default_fabric(void)
     if (!sim.model.software)
         add_default_port(&sim.model, 1, IBV_PORT_DOWN);
     struct simnic_port *active = add_default_port(&sim.model, 1, IBV_PORT_ACTIVE);
-    if (!sim.model.infiniband) {
+    if (sim.model.infiniband) {
+        sim_set_ipoib(active, "192.0.2.1/24");
+    } else {
         sim_add_address(active, 4,
                         (struct simnic_gid){.address = "198.51.100.7/24", .foreign = true});
         sim_add_address(active, 8, (struct simnic_gid){.address = "192.0.2.1/24"});

@@ -124,6 +124,7 @@ void sim_qp_empty(struct sim_qp *qp)
     sim_receives_discard(&qp->own_receives, check);
     if (qp->connected_at)
         qp->port->device->connected--;
+    qp->made_at = ++sim.serial;
     qp->connected_at = 0;
     qp->owes_last_wqe = false;
     qp->broke_by_itself = false;

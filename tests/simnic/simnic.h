@@ -77,7 +77,7 @@ struct simnic_gid {
  * new. The port is active. An InfiniBand one has its GID; an Ethernet one has an empty table. */
 struct simnic_port *simnic_add_port(const char *device, const struct simnic_model *model);
 
-/* The same, with link-local GIDs and then those of `address`, which InfiniBand ignores. */
+/* The same, with link-local GIDs and then those of `address`; on InfiniBand that goes to IPoIB. */
 struct simnic_port *simnic_add_host(const char *device, const struct simnic_model *model,
                                     const char *address);
 

@@ -83,10 +83,15 @@ void sim_sysfs_update_port(const struct simnic_port *port)
     bool has_file = *text || strcmp(device->model.profile, "mlx5-roce") == 0;
     put(device, has_file ? text : NULL, "tc/%d/traffic_class", port->number);
 
+    static const char *const states[] = {"NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER"};
+    snprintf(text, sizeof(text), "%d: %s", port->attr.state, states[port->attr.state]);
+    put(device, text, "ports/%d/state", port->number);
     snprintf(text, sizeof(text), "%u", port->attr.netdev_mtu);
     put(device, text, "device/net/%s/mtu", port->netdev->name);
     snprintf(text, sizeof(text), "%d", port->number - 1);
     put(device, text, "device/net/%s/dev_port", port->netdev->name);
+    put(device, device->model.infiniband ? "0xffff" : NULL, "device/net/%s/pkey",
+        port->netdev->name);
 }
 
 void sim_sysfs_update_gid(const struct simnic_port *port, int index)

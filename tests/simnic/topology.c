@@ -110,6 +110,12 @@ void sim_add_link_local(struct simnic_port *port)
     sim_add_address(port, 0, (struct simnic_gid){.address = address});
 }
 
+void sim_set_ipoib(struct simnic_port *port, const char *address)
+{
+    port->netdev->ipoib = (struct sim_gid){.serial = ++sim.serial, .netdev = port->netdev};
+    parse_address(&port->netdev->ipoib, address);
+}
+
 static struct simnic_port_attr default_attr(const struct simnic_model *model, unsigned ordinal)
 {
     struct simnic_port_attr attr = {
@@ -193,7 +199,9 @@ struct simnic_port *simnic_add_host(const char *device, const struct simnic_mode
 {
     HOLD_FABRIC();
     struct simnic_port *port = sim_add_port(device, model);
-    if (!port->device->model.infiniband) {
+    if (port->device->model.infiniband) {
+        sim_set_ipoib(port, address);
+    } else {
         sim_add_link_local(port);
         sim_add_address(port, port->gids_used, (struct simnic_gid){.address = address});
     }

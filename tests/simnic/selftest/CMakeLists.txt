@@ -1,0 +1,1 @@
+verve_test(simnic USES simnic)
