@@ -8,11 +8,27 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #define NO_LIMIT SIZE_MAX
 
 static struct heap *heap;
+static enum hugepage_mode mode = HUGEPAGES_OFF;
+static size_t memlock = NO_LIMIT;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
+int __real_pages_map(struct pages *pages, size_t len, const struct page_policy *policy);
+
+int __wrap_pages_map(struct pages *pages, size_t len, const struct page_policy *policy)
+{
+    return __real_pages_map(pages, policy->mode == HUGEPAGES_OFF ? len : ROUND_UP(len, 2 * MIB),
+                            &(struct page_policy){.mode = HUGEPAGES_OFF, .numa_node = -1});
+}
+
+size_t __wrap_memlock_limit(void)
+{
+    return memlock;
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
 
 static struct {
     size_t budget, bytes;
@@ -61,7 +77,7 @@ static bool is_pinned(const char *block, size_t len)
 static void start(size_t idle_limit)
 {
     nic.budget = NO_LIMIT;
-    heap = heap_new(&(struct page_policy){.mode = HUGEPAGES_OFF, .numa_node = -1},
+    heap = heap_new(&(struct page_policy){.mode = mode, .numa_node = -1},
                     &(struct heap_pinner){.pin = pin, .unpin = unpin}, idle_limit);
     cr_assert(heap);
 }
@@ -214,13 +230,36 @@ Test(heap, heap_alloc__idle_mappings_yield_to_a_failed_pin)
 
 Test(heap, heap_alloc__first_step_follows_the_memlock_limit)
 {
-    struct rlimit limit;
-    getrlimit(RLIMIT_MEMLOCK, &limit);
-    limit.rlim_cur = MIN(limit.rlim_cur, 8 * MIB);
-    cr_assert_eq(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
     start(0);
+    char *block = alloc(1);
+    cr_assert_eq(heap_mapped(heap), 2 * MIB);
+    heap_free(heap, block);
+    memlock = 8 * MIB;
     alloc(1);
-    cr_assert_eq(heap_mapped(heap), memlock_limit() == SIZE_MAX ? 2 * MIB : 256 * KIB);
+    cr_assert_eq(heap_mapped(heap), 256 * KIB);
+}
+
+Test(heap, heap_alloc__ordinary_pages_where_a_hugepage_is_too_much)
+{
+    mode = HUGEPAGES_AUTO;
+    memlock = 8 * MIB;
+    start(0);
+    nic.budget = 3 * MIB;
+    alloc(1);
+    cr_assert_eq(heap_mapped(heap), 2 * MIB);
+    alloc(2 * MIB - CACHE_LINE);
+    alloc(MIB);
+    nic.budget = NO_LIMIT;
+    cr_assert(heap_alloc(heap, MIB, 4 * MIB));
+    cr_assert_eq(heap_mapped(heap), 4 * MIB);
+}
+
+Test(heap, heap_alloc__required_hugepages_have_no_fallback)
+{
+    mode = HUGEPAGES_REQUIRE;
+    start(0);
+    cr_assert_null(heap_alloc(heap, 1, MIB));
+    cr_assert_eq(nic.pins, 0);
 }
 
 Test(heap, heap_owns__only_the_start_of_a_live_block)

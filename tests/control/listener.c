@@ -139,24 +139,37 @@ Test(listener, max_sessions__refuses_until_one_closes)
     expect_echo(establish(client, server));
 }
 
-Test(listener, max_handshakes__idle_strangers_give_way)
+static void pass_idle_strangers(bool after_hello)
 {
     struct node *server = node_new();
     server->settings.max_handshakes = 4;
     struct party *earlier = establish(node_open(node_new()), node_serve(server));
     struct node *client = node_open(node_new());
     int fds = count_own("fd");
-    int strangers[100];
-    for (size_t i = 0; i < COUNT_OF(strangers); i++)
-        strangers[i] = tcp_connect(server->address);
+    static struct puppet strangers[100];
+    for (size_t i = 0; i < COUNT_OF(strangers); i++) {
+        puppet_attach(&strangers[i], tcp_connect(server->address), false);
+        if (after_hello)
+            cr_assert(!dialogue_greet(&strangers[i].dialogue) && puppet_flush(&strangers[i]));
+    }
     client->settings.peer_timeout = 8 * SECOND; /* less than 25 graces */
     expect_echo(establish(client, server));
     expect_echo(earlier);
     cr_assert_leq(count_own("fd"), fds + (int)COUNT_OF(strangers) + 4 + 2);
 
-    struct puppet oldest;
-    puppet_attach(&oldest, strangers[0], false);
-    puppet_expect_refusal(&oldest, -EUSERS, "max_handshakes (4)");
+    if (after_hello)
+        cr_assert_eq(puppet_next(&strangers[0], &(struct frame){0}), DIALOGUE_OPENED);
+    puppet_expect_refusal(&strangers[0], -EUSERS, "max_handshakes (4)");
+}
+
+Test(listener, max_handshakes__mute_strangers_give_way)
+{
+    pass_idle_strangers(false);
+}
+
+Test(listener, max_handshakes__strangers_that_stop_after_the_hello_give_way)
+{
+    pass_idle_strangers(true);
 }
 
 Test(listener, max_handshakes__a_crowd_of_real_clients_waits_its_turn)

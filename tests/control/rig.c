@@ -298,7 +298,7 @@ int tcp_listen(const char *address, int backlog, char bound[ADDRESS_TEXT_SIZE])
     return fd;
 }
 
-static bool puppet_flush(struct puppet *puppet)
+bool puppet_flush(struct puppet *puppet)
 {
     size_t len = dialogue_unsent(&puppet->dialogue);
     bool sent = !len || send(puppet->fd, dialogue_output(&puppet->dialogue), len, MSG_NOSIGNAL) ==

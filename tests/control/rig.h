@@ -107,7 +107,8 @@ void puppet_attach(struct puppet *puppet, int fd, bool server);
 void puppet_dial(struct puppet *puppet, const char *address);
 void puppet_accept(struct puppet *puppet, int listen_fd);
 
-/* False once the connection is gone. */
+/* These two return false once the connection is gone. */
+bool puppet_flush(struct puppet *puppet);
 bool puppet_send(struct puppet *puppet, struct frame frame);
 
 /* The next dialogue_event, or -ECONNRESET. */

@@ -14,6 +14,7 @@ enum option {
     KEYED = 2,
     ROUNDS = 4 | 8, /* how many steps of an honest handshake come first */
     SEALED = 16,    /* the input describes frames for the peer to write, which gets past the MAC */
+    DAMAGED = 32,   /* the input is XORed onto what the peer was about to say */
 };
 
 #define REQUIRE(condition) ((condition) ? (void)0 : abort())
@@ -89,6 +90,14 @@ static void write_frames(struct side *peer, const uint8_t *data, size_t len)
                                                                  .len = (size_t)8 * data[3]}));
 }
 
+static void damage_next_words(struct side *side, struct side *peer, const uint8_t *data, size_t len)
+{
+    pass(side, peer, SIZE_MAX);
+    struct byte_queue *output = &peer->dialogue.output;
+    for (size_t i = 0; i < MIN(len, dialogue_unsent(&peer->dialogue)); i++)
+        output->bytes[output->start + i] ^= data[i];
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {
     if (len < 2)
@@ -115,6 +124,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 
     if (options & SEALED) {
         write_frames(peer, data + 2, MIN(len - 2, 256));
+        pass(peer, side, piece);
+    } else if (options & DAMAGED) {
+        damage_next_words(side, peer, data + 2, len - 2);
         pass(peer, side, piece);
     } else {
         bool was_open = side->opened;

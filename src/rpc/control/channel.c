@@ -160,6 +160,11 @@ static void close_locked(struct channel *channel, int error, const char *reason)
     list_remove(&channel->link);
     set_text(channel, NULL);
     channel->control = NULL;
+}
+
+static void close_and_free(struct channel *channel, int error, const char *reason)
+{
+    close_locked(channel, error, reason);
     if (!channel->posted)
         free(channel);
 }
@@ -174,14 +179,14 @@ void channel_close(struct channel *channel, int error, const char *reason)
 {
     plane_lock();
     if (is_usable(channel))
-        close_locked(channel, error, reason);
+        close_and_free(channel, error, reason);
     plane_unlock();
 }
 
 void channels_close(struct control *control)
 {
     list_for_each (node, &control->channels)
-        close_locked(container_of(node, struct channel, link), 0, NULL);
+        close_and_free(container_of(node, struct channel, link), 0, NULL);
 }
 
 /* ---- Opening ---- */
@@ -380,7 +385,7 @@ static void tell_connected(struct channel *channel)
 static void tell_message(struct channel *channel)
 {
     struct message *message = container_of(channel->messages.next, struct message, link);
-    list_unlink(&message->link);
+    list_remove(&message->link); /* NOLINT(clang-analyzer-unix.Malloc): it misses the unlinking */
     channel->control->waiting_bytes -= message_cost(message->len);
     plane_unlock();
     channel->control->events->message(channel->owner, message->data, message->len);

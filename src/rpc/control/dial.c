@@ -165,16 +165,14 @@ static int attempt_result(struct connection *connection)
     return ECONNREFUSED;
 }
 
-static void check_attempt(struct connection *connection)
+/* Whether it has connected. If it has failed, its socket is closed. */
+static bool check_attempt(struct connection *connection)
 {
     bool overdue = plane_now() >= connection->dial->attempt_ends;
     int error = attempt_result(connection);
-    if (!error) {
-        dial_release(connection);
-        connection_greet(connection);
-    } else if (error != EINPROGRESS || overdue) {
+    if (error && (error != EINPROGRESS || overdue))
         fail_attempt(connection, error == EINPROGRESS ? ETIMEDOUT : error);
-    }
+    return !error;
 }
 
 static void find_addresses(struct connection *connection)
@@ -195,10 +193,11 @@ void dial_advance(struct connection *connection)
         find_addresses(connection);
     if (dial->resolving)
         return;
-    if (connection->watch.fd >= 0)
-        check_attempt(connection);
-    if (connection->state != CONNECTION_DIALLING)
+    if (connection->watch.fd >= 0 && check_attempt(connection)) {
+        dial_release(connection);
+        connection_greet(connection);
         return;
+    }
     while (connection->watch.fd < 0 && dial->tried < dial->addresses.count)
         start_attempt(connection);
     if (connection->watch.fd >= 0)

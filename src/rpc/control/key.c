@@ -64,7 +64,7 @@ int key_load(struct key *key, const char *path)
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0)
         return fail_errno("cannot open key_file %s", path);
-    uint8_t text[KEY_FILE_MAX + 1];
+    uint8_t text[KEY_FILE_MAX + 1] = {0};
     int len = read_key_file(fd, path, text, sizeof(text));
     close(fd);
     int error = len < 0 ? len : hash_key(key, path, text, (size_t)len);

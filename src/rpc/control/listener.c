@@ -24,6 +24,7 @@ struct listener {
     struct list connections;
     struct list lobby; /* the next to be evicted first */
     size_t lobby_count;
+    int64_t backlog_wait; /* ns that the latest client waited to be accepted */
 };
 
 static struct list listeners = {&listeners, &listeners};
@@ -68,9 +69,20 @@ static size_t lobby_size(const struct listener *listener)
     return size;
 }
 
+/* The grace shrinks as clients wait longer in the kernel's queue. Otherwise a queue full of idle
+ * strangers would hold up a real client for many graces. */
 static int64_t grace_ends(const struct connection *connection)
 {
-    return connection->since + MIN(connection->dialogue.own_timeout / 4, GRACE_MAX);
+    int64_t grace = MIN(connection->dialogue.own_timeout / 4, GRACE_MAX);
+    return connection->since + MAX(grace - connection->listener->backlog_wait, grace / 10);
+}
+
+/* In ns. The clock of a socket that has sent no data runs from its creation. */
+static int64_t time_in_backlog(int fd)
+{
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info.tcpi_last_data_sent * MILLISECOND;
 }
 
 /* Returns 0 if there is room, or else when there will be. Meanwhile clients wait in the kernel. */
@@ -81,9 +93,10 @@ static int64_t make_room(struct listener *listener)
         struct connection *oldest = container_of(listener->lobby.next, struct connection, link);
         if (plane_now() < grace_ends(oldest))
             return grace_ends(oldest);
+        int64_t since = oldest->since;
         connection_receive(oldest); /* the delay may have been ours */
         watch_wake(&oldest->watch);
-        if (listener->lobby.next != &oldest->link)
+        if (!list_linked(&oldest->link) || oldest->since != since)
             continue;
         error_set("the server has max_handshakes (%zu) connections that have opened no session, "
                   "and this was the oldest",
@@ -91,21 +104,6 @@ static int64_t make_room(struct listener *listener)
         connection_refuse(oldest, -EUSERS);
     }
     return 0;
-}
-
-/* A client speaks first. One that kept quiet in the kernel's queue has used up its grace there;
- * otherwise a queue full of idle strangers would hold up real clients for many graces. */
-static void count_time_in_backlog(struct connection *connection)
-{
-    struct tcp_info info = {0};
-    if (connection->state != CONNECTION_GREETING || connection->dialogue.phase == AWAITING_PROOF)
-        return;
-    getsockopt(connection->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
-    connection->since -= info.tcpi_last_data_recv * MILLISECOND;
-    if (plane_now() >= grace_ends(connection)) {
-        list_unlink(&connection->link);
-        list_prepend(&connection->listener->lobby, &connection->link);
-    }
 }
 
 /* ---- Accepting ---- */
@@ -140,6 +138,7 @@ static void admit(struct listener *listener, int fd, const struct sockaddr_in6 *
         turn_away(listener, fd, peer, -ENOMEM);
         return;
     }
+    listener->backlog_wait = time_in_backlog(fd);
     connection->peer = *peer;
     connection->listener = listener;
     list_append(&listener->connections, &connection->accepted);
@@ -151,7 +150,6 @@ static void admit(struct listener *listener, int fd, const struct sockaddr_in6 *
     }
     connection_greet(connection);
     connection_receive(connection);
-    count_time_in_backlog(connection);
 }
 
 static int accept_socket(struct listener *listener, struct sockaddr_in6 *peer)
