@@ -311,7 +311,7 @@ const struct simnic_model *sim_find_model(const char *profile);
 void sim_build_default_fabric(void);
 
 /* topology.c */
-struct simnic_port *sim_add_port(const char *device, const struct simnic_model *model);
+struct simnic_port *sim_add_port(const char *name, const struct simnic_model *model);
 int sim_add_address(struct simnic_port *port, int index, struct simnic_gid gid); /* next index */
 void sim_add_link_local(struct simnic_port *port);
 void sim_set_ipoib(struct simnic_port *port, const char *address);

@@ -67,7 +67,7 @@ static int check_transition(const struct sim_qp *qp, enum ibv_qp_state to, int m
 static struct ibv_qp_attr merge(struct ibv_qp_attr merged, const struct ibv_qp_attr *given,
                                 int mask)
 {
-#define TAKE(bit, field) merged.field = mask & (bit) ? given->field : merged.field
+#define TAKE(bit, field) (merged.field = mask & (bit) ? given->field : merged.field)
     TAKE(IBV_QP_STATE, qp_state);
     TAKE(IBV_QP_ACCESS_FLAGS, qp_access_flags);
     TAKE(IBV_QP_PKEY_INDEX, pkey_index);

@@ -97,26 +97,27 @@ static struct ifaddrs **append_netdev(struct ifaddrs **tail, const struct sim_ne
     return tail;
 }
 
-int getifaddrs(struct ifaddrs **list)
+int getifaddrs(struct ifaddrs **ifap)
 {
     static const struct sim_gid loopback[] = {
         {.address.s6_addr = {[10] = 0xff, 0xff, 127, 0, 0, 1}, .prefix_len = 8},
         {.address.s6_addr = {[15] = 1}, .prefix_len = 128},
     };
     HOLD_FABRIC();
+    struct ifaddrs **tail = ifap;
     for (size_t i = 0; i < COUNT_OF(loopback); i++)
-        list = append(list, "lo", IFF_UP | IFF_RUNNING | IFF_LOOPBACK, &loopback[i]);
+        tail = append(tail, "lo", IFF_UP | IFF_RUNNING | IFF_LOOPBACK, &loopback[i]);
     list_for_each (node, &sim.netdevs)
-        list = append_netdev(list, container_of(node, struct sim_netdev, node));
+        tail = append_netdev(tail, container_of(node, struct sim_netdev, node));
     return 0;
 }
 
-void freeifaddrs(struct ifaddrs *list)
+void freeifaddrs(struct ifaddrs *ifa)
 {
-    while (list) {
-        struct ifaddrs *next = list->ifa_next;
-        free(list);
-        list = next;
+    while (ifa) {
+        struct ifaddrs *next = ifa->ifa_next;
+        free(ifa);
+        ifa = next;
     }
 }
 

@@ -103,8 +103,7 @@ static void fill(struct sim_work *receive, const struct sim_qp *qp, const struct
 
 static enum simnic_drop check_arrival(const struct sim_qp *qp, const struct datagram *datagram)
 {
-    if (!qp || qp->verbs.qp_type != IBV_QPT_UD || !sim_qp_receiving(qp) ||
-        qp->port != datagram->route.to)
+    if (qp->verbs.qp_type != IBV_QPT_UD || !sim_qp_receiving(qp) || qp->port != datagram->route.to)
         return SIMNIC_DROP_NO_QP;
     if (!sim_pkeys_match(datagram->pkey, sim_qp_pkey(qp)))
         return SIMNIC_DROP_PKEY;
@@ -137,7 +136,7 @@ static void arrive(struct datagram *datagram)
         list_append(&qp->held, &datagram->node);
         return;
     }
-    enum simnic_drop drop = check_arrival(qp, datagram);
+    enum simnic_drop drop = qp ? check_arrival(qp, datagram) : SIMNIC_DROP_NO_QP;
     if (drop)
         sim.counters.drops[drop]++;
     else

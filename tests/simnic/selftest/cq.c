@@ -58,7 +58,8 @@ Test(cq, arm__once_and_for_later_completions_only)
         cr_assert(readable(a.channel->fd, 0));
 
         arm(&a);
-        cr_assert(take_event(&a) == 0 && take_event(&a) == EAGAIN);
+        cr_assert_eq(take_event(&a), 0);
+        cr_assert_eq(take_event(&a), EAGAIN);
         ibv_ack_cq_events(a.cq, 1);
         post_send(&a, 3, 8, IBV_SEND_SIGNALED);
         cr_assert_eq(readable(a.channel->fd, 0), strncmp(profile, "mlx5", 4) != 0,
