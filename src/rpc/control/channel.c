@@ -382,10 +382,17 @@ static void tell_connected(struct channel *channel)
     plane_lock();
 }
 
+static struct message *take_message(struct list *messages)
+{
+    struct list *first = messages->next;
+    messages->next = first->next;
+    first->next->prev = messages;
+    return container_of(first, struct message, link);
+}
+
 static void tell_message(struct channel *channel)
 {
-    struct message *message = container_of(channel->messages.next, struct message, link);
-    list_remove(&message->link); /* NOLINT(clang-analyzer-unix.Malloc): it misses the unlinking */
+    struct message *message = take_message(&channel->messages);
     channel->control->waiting_bytes -= message_cost(message->len);
     plane_unlock();
     channel->control->events->message(channel->owner, message->data, message->len);
