@@ -1,0 +1,14 @@
+set(any_link harness.c memlock.c contract.c rc.c nic.c)
+
+verve_test(links USES verve_udp verve_verbs SOURCES ${any_link} pages.c udp.c)
+verve_lab_test(links ${CMAKE_CURRENT_SOURCE_DIR}/in-lab $<TARGET_FILE:test-links>)
+
+verve_test_program(links-simulated USES verve_udp verve_verbs simnic SOURCES ${any_link} faults.c)
+target_compile_definitions(test-links-simulated PRIVATE SIMULATED_NIC)
+foreach(profile mlx5-roce mlx5-ib bnxt_re irdma rxe)
+    foreach(transport ud rc)
+        add_test(NAME links-${profile}-${transport} COMMAND test-links-simulated)
+        set_tests_properties(links-${profile}-${transport} PROPERTIES LABELS native TIMEOUT 300
+                             ENVIRONMENT "SIMNIC_PROFILE=${profile};LINK_TRANSPORT=${transport}")
+    endforeach()
+endforeach()
