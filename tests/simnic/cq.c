@@ -87,6 +87,8 @@ static void check_size(const struct sim_cq *cq)
 int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
     HOLD_FABRIC();
+    if (model_of(cq->context)->no_cq_resize)
+        return -ENOSYS; /* negative, as bnxt_re has it */
     int error = cqe < CQ(cq)->count ? EINVAL : make_ring(cq->context, cqe);
     if (error)
         return error;

@@ -33,6 +33,7 @@ static const struct simnic_model models[] = {
         .max_cqe = (1 << 20) - 1,
         .max_reads = 126,
         .corrupts_src_qp = true,
+        .no_cq_resize = true,
         .numa_node = -1,
     },
     {

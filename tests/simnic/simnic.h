@@ -31,6 +31,7 @@ struct simnic_model {
     bool software;         /* no SQE state, no QP_FATAL event, and rings are not pinned */
     bool keeps_completions_of_destroyed_qp;
     bool no_last_wqe_event;
+    bool no_cq_resize;
     int numa_node;  /* -1: unknown; -2: the sysfs file is missing */
     int open_error; /* errno from ibv_open_device; 0: it opens */
 };

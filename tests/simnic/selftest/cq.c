@@ -12,6 +12,18 @@ Test(cq, size__the_queues_could_exceed_it)
     rig_close();
 }
 
+Test(cq, resize__not_on_bnxt_re)
+{
+    for_each_profile(profile)
+    {
+        rig_open_hosts(profile);
+        bool resized = ibv_resize_cq(a.cq, 100) == 0;
+        cr_assert_eq(resized, strcmp(profile, "bnxt_re") != 0);
+        cr_assert_eq(a.cq->cqe, resized ? 100 : 2 * DEPTH);
+        rig_close();
+    }
+}
+
 Test(cq, overrun__permanent)
 {
     rig_open("mlx5-roce", IBV_QPT_UD);
