@@ -192,6 +192,7 @@ struct sim_work {
     bool has_immediate, signalled, solicited, inlined;
     bool on_wire, dropped;
     uint8_t grh[GRH_SIZE];
+    uint64_t placements_before; /* a receive: how many the fabric had made when it was posted */
     size_t len;
     int sge_count; /* 0 for an inline send */
     struct sim_sge sges[];

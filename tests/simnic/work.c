@@ -9,6 +9,10 @@
 
 #define POISON 0xdb
 
+/* Where messages landed lately. Receives may overlap, and then one spoils the other's poison. */
+static struct sim_sge placements[4096];
+static uint64_t placement_count;
+
 static uint8_t *address_of(const struct ibv_sge *sge)
 {
     return (uint8_t *)(uintptr_t)sge->addr; // NOLINT(performance-no-int-to-ptr)
@@ -34,6 +38,7 @@ struct sim_work *sim_work_new(uint64_t id, const struct ibv_sge *sges, int count
     if (queue) {
         work->queue = queue;
         queue->taken++;
+        work->placements_before = placement_count;
         for (int i = 0; i < count; i++)
             memset(work->sges[i].base, POISON, work->sges[i].len);
     }
@@ -66,11 +71,22 @@ static bool is_poison(const struct sim_sge *sge)
     return sge->base[0] == POISON && memcmp(sge->base, sge->base + 1, sge->len - 1) == 0;
 }
 
+static bool was_placed_over(const struct sim_work *receive, const struct sim_sge *sge)
+{
+    uint64_t since = MIN(placement_count - receive->placements_before, COUNT_OF(placements));
+    for (uint64_t age = 1; age <= since; age++) {
+        const struct sim_sge *placed = &placements[(placement_count - age) % COUNT_OF(placements)];
+        if (placed->base < sge->base + sge->len && sge->base < placed->base + placed->len)
+            return true;
+    }
+    return false;
+}
+
 void sim_work_check_untouched(const struct sim_work *work)
 {
     size_t offset = 0;
     for (const struct sim_sge *sge = work->sges; sge < work->sges + work->sge_count; sge++) {
-        if (work->queue && !is_poison(sge))
+        if (work->queue && !is_poison(sge) && !was_placed_over(work, sge))
             sim_violate(SIMNIC_RULE_RECEIVE_BUFFER,
                         "the %zu bytes at %p were written while posted as receive %#" PRIx64,
                         sge->len, (void *)sge->base, work->wc.wr_id);
@@ -88,6 +104,9 @@ static void scatter(const struct sim_work *receive, size_t offset, const uint8_t
         size_t skipped = MIN(offset, sge->len);
         size_t part = MIN(len, sge->len - skipped);
         memcpy(sge->base + skipped, bytes, part);
+        if (part)
+            placements[placement_count++ % COUNT_OF(placements)] =
+                (struct sim_sge){.base = sge->base + skipped, .len = part};
         offset -= skipped;
         bytes += part;
         len -= part;

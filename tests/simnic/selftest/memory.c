@@ -47,6 +47,19 @@ Test(memory, receive__reused_while_a_late_message_could_land)
     rig_close();
 }
 
+Test(memory, receive__two_on_the_same_bytes)
+{
+    rig_open("mlx5-roce", IBV_QPT_RC);
+    for (int n = 0; n < 3; n++)
+        post_receive(&b, 0);
+    for (int n = 1; n < 3; n++) {
+        post_send(&a, n, 8, 0);
+        next_completion(&b);
+        cr_assert_eq(b.slots[0][0], n);
+    }
+    rig_close();
+}
+
 Test(memory, remote_access__on_a_registration_or_queue_pair)
 {
     rig_open("mlx5-roce", IBV_QPT_RC);
