@@ -117,13 +117,13 @@ Test(listener, allow__refuses_others_and_logs_sparingly)
 {
     struct node *server = node_serve(allowing(node_new(), "10.0.0.0/8"));
     struct node *client = node_open(node_new());
-    int64_t start = plane_now();
+    int64_t start = clock_from_kernel();
     for (int i = 0; i < 100; i++)
         expect_end(dial(client, server->address, ""), -EACCES, true,
                    "allow list does not include 127.0.0.1");
     AWAIT(warnings_logged());
     EXPECT_WORDS(first_warning(), "refused 127.0.0.1:");
-    cr_assert_leq(warnings_logged(), 1 + (plane_now() - start) / SECOND);
+    cr_assert_leq(warnings_logged(), 1 + (clock_from_kernel() - start) / SECOND);
     cr_assert_eq(control_refusals(server->control), 100);
 }
 

@@ -240,7 +240,7 @@ void pump(void)
 
 void pump_for(int64_t ns)
 {
-    for (int64_t end = plane_now() + ns; plane_now() < end;)
+    for (int64_t end = clock_from_kernel() + ns; clock_from_kernel() < end;)
         pump();
 }
 

@@ -72,8 +72,8 @@ void pump(void);
 void pump_for(int64_t ns);
 
 #define AWAIT(condition)                                                                           \
-    for (int64_t give_up = plane_now() + PATIENCE; !(condition); pump())                           \
-        if (plane_now() > give_up)                                                                 \
+    for (int64_t give_up = clock_from_kernel() + PATIENCE; !(condition); pump())                   \
+        if (clock_from_kernel() > give_up)                                                         \
     cr_assert_fail("never happened: %s", #condition)
 
 #define EXPECT_WORDS(text, words) cr_assert(strstr(text, words), "'%s' lacks '%s'", text, words)

@@ -33,7 +33,7 @@ struct connection *connection_new(struct plane *plane, bool server, const char *
     dialogue_init(&connection->dialogue, server, key, peer_timeout > 0 ? peer_timeout : NEVER);
     list_init(&connection->link);
     memcpy(connection->address, address, address_size);
-    connection->since = plane_now();
+    connection->since = clock_from_kernel();
     watch_wake(&connection->watch);
     return connection;
 }
@@ -44,7 +44,7 @@ void connection_greet(struct connection *connection)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     connection->local = address_of_socket(fd);
     connection->state = CONNECTION_GREETING;
-    connection->since = plane_now();
+    connection->since = clock_from_kernel();
     int error = connection->dialogue.server ? 0 : dialogue_greet(&connection->dialogue);
     if (error)
         connection_end(connection, error, false);
@@ -196,7 +196,7 @@ void connection_send(struct connection *connection, const struct frame *frame)
     }
     if (error)
         connection_end(connection, error, false);
-    connection->spoke_at = plane_now();
+    connection->spoke_at = clock_from_kernel();
     watch_wake(&connection->watch);
 }
 
@@ -248,7 +248,7 @@ void connection_receive(struct connection *connection)
             lose_socket(connection, len ? errno : 0);
         return;
     }
-    connection->heard_at = plane_now();
+    connection->heard_at = clock_from_kernel();
     set_silent(connection, false);
     struct unread unread = {bytes, (size_t)len};
     enum dialogue_phase phase = MAX(connection->dialogue.phase, AWAITING_HELLO);
@@ -277,7 +277,7 @@ void connection_channel_removed(struct connection *connection)
 {
     if (--connection->channel_count || connection->state == CONNECTION_ENDED)
         return;
-    connection->since = plane_now();
+    connection->since = clock_from_kernel();
     watch_wake(&connection->watch);
     if (connection->state == CONNECTION_OPEN && connection->listener) {
         lobby_enter(connection);
@@ -350,7 +350,7 @@ static void converse(struct connection *connection, uint32_t events)
 {
     /* The time is taken before the socket is read, so a pause of this process at any point is
      * never blamed on the peer. */
-    int64_t now = plane_now();
+    int64_t now = clock_from_kernel();
     if ((events & ~EPOLLOUT) || now >= patience_ends(connection))
         connection_receive(connection);
     if (has_live_socket(connection) && now >= patience_ends(connection))

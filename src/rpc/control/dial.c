@@ -127,7 +127,7 @@ static void start_attempt(struct connection *connection)
 {
     struct dial *dial = connection->dial;
     dial->attempt_ends =
-        time_after(plane_now(), connection->dialogue.own_timeout / dial->addresses.count);
+        time_after(clock_from_kernel(), connection->dialogue.own_timeout / dial->addresses.count);
     connection->peer = dial->addresses.at[dial->tried++];
 
     union native_address native;
@@ -168,7 +168,7 @@ static int attempt_result(struct connection *connection)
 /* Whether it has connected. If it has failed, its socket is closed. */
 static bool check_attempt(struct connection *connection)
 {
-    bool overdue = plane_now() >= connection->dial->attempt_ends;
+    bool overdue = clock_from_kernel() >= connection->dial->attempt_ends;
     int error = attempt_result(connection);
     if (error && (error != EINPROGRESS || overdue))
         fail_attempt(connection, error == EINPROGRESS ? ETIMEDOUT : error);

@@ -91,7 +91,7 @@ static int64_t make_room(struct listener *listener)
     size_t size = lobby_size(listener);
     while (listener->lobby_count >= size) {
         struct connection *oldest = container_of(listener->lobby.next, struct connection, link);
-        if (plane_now() < grace_ends(oldest))
+        if (clock_from_kernel() < grace_ends(oldest))
             return grace_ends(oldest);
         int64_t since = oldest->since;
         connection_receive(oldest); /* the delay may have been ours */
@@ -213,7 +213,7 @@ static int64_t accept_batch(struct listener *listener)
             errno = -error;
             fail_errno("cannot accept connections for now");
             plane_warn(listener->watch.plane, "%s", verve_errmsg());
-            return plane_now() + ACCEPT_RETRY;
+            return clock_from_kernel() + ACCEPT_RETRY;
         }
     }
     return 0;

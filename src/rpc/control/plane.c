@@ -12,7 +12,6 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <time.h>
 #include <unistd.h>
 
 #define EVENT_BATCH    256
@@ -54,19 +53,6 @@ void plane_lock(void)
 void plane_unlock(void)
 {
     pthread_mutex_unlock(&lock);
-}
-
-int64_t plane_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * SECOND + now.tv_nsec;
-}
-
-int64_t time_after(int64_t time, int64_t span)
-{
-    int64_t sum;
-    return __builtin_add_overflow(time, span, &sum) ? NEVER : sum;
 }
 
 bool plane_stopping(const struct plane *plane)
@@ -186,7 +172,7 @@ void plane_restore_spare(struct plane *plane)
 
 void plane_warn(struct plane *plane, const char *format, ...)
 {
-    int64_t now = plane_now();
+    int64_t now = clock_from_kernel();
     if (now < plane->next_warning) {
         plane->unlogged++;
         return;
@@ -218,7 +204,7 @@ static int sleep_ms(const struct plane *plane)
         return 0;
     if (plane->next_scan == NEVER)
         return -1;
-    int64_t left = (plane->next_scan - plane_now()) / MILLISECOND + 1;
+    int64_t left = (plane->next_scan - clock_from_kernel()) / MILLISECOND + 1;
     return left < 0 ? 0 : (int)MIN(left, INT_MAX);
 }
 
@@ -244,7 +230,7 @@ static void queue_ready(struct plane *plane)
 
 static void queue_due(struct plane *plane)
 {
-    int64_t now = plane_now();
+    int64_t now = clock_from_kernel();
     if (now < plane->next_scan && !plane_stopping(plane))
         return;
     int64_t earliest = NEVER;

@@ -6,11 +6,10 @@
 #ifndef VERVE_RPC_CONTROL_PLANE_H
 #define VERVE_RPC_CONTROL_PLANE_H
 
+#include "base/clock.h"
 #include "base/crew.h"
 
 #include <stdint.h>
-
-#define NEVER INT64_MAX
 
 struct plane;
 
@@ -20,7 +19,7 @@ struct watch {
     struct list queue; /* among those about to run */
     struct plane *plane;
     void (*run)(struct watch *watch, uint32_t events); /* the only place that may free `watch` */
-    int64_t deadline;                                  /* on plane_now's clock, or NEVER */
+    int64_t deadline;                                  /* as clock_from_kernel gives it, or NEVER */
     int fd;                                            /* -1: none */
     uint32_t interest;                                 /* epoll events */
     uint32_t events;                                   /* those seen since the last run */
@@ -40,12 +39,6 @@ bool plane_stopping(const struct plane *plane);
 
 /* Whether this is a forked child's copy, which has no thread and no descriptors. */
 bool plane_inherited(const struct plane *plane);
-
-/* Monotonic ns. */
-int64_t plane_now(void);
-
-/* `time` + `span`, or NEVER if that overflows. */
-int64_t time_after(int64_t time, int64_t span);
 
 /* Runs `job` on a lookup thread, without the lock. It ends with plane_lookup_done. */
 int plane_start_lookup(struct plane *plane, struct job *job);
