@@ -156,6 +156,17 @@ void calls_fail_all(struct session *session)
         fail_with_session(session, call_of(container_of(node, struct call_state, item.link)));
 }
 
+void calls_fail_impatient(struct session *session)
+{
+    list_for_each (node, &session->waiting) {
+        struct verve_call *call = call_of(container_of(node, struct call_state, item.link));
+        if (call->flags & VERVE_CALL_FAIL_FAST) {
+            call_state(call)->session_failed = true;
+            abort_quietly(call, -ENOTCONN);
+        }
+    }
+}
+
 static bool is_too_large(const struct session *session, const struct verve_call *call)
 {
     return call->request_len > session->max_message ||
@@ -202,6 +213,8 @@ static int check_call(const struct session *session, struct verve_call *call)
         return fail(-EINVAL, "calls go only on a session from verve_connect, not an accepted one");
     if (call_state(call)->phase != CALL_IDLE)
         return fail(-EBUSY, "this verve_call is still in flight, or was not zeroed before use");
+    if (session->closed)
+        return fail(-ENOTCONN, "the session with %s has been closed", session->name);
     if (!call->done)
         return fail(-EINVAL, "the call has no `done` callback; set one, or use verve_invoke");
     if (call->flags & ~VERVE_CALL_FAIL_FAST)

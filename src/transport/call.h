@@ -48,6 +48,10 @@ void call_abort(struct verve_call *call, int status);
 /* Gives free slots to waiting calls. */
 void calls_start(struct session *session);
 void calls_fail_all(struct session *session);
+
+/* Those with VERVE_CALL_FAIL_FAST, after a failed attempt to connect. */
+void calls_fail_impatient(struct session *session);
+
 void calls_complete_finished(struct engine *engine);
 
 void call_on_reply(struct session *session, const struct frame *frame);

@@ -20,7 +20,9 @@ int outcome_status(uint32_t outcome)
 static void explain_timeout(const struct session *session, const struct verve_call *call)
 {
     double ms = (double)call_timeout(session, call) / MILLISECOND;
-    if (session_is_up(session)) {
+    if (session_is_up(session) && session->stalled_since) {
+        error_set("it timed out after %g ms; the peer is acknowledging nothing", ms);
+    } else if (session_is_up(session)) {
         error_set("it timed out after %g ms", ms);
     } else if (session->error) {
         session_explain(session);

@@ -136,10 +136,18 @@ static void tear_down_broken(struct engine *engine)
     }
 }
 
-int64_t engine_next_deadline(const struct engine *engine)
+static int64_t first_timer(const struct engine *engine)
 {
     int64_t first = engine->timer_count ? engine->timers[0].at : NEVER;
     return MIN(first, engine->evict_at);
+}
+
+int64_t engine_next_deadline(const struct engine *engine)
+{
+    if (engine->dirty || engine->room_changed || !list_empty(&engine->broken) ||
+        !list_empty(&engine->finished))
+        return 0;
+    return first_timer(engine);
 }
 
 NOINLINE void engine_chores(struct engine *engine, int64_t now)
@@ -156,6 +164,6 @@ NOINLINE void engine_chores(struct engine *engine, int64_t now)
     transfers_settle(engine);
     calls_complete_finished(engine);
 
-    int64_t deadline = engine_next_deadline(engine);
+    int64_t deadline = first_timer(engine);
     engine->wake_at = MIN(engine->wake_at, deadline);
 }

@@ -192,9 +192,9 @@ bool session_is_busy(const struct session *session)
     return false;
 }
 
-bool session_is_confirmed(const struct session *session)
+bool session_is_unconfirmed(const struct session *session)
 {
-    return !session_is_up(session) || (list_empty(&session->items) && !session->probe_unanswered);
+    return session_is_up(session) && (!list_empty(&session->items) || session->probe_unanswered);
 }
 
 void session_count_drop(struct session *session, enum verve_counter cause)

@@ -105,6 +105,7 @@ struct session {
     bool streams_turn; /* whole messages filled the window, so fragments get its next opening */
 
     /* Lifetime. */
+    bool closed; /* for good: it takes no more calls */
     uint32_t holds;
     uint32_t index, timer_index;
     uint64_t route;
@@ -151,8 +152,8 @@ void session_probe(struct session *session);
 /* Whether it has a request to answer, or anything unsent. */
 bool session_is_busy(const struct session *session);
 
-/* Whether the peer is known to have everything up to the last probe. */
-bool session_is_confirmed(const struct session *session);
+/* Whether the peer may lack something that was sent, up to the last probe. */
+bool session_is_unconfirmed(const struct session *session);
 
 static inline void session_hold(struct session *session)
 {

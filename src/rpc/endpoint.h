@@ -1,0 +1,90 @@
+#ifndef VERVE_RPC_ENDPOINT_H
+#define VERVE_RPC_ENDPOINT_H
+
+#include "rpc/control/control.h"
+#include "transport/engine.h"
+
+#define TRANSPORT_COUNT (VERVE_TRANSPORT_UDP + 1)
+
+struct verve_endpoint {
+    _Atomic(void *) owner;  /* its thread; NULL while detached, and in a forked child */
+    _Atomic(void *) poller; /* the same, but NULL inside the loop too */
+    struct engine engine;
+    struct mailbox mailbox;
+
+    struct settings settings;
+    struct nic *nic;                     /* NULL without verbs */
+    struct link *links[TRANSPORT_COUNT]; /* NULL: not open */
+    unsigned transports;                 /* TRANSPORT_BITs that the configuration allows here */
+    uint32_t rc_sessions;                /* those on RC, or that may come to be */
+    uint32_t accepted_sessions;          /* with those that only an unanswered request keeps */
+    struct heap *slots;                  /* behind verve_alloc */
+
+    struct control *control;
+    char address[ADDRESS_TEXT_SIZE]; /* that it listens at */
+    verve_watcher *watcher;
+    void *watcher_arg;
+
+    struct crew *workers;     /* NULL until there is a slow handler */
+    struct list slow_methods; /* struct slow_method */
+    uint32_t away;            /* errands and slow handlers whose mail is still to come */
+    void *invoke_reply;       /* of the last verve_invoke that had no response buffer */
+
+    int epoll_fd, timer_fd; /* -1 until verve_fd or verve_arm */
+    size_t watched_links;   /* how many of engine.links are in the epoll set */
+    int64_t timer_at;       /* what timer_fd is set to */
+
+    atomic_bool closing;
+    bool forked;      /* this is a child's copy */
+    struct list link; /* among the process's endpoints */
+
+    /* Other threads walk the sessions for their counters. Only the owner changes the list. */
+    pthread_mutex_t sessions_lock;
+    struct list sessions;
+    struct counters past_sessions;
+};
+
+static inline struct verve_endpoint *endpoint_of(const struct engine *engine)
+{
+    return container_of(engine, struct verve_endpoint, engine);
+}
+
+static inline void *this_thread(void)
+{
+    return __builtin_thread_pointer();
+}
+
+static inline bool is_owner(const struct verve_endpoint *endpoint)
+{
+    return likely(atomic_load_explicit(&endpoint->owner, memory_order_relaxed) == this_thread());
+}
+
+/* Whether this is the owner, outside the loop. */
+static inline bool may_poll(const struct verve_endpoint *endpoint)
+{
+    return likely(atomic_load_explicit(&endpoint->poller, memory_order_relaxed) == this_thread());
+}
+
+/* The error for a thread that failed either test, or for any use in a forked child. */
+COLD int refuse_thread(const struct verve_endpoint *endpoint);
+
+/* Copies an info struct to a caller that was built with a larger or smaller one. */
+void copy_info(void *to, size_t size, const void *from, size_t known_size);
+
+/* process.c: what all endpoints share. */
+int process_add_endpoint(struct verve_endpoint *endpoint);
+void process_remove_endpoint(struct verve_endpoint *endpoint);
+int errand_start(struct engine *engine, struct errand *errand);
+
+/* links.c */
+int links_open(struct verve_endpoint *endpoint);
+void links_close(struct verve_endpoint *endpoint);
+
+/* The TRANSPORT_BITs that a session with this `transports` can use; opens links as needed. */
+int links_for_session(struct verve_endpoint *endpoint, unsigned transports);
+
+/* loop.c. For the owner, outside the loop. */
+int loop_wait(struct verve_endpoint *endpoint, int64_t deadline);
+void loop_close(struct verve_endpoint *endpoint);
+
+#endif

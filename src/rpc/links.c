@@ -1,0 +1,170 @@
+/* An endpoint's NIC, links and registered memory. */
+#include "rpc/endpoint.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "udp/udp.h"
+#include "verbs/nic.h"
+
+#include <errno.h>
+
+/* Of a limited memlock, bytes left to rings and the application before the library takes any. */
+#define MEMLOCK_RESERVE (16 * MIB)
+
+static int open_link(struct verve_endpoint *endpoint, enum verve_transport transport)
+{
+    struct link **link = &endpoint->links[transport];
+    struct link_options options = {
+        .upcalls = &engine_upcalls,
+        .arg = &endpoint->engine,
+        .pages = endpoint->settings.pages,
+        .receive_ring = endpoint->settings.receive_ring,
+        .udp_port = (uint16_t)endpoint->settings.udp_port,
+    };
+    if (*link)
+        return 0;
+    int error = transport == VERVE_TRANSPORT_UDP  ? udp_link_open(link, &options)
+                : transport == VERVE_TRANSPORT_UD ? ud_link_open(link, endpoint->nic, &options)
+                                                  : rc_link_open(link, endpoint->nic, &options);
+    if (error)
+        *link = NULL;
+    else
+        counter_add(&endpoint->engine.counters, VERVE_PINNED_BYTES, (*link)->pinned_bytes);
+    return error;
+}
+
+static int open_links(struct verve_endpoint *endpoint, unsigned transports)
+{
+    int error = 0;
+    for (int transport = VERVE_TRANSPORT_RC; transport < TRANSPORT_COUNT && !error; transport++)
+        if (transports & TRANSPORT_BIT(transport))
+            error = open_link(endpoint, transport);
+    return error;
+}
+
+static int open_nic(struct verve_endpoint *endpoint)
+{
+    int error = nic_open(&endpoint->nic, &endpoint->settings.nic);
+    if (error) {
+        endpoint->nic = NULL;
+        return error;
+    }
+    struct nic_choice choice;
+    nic_current(endpoint->nic, &choice);
+    if (endpoint->settings.pages.numa_node < 0)
+        endpoint->settings.pages.numa_node = choice.numa_node;
+    return 0;
+}
+
+static int pin(void *nic, void *memory, size_t len)
+{
+    return nic_register(nic, memory, len);
+}
+
+static void unpin(void *nic, void *memory)
+{
+    nic_unregister(nic, memory);
+}
+
+static size_t own_heap_limit(const struct verve_endpoint *endpoint)
+{
+    size_t limit = endpoint->nic ? memlock_limit() : SIZE_MAX;
+    size_t share = limit > MEMLOCK_RESERVE ? (limit - MEMLOCK_RESERVE) / 4 : 0;
+    return MIN(share, endpoint->settings.pinned_pool);
+}
+
+static int make_heaps(struct verve_endpoint *endpoint)
+{
+    struct heap_pinner pinner = {pin, unpin, endpoint->nic};
+    const struct heap_pinner *pins = endpoint->nic ? &pinner : NULL;
+    struct buffer_store *store = &endpoint->engine.buffers;
+    struct page_policy pages = endpoint->settings.pages;
+    if (!endpoint->nic && pages.mode == HUGEPAGES_AUTO)
+        pages.mode = HUGEPAGES_OFF; /* they spare only a NIC any work */
+    store->heap_limit = own_heap_limit(endpoint);
+    store->heap = heap_new(&pages, pins, store->heap_limit);
+    endpoint->slots = heap_new(&pages, pins, MAX(store->heap_limit, 256 * KIB));
+    return store->heap && endpoint->slots ? 0 : fail(-ENOMEM, "out of memory for an endpoint");
+}
+
+int links_open(struct verve_endpoint *endpoint)
+{
+    static atomic_flag said_udp = ATOMIC_FLAG_INIT;
+    const struct settings *settings = &endpoint->settings;
+    unsigned wanted = settings->session.transports;
+    bool needs_survey = wanted != TRANSPORT_BIT(VERVE_TRANSPORT_UDP);
+    endpoint->transports =
+        transports_allowed(wanted, &settings->nic, needs_survey && nic_any_present());
+
+    int error = endpoint->transports & TRANSPORTS_VERBS ? open_nic(endpoint) : 0;
+    if (!error)
+        error = open_links(endpoint, endpoint->transports);
+    if (!error)
+        error = make_heaps(endpoint);
+    if (!error && !endpoint->nic && needs_survey && !atomic_flag_test_and_set(&said_udp))
+        log_info("this machine has no RDMA device, so sessions use UDP");
+    return error;
+}
+
+int links_for_session(struct verve_endpoint *endpoint, unsigned transports)
+{
+    if (transports == TRANSPORTS_AUTO || transports == endpoint->settings.session.transports)
+        return (int)endpoint->transports;
+    unsigned usable = endpoint->nic ? transports : transports & ~TRANSPORTS_VERBS;
+    char asked[16];
+    if (!usable)
+        return fail(-EPROTONOSUPPORT,
+                    "the session asks for transports %s, but its endpoint was opened without a NIC",
+                    transports_format(transports, asked));
+    int error = open_links(endpoint, usable);
+    return error ? error : (int)usable;
+}
+
+void links_close(struct verve_endpoint *endpoint)
+{
+    for (int transport = 0; transport < TRANSPORT_COUNT; transport++)
+        if (endpoint->links[transport])
+            endpoint->links[transport]->ops->close(endpoint->links[transport]);
+    if (endpoint->slots)
+        heap_destroy(endpoint->slots);
+    if (endpoint->engine.buffers.heap)
+        heap_destroy(endpoint->engine.buffers.heap);
+    if (endpoint->nic)
+        nic_close(endpoint->nic);
+}
+
+void *verve_alloc(verve_endpoint *endpoint, size_t len)
+{
+    if (is_owner(endpoint))
+        return heap_alloc(endpoint->slots, len, SIZE_MAX);
+    refuse_thread(endpoint);
+    return NULL;
+}
+
+int verve_free(verve_endpoint *endpoint, void *slot)
+{
+    if (!is_owner(endpoint))
+        return refuse_thread(endpoint);
+    if (slot && !heap_owns(endpoint->slots, slot))
+        return fail(-EINVAL, "%p is not a live slot from this endpoint's verve_alloc", slot);
+    if (slot)
+        heap_free(endpoint->slots, slot);
+    return 0;
+}
+
+/* UDP takes any memory as it is. */
+int verve_register(verve_endpoint *endpoint, void *memory, size_t len)
+{
+    if (endpoint->forked)
+        return refuse_thread(endpoint);
+    if (!memory || !len)
+        return fail(-EINVAL, "there is no memory to register");
+    return endpoint->nic ? nic_register(endpoint->nic, memory, len) : 0;
+}
+
+int verve_unregister(verve_endpoint *endpoint, void *memory)
+{
+    if (endpoint->forked)
+        return refuse_thread(endpoint);
+    return endpoint->nic ? nic_unregister(endpoint->nic, memory) : 0;
+}

@@ -1,0 +1,212 @@
+/* Polling, sleeping and waking. */
+#include "rpc/endpoint.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+/* Few enough that a storm of handshakes adds little to the latency of calls. */
+#define MAIL_PER_TURN 16
+
+static NOINLINE int deliver_mail(struct verve_endpoint *endpoint)
+{
+    return mailbox_deliver(&endpoint->mailbox, MAIL_PER_TURN);
+}
+
+static NOINLINE void flush_out_of_line(struct engine *engine, int64_t now)
+{
+    engine_flush(engine, now);
+}
+
+static NOINLINE int do_chores(struct engine *engine, int64_t now)
+{
+    engine_chores(engine, now);
+    flush_out_of_line(engine, clock_now());
+    int work = engine->work;
+    engine->work = 0;
+    return work;
+}
+
+static ALWAYS_INLINE int turn(struct verve_endpoint *endpoint)
+{
+    struct engine *engine = &endpoint->engine;
+    int work = 0;
+    atomic_store_explicit(&endpoint->poller, NULL, memory_order_relaxed);
+    engine_begin_poll(engine, clock_now());
+    if (engine->dirty)
+        flush_out_of_line(engine, engine->now);
+    for (struct link **link = engine->links; *link; link++)
+        work += (*link)->ops->poll(*link);
+    if (unlikely(mailbox_has_mail(&endpoint->mailbox)))
+        work += deliver_mail(endpoint);
+
+    /* Handlers may have taken any time, and the peer is told how long. */
+    int64_t now = work ? clock_now() : engine->now;
+    if (unlikely(now >= engine->wake_at))
+        work += do_chores(engine, now);
+    else if (engine->dirty)
+        engine_flush(engine, now);
+    atomic_store_explicit(&endpoint->poller, this_thread(), memory_order_relaxed);
+    return work;
+}
+
+int verve_poll(verve_endpoint *endpoint)
+{
+    return may_poll(endpoint) ? turn(endpoint) : refuse_thread(endpoint);
+}
+
+/* Returns the work that turned up while it was arming; only with none is it safe to sleep. */
+static int arm_links(struct verve_endpoint *endpoint)
+{
+    for (struct link **link = endpoint->engine.links; *link; link++)
+        (*link)->ops->arm(*link);
+    return verve_poll(endpoint);
+}
+
+static struct timespec timespec_of(int64_t ns)
+{
+    return (struct timespec){.tv_sec = ns / SECOND, .tv_nsec = ns % SECOND};
+}
+
+static int sleep_until(struct verve_endpoint *endpoint, int64_t until)
+{
+    struct pollfd fds[ENGINE_LINKS + 1] = {{.fd = endpoint->mailbox.fd, .events = POLLIN}};
+    nfds_t count = 1;
+    for (struct link **link = endpoint->engine.links; *link; link++)
+        fds[count++] = (struct pollfd){.fd = (*link)->fd, .events = POLLIN};
+    int64_t now = clock_now();
+    if (until <= now)
+        return 0;
+    struct timespec span = timespec_of(until - now);
+    return ppoll(fds, count, &span, NULL) < 0 ? fail_errno("the wait ended early") : 0;
+}
+
+int loop_wait(struct verve_endpoint *endpoint, int64_t deadline)
+{
+    struct engine *engine = &endpoint->engine;
+    int work = verve_poll(endpoint);
+    int64_t spin_until = time_after(engine->now, endpoint->settings.spin);
+    while (!work && engine->now < deadline) {
+        if (engine->now >= spin_until) {
+            work = arm_links(endpoint);
+            int64_t next = engine_next_deadline(engine);
+            if (!work)
+                work = sleep_until(endpoint, MIN(deadline, next));
+        }
+        if (!work)
+            work = verve_poll(endpoint);
+    }
+    return work;
+}
+
+int verve_wait(verve_endpoint *endpoint, int64_t timeout_ns)
+{
+    if (!may_poll(endpoint))
+        return refuse_thread(endpoint);
+    return loop_wait(endpoint, timeout_ns < 0 ? NEVER : time_after(clock_now(), timeout_ns));
+}
+
+int verve_flush(verve_endpoint *endpoint)
+{
+    if (!is_owner(endpoint))
+        return refuse_thread(endpoint);
+    flush_out_of_line(&endpoint->engine, clock_now());
+    return 0;
+}
+
+static int watch(struct verve_endpoint *endpoint, int fd)
+{
+    struct epoll_event event = {.events = EPOLLIN};
+    if (epoll_ctl(endpoint->epoll_fd, EPOLL_CTL_ADD, fd, &event))
+        return fail_errno("cannot add to the endpoint's epoll set");
+    return 0;
+}
+
+void loop_close(struct verve_endpoint *endpoint)
+{
+    if (endpoint->epoll_fd >= 0)
+        close(endpoint->epoll_fd);
+    if (endpoint->timer_fd >= 0)
+        close(endpoint->timer_fd);
+    endpoint->epoll_fd = endpoint->timer_fd = -1;
+}
+
+int verve_fd(verve_endpoint *endpoint)
+{
+    if (!is_owner(endpoint))
+        return refuse_thread(endpoint);
+    if (endpoint->epoll_fd >= 0)
+        return endpoint->epoll_fd;
+    endpoint->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    endpoint->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    endpoint->timer_at = NEVER;
+    int error = endpoint->epoll_fd < 0 || endpoint->timer_fd < 0
+                    ? fail_errno("cannot create the endpoint's descriptor (see ulimit -n)")
+                    : watch(endpoint, endpoint->timer_fd);
+    if (!error)
+        error = watch(endpoint, endpoint->mailbox.fd);
+    if (error)
+        loop_close(endpoint);
+    return error ? error : endpoint->epoll_fd;
+}
+
+/* Setting the timer also clears it. One that is well ahead and unchanged cannot have fired. */
+static void set_timer(struct verve_endpoint *endpoint, int64_t at)
+{
+    int64_t span = at - clock_now();
+    if (at == endpoint->timer_at && span > 10 * MILLISECOND)
+        return;
+    struct itimerspec timer = {.it_value = timespec_of(at == NEVER ? 0 : MAX(span, 1))};
+    timerfd_settime(endpoint->timer_fd, 0, &timer, NULL);
+    endpoint->timer_at = at;
+}
+
+int verve_arm(verve_endpoint *endpoint)
+{
+    if (!may_poll(endpoint))
+        return refuse_thread(endpoint);
+    int fd = verve_fd(endpoint);
+    int error = MIN(fd, 0);
+    for (struct link **link = &endpoint->engine.links[endpoint->watched_links]; *link && !error;
+         link++) {
+        error = watch(endpoint, (*link)->fd);
+        endpoint->watched_links += !error;
+    }
+    if (error)
+        return error;
+    if (arm_links(endpoint))
+        return -EAGAIN;
+    set_timer(endpoint, engine_next_deadline(&endpoint->engine));
+    return 0;
+}
+
+struct posted_task {
+    struct mail mail;
+    verve_task *task;
+    void *arg;
+};
+
+static void run_task(struct mail *mail)
+{
+    struct posted_task posted = *container_of(mail, struct posted_task, mail);
+    free(mail);
+    posted.task(posted.arg);
+}
+
+int verve_post(verve_endpoint *endpoint, verve_task *task, void *arg)
+{
+    if (endpoint->forked)
+        return refuse_thread(endpoint);
+    if (endpoint->closing)
+        return fail(-ESHUTDOWN, "the endpoint is closing");
+    struct posted_task *posted = malloc(sizeof(*posted));
+    if (!posted)
+        return fail(-ENOMEM, "out of memory for a task");
+    *posted = (struct posted_task){.mail.deliver = run_task, .task = task, .arg = arg};
+    mailbox_post(&endpoint->mailbox, &posted->mail);
+    return 0;
+}

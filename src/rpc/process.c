@@ -1,0 +1,93 @@
+/* What the endpoints of a process share: the threads for errands, and the guard against fork. */
+#include "rpc/endpoint.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+
+/* Enough that a few peers whose addresses take a second to resolve do not hold up the rest. */
+#define ERRAND_THREADS 8
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list endpoints = {&endpoints, &endpoints};
+static struct crew *errand_crew; /* while there is an endpoint */
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void after_fork_in_parent(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+/* The child has neither the threads nor the pinned memory that these endpoints need. */
+static void after_fork_in_child(void)
+{
+    list_for_each (node, &endpoints) {
+        struct verve_endpoint *endpoint = container_of(node, struct verve_endpoint, link);
+        endpoint->forked = true;
+        endpoint->owner = NULL;
+        endpoint->poller = NULL;
+    }
+    list_init(&endpoints);
+    errand_crew = NULL;
+    pthread_mutex_unlock(&lock);
+}
+
+static void guard_against_fork(void)
+{
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+int process_add_endpoint(struct verve_endpoint *endpoint)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, guard_against_fork);
+    pthread_mutex_lock(&lock);
+    if (!errand_crew)
+        errand_crew = crew_new("verve-errand", ERRAND_THREADS);
+    int error = errand_crew ? 0 : -ENOMEM;
+    if (!error)
+        list_append(&endpoints, &endpoint->link);
+    pthread_mutex_unlock(&lock);
+    return error;
+}
+
+void process_remove_endpoint(struct verve_endpoint *endpoint)
+{
+    struct crew *unused = NULL;
+    pthread_mutex_lock(&lock);
+    list_remove(&endpoint->link);
+    if (list_empty(&endpoints)) {
+        unused = errand_crew;
+        errand_crew = NULL;
+    }
+    pthread_mutex_unlock(&lock);
+    crew_destroy(unused);
+}
+
+static void finish_errand(struct mail *mail)
+{
+    struct errand *errand = container_of(mail, struct errand, mail);
+    endpoint_of(errand->engine)->away--;
+    errand->done(errand);
+}
+
+static void run_errand(struct job *job)
+{
+    struct errand *errand = container_of(job, struct errand, job);
+    errand->run(errand);
+    mailbox_post(&endpoint_of(errand->engine)->mailbox, &errand->mail);
+}
+
+int errand_start(struct engine *engine, struct errand *errand)
+{
+    errand->engine = engine;
+    errand->job.run = run_errand;
+    errand->mail.deliver = finish_errand;
+    int error = crew_submit(errand_crew, &errand->job);
+    endpoint_of(engine)->away += !error;
+    return error;
+}

@@ -1,0 +1,206 @@
+/* The public side of handling requests, from the endpoint's thread or any other. */
+#include "rpc/session.h"
+
+#include "base/error.h"
+#include "rpc/workers.h"
+#include "transport/reply.h"
+
+#include <errno.h>
+
+/* The arguments of a verve_receive or verve_replyv, on their way from another thread. */
+struct handoff {
+    verve_received *received;
+    verve_released *released;
+    void *arg;
+    int count;
+    struct iovec iov[];
+};
+
+static struct verve_endpoint *request_endpoint(const struct verve_request *request)
+{
+    return endpoint_of(request->session->engine);
+}
+
+static struct buffer_store *store_for_this_thread(struct verve_endpoint *endpoint)
+{
+    return is_owner(endpoint) ? &endpoint->engine.buffers : NULL;
+}
+
+int verve_handle(verve_endpoint *endpoint, uint16_t method, verve_handler *handler, void *arg,
+                 unsigned flags)
+{
+    if (!is_owner(endpoint))
+        return refuse_thread(endpoint);
+    if (flags & ~VERVE_HANDLER_SLOW)
+        return fail(-EINVAL, "unknown handler flags 0x%x", flags);
+    if (handler && flags & VERVE_HANDLER_SLOW)
+        return workers_set_method(endpoint, method, handler, arg);
+    return engine_set_method(&endpoint->engine, method, handler, arg);
+}
+
+const void *verve_keep(verve_request *request)
+{
+    if (request_state(request) > REQUEST_HANDLING || request->answered)
+        return fail(NULL, "this request has already been answered");
+    if (request->kept)
+        return request->data;
+    if (is_owner(request_endpoint(request)))
+        return request_keep(request);
+    refuse_thread(request_endpoint(request));
+    return NULL;
+}
+
+verve_session *verve_request_session(const verve_request *request)
+{
+    return session_of(request->session);
+}
+
+int64_t verve_request_time_left(const verve_request *request)
+{
+    if (verve_request_cancelled(request))
+        return 0;
+    if (!request->timeout)
+        return INT64_MAX;
+    int64_t left = request->arrived_at + ((int64_t)request->timeout << TIMEOUT_SHIFT) - clock_now();
+    return MAX(left, 0);
+}
+
+int verve_request_cancelled(const verve_request *request)
+{
+    return atomic_load_explicit(&request->cancelled, memory_order_relaxed);
+}
+
+size_t verve_request_body_len(const verve_request *request)
+{
+    return request->body_len;
+}
+
+static struct handoff *handoff_new(const struct iovec *iov, int count, void *arg)
+{
+    struct handoff *handoff = calloc(1, sizeof(*handoff) + (size_t)count * sizeof(*iov));
+    if (!handoff)
+        return NULL;
+    handoff->arg = arg;
+    handoff->count = count;
+    if (count)
+        memcpy(handoff->iov, iov, (size_t)count * sizeof(*iov));
+    return handoff;
+}
+
+static void hand_to_loop(struct verve_request *request, struct handoff *handoff,
+                         void (*deliver)(struct mail *mail))
+{
+    request->handoff = handoff;
+    request->mail.deliver = deliver;
+    mailbox_post(&request_endpoint(request)->mailbox, &request->mail);
+}
+
+static void fetch_body_in_loop(struct mail *mail)
+{
+    struct verve_request *request = container_of(mail, struct verve_request, mail);
+    struct handoff *handoff = request->handoff;
+    int error =
+        request_fetch_body(request, handoff->iov, handoff->count, handoff->received, handoff->arg);
+    if (error)
+        handoff->received(request, error, handoff->arg);
+    free(handoff);
+}
+
+int verve_receive(verve_request *request, const struct iovec *place, int count,
+                  verve_received *received, void *arg)
+{
+    struct verve_endpoint *endpoint = request_endpoint(request);
+    if (endpoint->forked)
+        return refuse_thread(endpoint);
+    if (!received)
+        return fail(-EINVAL, "verve_receive needs a callback");
+    int error = request_claim_body(request, place, count);
+    if (error)
+        return error;
+    if (is_owner(endpoint))
+        return request_fetch_body(request, place, count, received, arg);
+
+    struct handoff *handoff = handoff_new(place, count, arg);
+    if (!handoff) {
+        request_unclaim_body(request);
+        return fail(-ENOMEM, "out of memory to receive a body");
+    }
+    handoff->received = received;
+    hand_to_loop(request, handoff, fetch_body_in_loop);
+    return 0;
+}
+
+void *verve_reply_slot(verve_request *request, size_t len)
+{
+    struct verve_endpoint *endpoint = request_endpoint(request);
+    if (!endpoint->forked)
+        return reply_slot(request, store_for_this_thread(endpoint), len);
+    refuse_thread(endpoint);
+    return NULL;
+}
+
+static void send_reply_in_loop(struct mail *mail)
+{
+    struct verve_request *request = container_of(mail, struct verve_request, mail);
+    struct handoff *handoff = request->handoff;
+    if (!handoff) {
+        reply_send(request, NULL);
+        return;
+    }
+    struct reply_body body = {handoff->iov, handoff->count, handoff->released, handoff->arg};
+    if (reply_send(request, &body) && body.released)
+        body.released(body.arg);
+    free(handoff);
+}
+
+/* Sends the reply that has been prepared. */
+static int send_reply(struct verve_request *request, const struct reply_body *body)
+{
+    if (is_owner(request_endpoint(request)))
+        return reply_send(request, body);
+    struct handoff *handoff = body ? handoff_new(body->iov, body->count, body->arg) : NULL;
+    bool failed = body && !handoff;
+    if (handoff)
+        handoff->released = body->released;
+    if (failed)
+        reply_prepare_failure(request, OUTCOME_REPLY_NO_MEMORY, 0);
+    hand_to_loop(request, handoff, send_reply_in_loop);
+    return failed ? fail(-ENOMEM, "out of memory for a reply") : 0;
+}
+
+static int check_answerable(const struct verve_request *request)
+{
+    const struct verve_endpoint *endpoint = request_endpoint(request);
+    return endpoint->forked ? refuse_thread(endpoint) : reply_check(request);
+}
+
+NOINLINE int verve_replyv(verve_request *request, const void *data, size_t len,
+                          const struct iovec *body, int count, verve_released *released, void *arg)
+{
+    int error = check_answerable(request);
+    if (error)
+        return error;
+    if (!iov_is_valid(body, count))
+        return fail(-EINVAL, "the reply's body has a bad count or no array");
+    error = reply_prepare(request, store_for_this_thread(request_endpoint(request)), data, len,
+                          iov_total(body, count));
+    struct reply_body lent = {body, count, released, arg};
+    int send_error = send_reply(request, !error && (count || released) ? &lent : NULL);
+    return error ? error : send_error;
+}
+
+int verve_reply(verve_request *request, const void *data, size_t len)
+{
+    if (is_owner(request_endpoint(request)) && reply_plainly(request, data, len))
+        return 0;
+    return verve_replyv(request, data, len, NULL, 0, NULL, NULL);
+}
+
+int verve_fail(verve_request *request, uint16_t code)
+{
+    int error = check_answerable(request);
+    if (error)
+        return error;
+    reply_prepare_failure(request, OUTCOME_FAILED, code);
+    return send_reply(request, NULL);
+}
