@@ -1,10 +1,15 @@
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 
-# Everything but main(), for the tests and for verve-accept.
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+# What verve-accept uses too.
+set(basics console.c stop.c ticks.c units.c values.c)
+add_library(verve_bench_basics STATIC ${basics})
+target_link_libraries(verve_bench_basics PUBLIC verve_app_common PkgConfig::JANSSON m)
+
+# The rest but main(), for the tests.
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c)
+list(REMOVE_ITEM sources main.c ${basics})
 add_library(verve_bench STATIC ${sources})
-target_link_libraries(verve_bench PUBLIC verve_app_common PkgConfig::JANSSON Threads::Threads m)
+target_link_libraries(verve_bench PUBLIC verve_bench_basics Threads::Threads)
 
 if(NOT TARGET verve_rpc)
     return()

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "fields.h"
 #include "plot.h"
-#include "result.h"
 #include "table.h"
 #include "ticks.h"
 #include "units.h"

@@ -17,18 +17,6 @@ struct totals {
     bool server_unknown, ordinary_memory;
 };
 
-double field_number(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
-
-const char *field_text(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-
-    return text ? text : "";
-}
-
 static double per_second(uint64_t calls, uint64_t ticks)
 {
     return ticks ? (double)calls / ticks_to_seconds((double)ticks) : 0;

@@ -3,6 +3,7 @@
 #define VERVE_BENCH_RESULT_H
 
 #include "caller.h"
+#include "fields.h"
 
 /* Adds up the last measurement of every caller. `latency` receives the histogram that the run is
  * about: in an incast, the small call's. NULL if memory ran out. */
@@ -10,9 +11,5 @@ json_t *result_create(const struct caller *callers, bool interrupted, struct his
 
 double flow_seconds(const struct flow *flow);
 double gigabits_per_second(double calls_per_second, size_t size);
-
-/* 0, or "", for a field that is missing or null. */
-double field_number(const json_t *object, const char *key);
-const char *field_text(const json_t *object, const char *key);
 
 #endif

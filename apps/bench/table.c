@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "result.h"
+#include "fields.h"
 #include "ticks.h"
 #include "units.h"
 

@@ -1,0 +1,112 @@
+/*
+ * A host's score is its worst test, as a multiple of that test's threshold. In each test it counts
+ * with its better partner, so a sound host is not marked down for a slow neighbour.
+ */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "alloc.h"
+#include "bench/fields.h"
+#include "checks.h"
+#include "verdict.h"
+
+struct standing {
+    const struct host *host;
+    double score;        /* 1 just passes; NAN if no test with a threshold ran */
+    const json_t *worst; /* the result behind it */
+};
+
+static double margin_of(const json_t *result)
+{
+    double value = field_number(result, "value"), threshold = field_number(result, "threshold");
+
+    if (value <= 0)
+        return 0;
+    return strcmp(field_text(result, "unit"), "us") == 0 ? threshold / value : value / threshold;
+}
+
+/* The host's device in this result, or NULL if it took no part or the result has no margin. */
+static const char *device_in(const json_t *result, const struct host *host)
+{
+    if (field_number(result, "threshold") <= 0 || !*field_text(result, "client"))
+        return NULL;
+    if (strcmp(field_text(result, "client"), host->name) == 0)
+        return field_text(result, "client_device");
+    if (strcmp(field_text(result, "server"), host->name) == 0)
+        return field_text(result, "server_device");
+    return NULL;
+}
+
+/* {"test connection size device": the result with the better margin}; the caller releases it. */
+static json_t *best_results(const struct host *host)
+{
+    const json_t *results = verdict_results();
+    json_t *best = json_object();
+
+    for (size_t i = 0; i < json_array_size(results); i++) {
+        json_t *result = json_array_get(results, i);
+        const char *device = device_in(result, host);
+        if (!device)
+            continue;
+        char *key = text_of("%s %s %.0f %s", field_text(result, "test"),
+                            field_text(result, "connection"), field_number(result, "size"), device);
+        const json_t *rival = json_object_get(best, key);
+        if (!rival || margin_of(result) > margin_of(rival))
+            json_object_set(best, key, result);
+        free(key);
+    }
+    return best;
+}
+
+static struct standing standing_of(const struct host *host)
+{
+    struct standing standing = {host, NAN, NULL};
+    json_t *best = best_results(host);
+
+    for (void *at = json_object_iter(best); at; at = json_object_iter_next(best, at)) {
+        const json_t *result = json_object_iter_value(at);
+        if (!standing.worst || margin_of(result) < standing.score)
+            standing = (struct standing){host, margin_of(result), result};
+    }
+    json_decref(best);
+    return standing;
+}
+
+/* Best first, and otherwise in the order of the file. */
+static int by_score(const void *left, const void *right)
+{
+    const struct standing *one = left, *other = right;
+
+    if (one->score != other->score)
+        return one->score > other->score ? -1 : 1;
+    return one->host < other->host ? -1 : 1;
+}
+
+void rank_hosts(const struct rack *rack)
+{
+    struct standing *standings = allocate((size_t)rack->host_count * sizeof(*standings));
+    json_t *ranking = json_array();
+    size_t count = 0;
+
+    for (int i = 0; i < rack->host_count; i++) {
+        standings[count] = standing_of(&rack->hosts[i]);
+        count += standings[count].worst != NULL;
+    }
+    qsort(standings, count, sizeof(*standings), by_score);
+    if (count)
+        verdict_print(
+            "\nHosts, best first. A score under 1 misses a threshold with every partner.\n");
+    for (size_t i = 0; i < count; i++) {
+        const struct standing *standing = &standings[i];
+        const char *test = field_text(standing->worst, "test");
+        const char *device = device_in(standing->worst, standing->host);
+        verdict_print("%4zu  %-20s %6.3f  worst at %s on %s\n", i + 1, standing->host->name,
+                      standing->score, test, device);
+        json_array_append_new(ranking, json_pack("{s:s,s:f,s:s,s:s}", "host", standing->host->name,
+                                                 "score", standing->score, "worst_test", test,
+                                                 "worst_device", device));
+    }
+    verdict_attach("ranking", ranking);
+    free(standings);
+}
