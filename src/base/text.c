@@ -58,7 +58,10 @@ void nearest_offer(struct nearest *nearest, const char *name)
     /* "timeout" means call_timeout, although shorter names are fewer edits away. */
     if (distance > 2 && strlen(nearest->typed) > 2 && strcasestr(name, nearest->typed))
         distance = 2;
-    if (!nearest->name || distance < nearest->distance) {
+    /* "upd" means udp, although ud is as near. */
+    bool likelier =
+        distance == 1 && nearest->distance == 1 && strlen(name) == strlen(nearest->typed);
+    if (!nearest->name || distance < nearest->distance || likelier) {
         nearest->name = name;
         nearest->distance = distance;
     }

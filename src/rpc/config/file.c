@@ -128,6 +128,7 @@ static char *bare_value(const struct key *key, char *value)
         if (!close || !is_comment_or_empty(close + 1))
             return NULL;
         *close = '\0';
+        start[strcspn(start, key->type->ends_at)] = '\0';
         return start + 1;
     }
     for (char *mark = strpbrk(value, COMMENT_MARKS); mark;
