@@ -1,0 +1,9 @@
+# Made-up ports and sysfs trees, which the tests of verve-info share.
+add_library(made_up_host STATIC made_up.c)
+target_include_directories(made_up_host PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(made_up_host PUBLIC verve_verbs PkgConfig::CRITERION)
+
+verve_test(select USES made_up_host SOURCES choose_address.c choose_port.c survey_netdev.c)
+
+verve_test_program(select-lab USES verve_verbs SOURCES select.c)
+verve_lab_test(select ${PROJECT_SOURCE_DIR}/scripts/lab $<TARGET_FILE:test-select-lab> --jobs 1)

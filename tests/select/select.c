@@ -1,0 +1,57 @@
+/* Runs in the lab, and changes the guest's interfaces. */
+#include "verbs/select.h"
+
+#include "verve.h"
+
+#include <criterion/criterion.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static void run(const char *command)
+{
+    /* NOLINTNEXTLINE(cert-env33-c): the commands are constants. */
+    cr_assert_eq(system(command), 0, "%s", command);
+}
+
+/* The kernel updates GID tables and port states in the background. */
+static void await_reselect(const struct nic_request *request, struct nic_choice *choice, int error,
+                           int gid_index)
+{
+    for (int tries = 0; tries < 200; tries++) {
+        if (nic_reselect(request, choice) == error && choice->gid_index == gid_index)
+            return;
+        usleep(50000);
+    }
+    cr_assert_fail("wanted %d and GID %d, got GID %d: %s", error, gid_index, choice->gid_index,
+                   verve_errmsg());
+}
+
+Test(select, nic_reselect__follows_the_gid_and_stays_on_its_port)
+{
+    if (!getenv("LAB_DEVICE"))
+        cr_skip_test("this runs in scripts/lab only");
+    struct nic_request request = {.by = NIC_BY_PORT_INDEX, .gid_index = -1, .pkey = -1};
+    struct nic_choice choice;
+    cr_assert(nic_any_present());
+    cr_assert_eq(nic_select(&request, &choice), 0, "%s", verve_errmsg());
+    cr_expect(choice.gid_index == 1 && choice.mtu == 4096 && choice.ethernet && !choice.roce_v1);
+    cr_expect_str_eq(choice.netdev, "lab0");
+
+    /* A new device takes over port_index 0. */
+    run("ip link add first type veth peer name first-end && ip link set first-end up && "
+        "ip link set first up && rdma link add a0 type rxe netdev first");
+    run("ip address flush dev lab0 to 192.0.2.1");
+    await_reselect(&request, &choice, 0, 2);
+    run("ip address add 2001:db8:1::1/64 dev lab0 nodad && ip address add 192.0.2.1/24 dev lab0");
+    await_reselect(&request, &choice, 0, 3);
+    cr_expect_str_eq(choice.device, "rxe0");
+
+    run("ip link set lab0 mtu 1500");
+    await_reselect(&request, &choice, 0, 3);
+    cr_expect_eq(choice.mtu, 1024);
+    run("ip link set lab0 down");
+    await_reselect(&request, &choice, -ENETDOWN, 3);
+    run("rdma link delete rxe0");
+    await_reselect(&request, &choice, -ENODEV, 3);
+}
