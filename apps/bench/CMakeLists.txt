@@ -11,8 +11,5 @@ list(REMOVE_ITEM sources main.c ${basics})
 add_library(verve_bench STATIC ${sources})
 target_link_libraries(verve_bench PUBLIC verve_bench_basics Threads::Threads)
 
-if(NOT TARGET verve_rpc)
-    return()
-endif()
 add_executable(verve-bench main.c)
 target_link_libraries(verve-bench PRIVATE verve_bench verve::verve)
