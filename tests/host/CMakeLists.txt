@@ -1,0 +1,28 @@
+if(NOT TARGET verve-roce)
+    return()
+endif()
+
+# The whole of verve-roce, with sim/kernel.c in place of src/host/kernel.c.
+add_executable(verve-roce-sim sim/kernel.c sim/link.c)
+target_link_libraries(verve-roce-sim PRIVATE verve_roce_app)
+
+# It goes into programs that are built without sanitizers.
+add_library(dcb-preload MODULE sim/preload.c sim/link.c)
+target_link_libraries(dcb-preload PRIVATE PkgConfig::MNL)
+target_compile_options(dcb-preload PRIVATE -fno-sanitize=all)
+target_link_options(dcb-preload PRIVATE -fno-sanitize=all)
+set_target_properties(verve-roce-sim dcb-preload PROPERTIES
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+verve_test(host USES verve_host SOURCES ${sources} sim/kernel.c sim/link.c)
+target_compile_definitions(test-host PRIVATE SIM_TOOLS="${CMAKE_CURRENT_SOURCE_DIR}/sim"
+                                             SIM_PROGRAM="$<TARGET_FILE:verve-roce-sim>")
+add_dependencies(test-host verve-roce-sim)
+
+set(lab ${CMAKE_CURRENT_SOURCE_DIR}/lab)
+foreach(script host dcb switch units)
+    verve_lab_test(roce-${script} ${PROJECT_SOURCE_DIR}/scripts/lab ${lab}/${script}
+                   $<TARGET_FILE:verve-roce> $<TARGET_FILE:dcb-preload>)
+endforeach()
