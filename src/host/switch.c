@@ -8,8 +8,8 @@
 #include <string.h>
 
 #define FIRST_STRICT_TC (ETS_BANDS - ETS_STRICT)
-#define BUSY_QUANTUM    2000
-#define IDLE_QUANTUM    250
+#define BUSY_QUANTUM    2048
+#define IDLE_QUANTUM    256 /* bytes; some kernels raise a smaller one to this */
 
 /* A port that trusts DSCP also rewrites it, to the highest one mapped to the packet's priority. */
 static int check_apart(const struct switch_class *a, const struct switch_class *b, const char *cure)

@@ -193,6 +193,8 @@ static int after_failure(struct handshake *handshake)
     unsigned allowed = handshake->hello.transports &
                        (session->dialler ? ud : session_endpoint(session)->transports);
     error_set("%s", handshake->reason ? handshake->reason : "cannot set up the data path");
+    if (handshake->error == -ETIMEDOUT) /* resolving the GID; to a call it means its own timeout */
+        return -EHOSTUNREACH;
     if (handshake->error != -ENOSPC || handshake->path || !(allowed & ud) ||
         terms_transport(&handshake->terms) != VERVE_TRANSPORT_RC)
         return handshake->error;

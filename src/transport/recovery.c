@@ -9,6 +9,7 @@
 #define REORDER_TOLERANCE 3  /* packets */
 #define HOPELESS_LOSSES   48 /* of one frame, while later packets arrive */
 #define INITIAL_TIMEOUT   MILLISECOND
+#define SAMPLE_PERIOD     (100 * MILLISECOND) /* of the round trip, on a busy reliable link */
 #define TIMEOUT_MARGIN    (100 * MICROSECOND) /* the least, above the round trip */
 
 uint32_t recovery_allowance(const struct session *session)
@@ -79,7 +80,7 @@ static int64_t patience(const struct session *session, bool ack_requested)
 
 void recovery_set_timer_span(struct session *session)
 {
-    int64_t span = session->reliable ? NEVER / 2 : patience(session, false);
+    int64_t span = session->reliable ? SAMPLE_PERIOD : patience(session, false);
     session->timer_span = MIN(span, session->shortest_timeout);
 }
 
@@ -131,13 +132,30 @@ int64_t recovery_check(struct session *session)
     return next;
 }
 
+void recovery_sample_reliable(struct session *session)
+{
+    const struct counters *counters = &session->counters;
+    uint32_t calls =
+        (uint32_t)(counter_get(counters, VERVE_CALLS) + counter_get(counters, VERVE_REQUESTS));
+    if (calls == session->calls_at_sample || session->probe_unanswered ||
+        session->engine->now < session->last_sent_at + SAMPLE_PERIOD)
+        return;
+    session->calls_at_sample = calls;
+    session_probe(session);
+}
+
 /* If we have something in flight too, a probe of our own lets the peer show whether it was lost. */
 void recovery_on_probe(struct session *session, const struct frame *frame)
 {
-    if (frame->code != PROBE_ASK) {
+    if (frame->code & PROBE_ANSWER) {
+        if (session->probe_unanswered) {
+            session->rtt_sample = session->engine->now - session->last_sent_at;
+            absorb_rtt_sample(session);
+        }
         session->probe_unanswered = false;
-    } else if (session->reliable || session->last_sent != &session->items) {
-        session->probe_owed = MAX(session->probe_owed, PROBE_ANSWER);
+    }
+    if (frame->code & PROBE_ASK && (session->reliable || session->last_sent != &session->items)) {
+        session->probe_owed |= PROBE_ANSWER;
         session_mark_urgent(session);
     }
 }

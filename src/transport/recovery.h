@@ -18,6 +18,9 @@ void recovery_start(struct session *session, const struct session_terms *terms);
 
 /* Sends what is due, and returns when to look again. */
 int64_t recovery_check(struct session *session);
+
+/* A reliable link has no acknowledgements to time, so while calls flow a probe is timed instead. */
+void recovery_sample_reliable(struct session *session);
 void recovery_set_timer_span(struct session *session);
 
 /* ns without an acknowledgement before a probe, if the peer was asked to answer at once. */

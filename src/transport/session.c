@@ -175,7 +175,7 @@ void session_set_alarm(struct session *session, int64_t at)
 
 void session_probe(struct session *session)
 {
-    session->probe_owed = PROBE_ASK;
+    session->probe_owed |= PROBE_ASK;
     session->probe_unanswered = session->reliable;
     session_mark_urgent(session);
 }

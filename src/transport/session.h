@@ -77,15 +77,16 @@ struct session {
     struct counters counters;
 
     /* Loss recovery. */
-    int64_t rtt, rtt_spread; /* ns, smoothed; 0 before any sample */
-    int64_t stalled_since;   /* the first probe since `peer_ack` last moved; 0: none */
-    uint32_t stalled_ack;    /* `peer_ack` then */
-    uint32_t probe_number;   /* of the latest */
-    uint32_t window;         /* packets */
-    uint16_t since_ack_now;  /* packets */
-    uint8_t probes;          /* since `stalled_since` */
-    uint8_t probe_owed;      /* enum probe */
-    bool probe_unanswered;   /* on a reliable link */
+    int64_t rtt, rtt_spread;  /* ns, smoothed; 0 before any sample */
+    int64_t stalled_since;    /* the first probe since `peer_ack` last moved; 0: none */
+    uint32_t stalled_ack;     /* `peer_ack` then */
+    uint32_t probe_number;    /* of the latest */
+    uint32_t window;          /* packets */
+    uint32_t calls_at_sample; /* on a reliable link: calls and requests by the last timed probe */
+    uint16_t since_ack_now;   /* packets */
+    uint8_t probes;           /* since `stalled_since` */
+    uint8_t probe_owed;       /* enum probe */
+    bool probe_unanswered;    /* on a reliable link */
     bool ack_owed;
     bool held_back; /* by pacing */
     struct congestion congestion;

@@ -56,6 +56,8 @@ static void expire(struct session *session)
     if (session_is_up(session)) {
         int64_t due = session->reliable ? lanes_check(session) : recovery_check(session);
         next = MIN(next, due);
+        if (session->reliable)
+            recovery_sample_reliable(session);
         recovery_set_timer_span(session);
     }
     if (session->alarm_at <= engine->now) {

@@ -139,6 +139,8 @@ static void send_probe(struct session *session)
     size_t len = session->header_size + sizeof(struct frame);
     *(struct frame *)(packet + session->header_size) =
         (struct frame){.type = FRAME_PROBE, .code = session->probe_owed};
+    if (session->probe_owed & PROBE_ASK)
+        session->last_sent_at = session->engine->now;
     session->probe_owed = PROBE_NONE;
     session->probe_number = session->header.number;
     session->since_ack_now = 0;

@@ -72,10 +72,11 @@ enum outcome {
     OUTCOME_COUNT
 };
 
+/* One probe can be both. */
 enum probe {
-    PROBE_NONE,
-    PROBE_ANSWER,
-    PROBE_ASK,
+    PROBE_NONE = 0,
+    PROBE_ANSWER = 1,
+    PROBE_ASK = 2,
 };
 
 #define TIMEOUT_SHIFT 10 /* a request's timeout counts 1024 ns; 0 is none */

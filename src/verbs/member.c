@@ -47,9 +47,10 @@ static int queue_pair_error(const struct member *member, const char *gid)
 {
     const struct nic_choice *own = &member->source->choice;
     if (member->status == IBV_WC_RETRY_EXC_ERR)
-        return fail(-ETIMEDOUT,
+        return fail(-EHOSTUNREACH,
                     "the peer does not acknowledge RC packets from %s port %u (GID %s); it is "
-                    "down, or the network drops packets of this GID, of %u bytes or with TOS %u",
+                    "down, or the network drops packets of this GID, an MTU of %u or traffic "
+                    "class %u",
                     own->device, own->port, gid, member->wire_mtu, member->tos);
     return fail(-EIO, "an RC queue pair on %s port %u has failed: %s", own->device, own->port,
                 member->status ? ibv_wc_status_str(member->status) : "the device stopped it");

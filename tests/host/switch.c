@@ -82,7 +82,7 @@ Test(switch_, switch__corrects_the_published_recipe)
     expect_exit(0, "switch --ports swp1 --devlink pci/0000:03:00.0 --buffer-size 14024704");
     static const char *const parts[] = {
         "map_dscp 0:0 26:3 48:6\n",
-        "quanta 250 250 2000 250 250 2000 priomap 7 7 7 4 7 7 1 7\n",
+        "quanta 256 256 2048 256 256 2048 priomap 7 7 7 4 7 7 1 7\n",
         "prio-buffer all:0 3:3 6:6\n",
         "net.ipv4.ip_forward_update_priority=0\n",
         "mtu 9000\n",

@@ -111,7 +111,7 @@ Test(rc, lane_close__nothing_touches_the_buffer_or_calls_afterwards)
     memset(target.base, 0x22, target.len);
     post(lanes.near, &source, 1);
     pump_until(lanes.near->failures);
-    cr_assert_eq(lanes.near->error, -ETIMEDOUT, "%s", lanes.near->reason);
+    cr_assert_eq(lanes.near->error, -EHOSTUNREACH, "%s", lanes.near->reason);
     cr_assert_null(memchr(target.base, 0x11, target.len));
     cr_assert_eq(lanes.far->chunks, 0);
 }
@@ -125,7 +125,7 @@ Test(rc, send__to_a_closed_path_fails_once_and_later_sends_vanish)
     for (int i = 0; i < 4; i++)
         queue_packet(connection.near, 1000);
     pump_until(connection.near->failures);
-    cr_assert_eq(connection.near->error, -ETIMEDOUT, "%s", connection.near->reason);
+    cr_assert_eq(connection.near->error, -EHOSTUNREACH, "%s", connection.near->reason);
     assert_contains(connection.near->reason, "does not acknowledge");
     for (int i = 0; i < 500; i++)
         queue_packet(connection.near, 1000);

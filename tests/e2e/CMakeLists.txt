@@ -1,0 +1,18 @@
+set(every_link rig.c allocations.c bodies.c calls.c counters.c deadlines.c sessions.c sleeping.c
+               threads.c transports.c)
+
+verve_test(e2e USES verve_rpc SOURCES ${every_link} processes.c)
+foreach(function malloc calloc realloc aligned_alloc strdup)
+    target_link_options(test-e2e PRIVATE LINKER:--wrap=${function})
+endforeach()
+verve_lab_test(e2e ${CMAKE_CURRENT_SOURCE_DIR}/in-lab $<TARGET_FILE:test-e2e>)
+
+verve_test_program(e2e-simulated USES verve_rpc simnic SOURCES ${every_link} nic_faults.c)
+target_compile_definitions(test-e2e-simulated PRIVATE SIMULATED_NIC)
+foreach(profile mlx5-roce mlx5-ib bnxt_re irdma)
+    foreach(transport ud rc)
+        add_test(NAME e2e-${profile}-${transport} COMMAND test-e2e-simulated)
+        set_tests_properties(e2e-${profile}-${transport} PROPERTIES LABELS native TIMEOUT 600
+                             ENVIRONMENT "SIMNIC_PROFILE=${profile};VERVE_TRANSPORTS=${transport}")
+    endforeach()
+endforeach()
