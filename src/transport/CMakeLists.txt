@@ -1,1 +1,1 @@
-verve_layer(transport USES verve_base)
+verve_layer(transport USES verve_base m)

@@ -9,10 +9,11 @@
 #include <stdint.h>
 
 struct congestion {
-    int64_t next_send_at; /* while paced */
+    int64_t paced_at; /* the last paced packet; the next is due pace_span / window ns later */
+    float pace_span;
     float window;
     float ceiling;
-    float mark_rate, loss_rate;   /* smoothed shares of packets */
+    float loss_rate;              /* the smoothed share of packets */
     uint32_t base_delay;          /* ns; the least seen lately, 0 before any */
     uint32_t next_base_delay;     /* the least of this period, which replaces it */
     uint32_t round_delay;         /* the least of this round */
@@ -22,6 +23,8 @@ struct congestion {
     uint8_t calm;                 /* rounds since the last sign of congestion */
     uint8_t lossless;             /* rounds since the last loss */
     bool delayed;                 /* the last round with a delay was above the target */
+    bool queued;                  /* the last round met a queue, if only a short one */
+    bool no_queue; /* it was at the base, and that is too short to hide a full buffer */
     bool enabled;
 };
 
@@ -46,5 +49,6 @@ uint32_t congestion_allowance(const struct congestion *congestion);
 
 bool congestion_paced(const struct congestion *congestion);
 void congestion_pace(struct congestion *congestion, int64_t now, int64_t round_trip);
+int64_t congestion_next_send(const struct congestion *congestion);
 
 #endif

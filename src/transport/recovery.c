@@ -54,6 +54,7 @@ static void absorb_rtt_sample(struct session *session)
     session->rtt_sample = 0;
     if (sample <= 0)
         return;
+    session->rtt_latest = sample;
     sample = MIN(sample, 4 * session->rtt + INITIAL_TIMEOUT);
     if (session->rtt) {
         session->rtt_spread += (llabs(sample - session->rtt) - session->rtt_spread) / 4;
@@ -123,11 +124,11 @@ int64_t recovery_check(struct session *session)
         next = MIN(next, session->received_at + ACK_DELAY);
     }
 
-    if (session->held_back && now >= session->congestion.next_send_at) {
+    if (session->held_back && now >= congestion_next_send(&session->congestion)) {
         session->held_back = false;
         session_mark_urgent(session);
     } else if (session->held_back) {
-        next = MIN(next, session->congestion.next_send_at);
+        next = MIN(next, congestion_next_send(&session->congestion));
     }
     return next;
 }
@@ -170,16 +171,28 @@ NOINLINE void item_delivered_slowly(struct session *session, struct item *item)
         request_check_delivered(container_of(item, struct verve_request, item));
 }
 
+/* Heavy congestion can lose one frame many times too, but not without a break for this long. */
+static void note_hopeless_loss(struct session *session, const struct item *item)
+{
+    const struct engine *engine = session->engine;
+    if (engine->now - session->hopeless_at > engine->peer_timeout / 4)
+        session->hopeless_since = engine->now;
+    session->hopeless_at = engine->now;
+    if (engine->now - session->hopeless_since >= engine->peer_timeout / 2)
+        session_break(session,
+                      fail(-EHOSTUNREACH,
+                           "small packets reach %s, but one of %u bytes is lost every time: check "
+                           "the MTU of both hosts and every switch, or lower the mtu setting",
+                           session->name, session->header_size + frame_span(&item->frame)));
+}
+
 static void send_again(struct session *session, struct item *item)
 {
     session_count(session, VERVE_RETRANSMITS, 1);
-    if (++item->losses == HOPELESS_LOSSES)
-        session_break(session,
-                      fail(-EHOSTUNREACH,
-                           "small packets reach %s, but one of %u bytes was lost %d times running: "
-                           "check the MTU of both hosts and every switch, or lower the mtu setting",
-                           session->name, session->header_size + frame_span(&item->frame),
-                           HOPELESS_LOSSES));
+    if (item->losses < HOPELESS_LOSSES)
+        item->losses++;
+    else
+        note_hopeless_loss(session, item);
     if (item->kind == ITEM_FRAGMENT) {
         fragment_lost(item);
         return;
@@ -201,11 +214,12 @@ static bool is_lost(const struct session *session, uint32_t ack, uint32_t number
     return ack - number >= REORDER_TOLERANCE || to_probe <= ack - number;
 }
 
-/* Sorts out the items up to header->ack. Returns when the newest that arrived was sent, or 0. */
+/* Sorts out the items up to header->ack. Returns when that very packet was sent, or 0: an earlier
+ * one may have waited a whole timeout for this acknowledgement. */
 static int64_t judge_items(struct session *session, const struct packet_header *header,
-                           struct feedback *feedback, bool *exact)
+                           struct feedback *feedback)
 {
-    int64_t newest_sent_at = 0;
+    int64_t sent_at = header->ack + 1 == session->header.number ? session->last_sent_at : 0;
     uint32_t counted = header->ack + 1;
 
     for (struct list *kept = &session->items; kept != session->last_sent;) {
@@ -220,15 +234,14 @@ static int64_t judge_items(struct session *session, const struct packet_header *
         *(acked ? &feedback->acked : &feedback->lost) += item->number != counted;
         counted = item->number;
         item_withdraw(session, item);
-        if (acked) {
-            newest_sent_at = item->sent_at;
-            *exact = item->number == header->ack;
+        if (item->number == header->ack)
+            sent_at = item->sent_at;
+        if (acked)
             item_delivered(session, item);
-        } else {
+        else
             send_again(session, item);
-        }
     }
-    return newest_sent_at;
+    return sent_at;
 }
 
 NOINLINE void recovery_examine_ack(struct session *session, const struct packet_header *header)
@@ -240,8 +253,7 @@ NOINLINE void recovery_examine_ack(struct session *session, const struct packet_
     session->peer_ack = header->ack;
 
     struct feedback feedback = {.ack = header->ack, .next_number = session->header.number};
-    bool exact = false;
-    int64_t sent_at = judge_items(session, header, &feedback, &exact);
+    int64_t sent_at = judge_items(session, header, &feedback);
     if (serial_diff(header->marks << 24, session->peer_marks << 24) > 0) {
         feedback.marked = (uint8_t)(header->marks - session->peer_marks);
         session->peer_marks = header->marks;
@@ -249,8 +261,7 @@ NOINLINE void recovery_examine_ack(struct session *session, const struct packet_
     if (is_news && sent_at && header->held != HELD_UNKNOWN) {
         int64_t sample = session->engine->now - sent_at - ((int64_t)header->held << HELD_SHIFT);
         session->rtt_sample = sample;
-        if (exact && sample > 0 && header->flags & PACKET_TIMED &&
-            engine_is_prompt(session->engine))
+        if (sample > 0 && header->flags & PACKET_TIMED && engine_is_prompt(session->engine))
             feedback.delay = (uint32_t)MIN(sample, SECOND);
     }
     if (!session->careful && !feedback.lost && !feedback.marked)

@@ -77,11 +77,13 @@ struct session {
     struct counters counters;
 
     /* Loss recovery. */
-    int64_t rtt, rtt_spread;  /* ns, smoothed; 0 before any sample */
-    int64_t stalled_since;    /* the first probe since `peer_ack` last moved; 0: none */
-    uint32_t stalled_ack;     /* `peer_ack` then */
-    uint32_t probe_number;    /* of the latest */
-    uint32_t window;          /* packets */
+    int64_t rtt, rtt_spread; /* ns, smoothed; 0 before any sample */
+    int64_t rtt_latest;
+    int64_t stalled_since;               /* the first probe since `peer_ack` last moved; 0: none */
+    int64_t hopeless_since, hopeless_at; /* the first and last of a run of repeated losses */
+    uint32_t stalled_ack;                /* `peer_ack` then */
+    uint32_t probe_number;               /* of the latest */
+    uint32_t window;                     /* packets */
     uint32_t calls_at_sample; /* on a reliable link: calls and requests by the last timed probe */
     uint16_t since_ack_now;   /* packets */
     uint8_t probes;           /* since `stalled_since` */

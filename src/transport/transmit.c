@@ -26,9 +26,9 @@ bool transmit_window_open(struct session *session)
         session->careful = true;
         return false;
     }
-    if (congestion_paced(congestion) && session->engine->now < congestion->next_send_at) {
+    if (congestion_paced(congestion) && session->engine->now < congestion_next_send(congestion)) {
         session->held_back = true;
-        timer_no_later_than(session, congestion->next_send_at);
+        timer_no_later_than(session, congestion_next_send(congestion));
         return false;
     }
     return true;
@@ -42,9 +42,11 @@ uint8_t transmit_charge(struct session *session, bool is_last)
     int64_t now = session->engine->now;
     uint32_t allowance = recovery_allowance(session);
     session->careful = true;
-    congestion_pace(&session->congestion, now, session->rtt);
+    congestion_pace(&session->congestion, now, MIN(session->rtt, session->rtt_latest));
     timer_no_later_than(session, now + recovery_timeout(session));
-    if (++session->since_ack_now < MIN(allowance / 2, ACK_EVERY) && !is_last)
+    /* The first packet is timed before those behind it, here or elsewhere, have built a queue. */
+    bool is_first = !session->rtt && session_in_flight(session) <= 1;
+    if (++session->since_ack_now < MIN(allowance / 2, ACK_EVERY) && !is_last && !is_first)
         return PACKET_NUMBERED;
     session->since_ack_now = 0;
     return PACKET_NUMBERED | PACKET_ACK_NOW;

@@ -238,8 +238,8 @@ Test(nic_faults, thousands_of_sessions__use_few_registrations)
 {
     static verve_session *sessions[4096];
     const char *settings = "rc_max_sessions=5000 peer_timeout=1h";
-    /* Without an SRQ each session has receive buffers of its own. */
-    size_t count = simnic_model(NULL).max_srq ? 4096 : 2000;
+    struct simnic_model model = simnic_model(NULL);
+    size_t count = model.max_srq && !model.no_cq_resize ? 4096 : 2000;
     start_pair(settings, settings);
     for (size_t i = 1; i < count; i++)
         sessions[i] = dial(rig.client, rig.address, "");

@@ -1,0 +1,351 @@
+#include "sim/schedule.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+
+#define CALLS        12
+#define PAIRS        2
+#define FAILURE_CODE 77
+
+struct world;
+
+/* One call, and what its handler is to do. Its index is its method. */
+struct story {
+    struct verve_call call;
+    struct world *world;
+    struct sim_pair *pair;
+    struct iovec data, body, response, response_body; /* the client's memory */
+    struct iovec place, lent;                         /* the server's */
+    size_t reply_len, reply_body_len;
+    bool fetches, fails, defers;
+
+    struct verve_request *request;
+    bool in_flight, cancelled, body_arrived;
+    int completions, runs, loans;
+};
+
+struct world {
+    struct sim sim;
+    struct sim_pair *pairs[PAIRS];
+    struct story stories[CALLS];
+    int64_t horizon; /* ns within which things are made to happen */
+    bool restarts, honest;
+};
+
+enum stream {
+    DATA,
+    BODY,
+    REPLY,
+    REPLY_BODY
+};
+
+static uint8_t byte_at(const struct story *story, enum stream stream, size_t offset)
+{
+    return (uint8_t)(offset + offset / 251 + 17 * (size_t)story->call.method + 67 * (size_t)stream);
+}
+
+static struct iovec written(const struct story *story, enum stream stream, size_t len)
+{
+    uint8_t *bytes = sim_allocate(len);
+    for (size_t i = 0; i < len; i++)
+        bytes[i] = byte_at(story, stream, i);
+    return (struct iovec){bytes, len};
+}
+
+static void check_bytes(struct story *story, enum stream stream, const uint8_t *bytes, size_t len)
+{
+    for (size_t i = 0; i < len && story->world->honest; i++)
+        SIM_REQUIRE(&story->world->sim, bytes[i] == byte_at(story, stream, i));
+}
+
+static void hand_back(const struct sim_node *node, struct iovec *memory)
+{
+    SIM_REQUIRE(node->sim, !network_holds(node, memory->iov_base, memory->iov_len));
+    free(memory->iov_base);
+    *memory = (struct iovec){0};
+}
+
+static int64_t some_time(struct world *world)
+{
+    return (int64_t)sim_below(&world->sim, (uint64_t)world->horizon >> sim_below(&world->sim, 6));
+}
+
+/* ---- The server ---- */
+
+static void on_released(void *arg)
+{
+    struct story *story = arg;
+    SIM_REQUIRE(&story->world->sim, story->loans-- == 1);
+    hand_back(story->pair->server_node, &story->lent);
+}
+
+static void reply(struct story *story)
+{
+    if (story->fails) {
+        reply_prepare_failure(story->request, OUTCOME_FAILED, FAILURE_CODE);
+        SIM_REQUIRE(&story->world->sim, !reply_send(story->request, NULL));
+        return;
+    }
+    struct iovec data = written(story, REPLY, story->reply_len);
+    struct reply_body body = {&story->lent, 1, on_released, story};
+    if (story->reply_body_len) {
+        story->lent = written(story, REPLY_BODY, story->reply_body_len);
+        story->loans++;
+    }
+    sim_reply(story->request, data.iov_base, data.iov_len, story->loans ? &body : NULL);
+    free(data.iov_base);
+}
+
+static void on_received(verve_request *request, int status, void *arg)
+{
+    struct story *story = arg;
+    (void)request;
+    story->body_arrived = !status;
+    if (!status)
+        check_bytes(story, BODY, story->place.iov_base, story->place.iov_len);
+    hand_back(story->pair->server_node, &story->place);
+    reply(story);
+}
+
+static void go_on(void *arg)
+{
+    struct story *story = arg;
+    struct verve_request *request = story->request;
+    sim_wake(story->pair->server_node);
+    check_bytes(story, DATA, request->data, request->len);
+    if (!story->fetches) {
+        reply(story);
+        return;
+    }
+    story->place = (struct iovec){sim_allocate(request->body_len), request->body_len};
+    SIM_REQUIRE(&story->world->sim,
+                !request_claim_body(request, &story->place, 1) &&
+                    !request_fetch_body(request, &story->place, 1, on_received, story));
+}
+
+static void handle(verve_request *request, const void *data, size_t len, void *arg)
+{
+    struct story *story = arg;
+    struct world *world = story->world;
+    (void)data;
+    if (story->runs++) {
+        SIM_REQUIRE(&world->sim, !world->honest);
+        sim_reply(request, NULL, 0, NULL);
+        return;
+    }
+    SIM_REQUIRE(&world->sim, len == story->call.request_len || !world->honest);
+    story->request = request;
+    if (story->defers && request_keep(request))
+        sim_after(&world->sim, some_time(world), go_on, story);
+    else
+        go_on(story);
+}
+
+/* ---- The client ---- */
+
+static void on_done(struct verve_call *call)
+{
+    struct story *story = call->arg;
+    SIM_REQUIRE(&story->world->sim, !story->completions++);
+    story->in_flight = false;
+    if (!call->status) {
+        check_bytes(story, REPLY, call->reply, call->reply_len);
+        check_bytes(story, REPLY_BODY, story->response_body.iov_base, call->reply_body_len);
+    }
+    struct iovec *memory[] = {&story->data, &story->body, &story->response, &story->response_body};
+    for (size_t i = 0; i < COUNT_OF(memory); i++)
+        hand_back(story->pair->client_node, memory[i]);
+}
+
+static void cancel(void *arg)
+{
+    struct story *story = arg;
+    if (!story->in_flight || call_state(&story->call)->phase == CALL_CONCLUDED)
+        return;
+    story->cancelled = true;
+    call_abort(&story->call, -ECANCELED);
+    sim_wake(story->pair->client_node);
+}
+
+static size_t some_size(struct sim *sim)
+{
+    static const size_t bounds[] = {1, 64, 64, 64, 1100, 1100, 5000, 5000, 20000, 90000};
+    return sim_below(sim, bounds[sim_below(sim, COUNT_OF(bounds))]);
+}
+
+static void begin(void *arg)
+{
+    struct story *story = arg;
+    struct verve_call *call = &story->call;
+    struct sim *sim = &story->world->sim;
+    story->data = written(story, DATA, some_size(sim));
+    story->body = written(story, BODY, sim_chance(sim, 0.3) ? some_size(sim) : 0);
+    story->response_body = written(story, DATA, story->reply_body_len);
+    if (sim_chance(sim, 0.5))
+        story->response = written(story, DATA, story->reply_len >> sim_chance(sim, 0.1));
+    call->request = story->data.iov_base;
+    call->request_len = story->data.iov_len;
+    call->body = &story->body;
+    call->body_count = story->body.iov_len > 0;
+    call->response = story->response.iov_base;
+    call->response_size = story->response.iov_len;
+    call->response_body = &story->response_body;
+    call->response_body_count = story->reply_body_len > 0;
+    call->timeout_ns = sim_chance(sim, 0.15) ? 1 + some_time(story->world) : 0;
+    call->done = on_done;
+    call->arg = story;
+    SIM_REQUIRE(sim, !call_submit(story->pair->client, call));
+    story->in_flight = true;
+    sim_wake(story->pair->client_node);
+    if (sim_chance(sim, 0.2))
+        sim_after(sim, some_time(story->world) / 4, cancel, story);
+}
+
+/* ---- The schedule ---- */
+
+static void restart(void *arg)
+{
+    struct world *world = arg;
+    struct sim_pair *pair = world->pairs[sim_below(&world->sim, PAIRS)];
+    bool client = sim_chance(&world->sim, 0.5);
+    struct session *session = client ? pair->client : pair->server;
+    if (!session)
+        return;
+    session_break(session, fail(-ECONNRESET, "restarted"));
+    sim_wake(client ? pair->client_node : pair->server_node);
+}
+
+static void pause_node(void *arg)
+{
+    struct world *world = arg;
+    struct sim_pair *pair = world->pairs[0];
+    sim_pause(sim_chance(&world->sim, 0.5) ? pair->client_node : pair->server_node,
+              sim_chance(&world->sim, 0.2) ? 300 * MILLISECOND : some_time(world));
+}
+
+static double some_rate(struct sim *sim)
+{
+    static const double rates[] = {0, 0, 0.01, 0.05, 0.1, 0.3};
+    return rates[sim_below(sim, COUNT_OF(rates))];
+}
+
+static void build_network(struct world *world)
+{
+    struct sim *sim = &world->sim;
+    sim->network.reliable = sim_chance(sim, 0.3);
+    sim->network.mtu = 256u << sim_below(sim, 5);
+    sim->network.gbps = sim_chance(sim, 0.5) ? 100 : 2;
+    sim->network.loss = some_rate(sim);
+    sim->network.duplication = some_rate(sim);
+    sim->network.reordering = some_rate(sim);
+    sim->network.lane_failure = some_rate(sim);
+    sim->network.registered = sim_chance(sim, 0.7);
+    sim->network.mark_above = sim->network.reliable ? 0 : sim_below(sim, 2) * 8 * KIB;
+    sim->max_reassembly = sim_chance(sim, 0.3) ? 90000 : GIB;
+    world->horizon = 50 * MICROSECOND << sim_below(sim, 8);
+
+    struct sim_node *client = sim_add_node(sim);
+    struct sim_node *server = sim_add_node(sim);
+    for (int i = 0; i < PAIRS; i++) {
+        struct session_terms terms = sim_default_terms;
+        terms.slots = 1u << sim_below(sim, 4);
+        terms.window = 4u << sim_below(sim, 6);
+        terms.max_message = 200000;
+        terms.congestion_control = sim_chance(sim, 0.8);
+        world->pairs[i] = sim_connect(client, server, &terms);
+    }
+}
+
+static void plan(struct world *world)
+{
+    struct sim *sim = &world->sim;
+    for (uint16_t i = 0; i < CALLS; i++) {
+        struct story *story = &world->stories[i];
+        story->world = world;
+        story->call.method = i;
+        story->pair = world->pairs[sim_below(sim, PAIRS)];
+        story->reply_len = some_size(sim);
+        story->reply_body_len = sim_chance(sim, 0.3) ? some_size(sim) : 0;
+        story->fetches = sim_chance(sim, 0.6);
+        story->fails = sim_chance(sim, 0.1);
+        story->defers = sim_chance(sim, 0.4);
+        SIM_REQUIRE(sim, !engine_set_method(&story->pair->server_node->engine, i, handle, story));
+        sim_after(sim, some_time(world), begin, story);
+    }
+    for (; sim_chance(sim, 0.3); world->restarts = true)
+        sim_after(sim, some_time(world), restart, world);
+    while (sim_chance(sim, 0.3))
+        sim_after(sim, some_time(world), pause_node, world);
+}
+
+static bool is_true_result(const struct story *story)
+{
+    const struct verve_call *call = &story->call;
+    if (story->runs && !call->may_have_run)
+        return false;
+    switch (call->status) {
+    case 0:
+        return story->runs && !story->fails && story->body_arrived == story->fetches &&
+               call->reply_len == story->reply_len && call->reply_body_len == story->reply_body_len;
+    case -EREMOTEIO:
+        return story->runs && story->fails && call->code == FAILURE_CODE;
+    case -EOVERFLOW:
+        return story->runs && call->response_size < story->reply_len;
+    case -ECANCELED:
+        return story->cancelled;
+    case -ETIMEDOUT:
+        return call->timeout_ns;
+    default:
+        return call->status == -ECONNRESET && story->world->restarts;
+    }
+}
+
+static void check_at_rest(struct sim *sim, const struct session *session)
+{
+    SIM_REQUIRE(sim, session && session_is_up(session));
+    SIM_REQUIRE(sim, list_empty(&session->items) && !session->notice_count);
+    for (uint32_t i = 0; i < session->slot_count; i++)
+        SIM_REQUIRE(sim, !session->slots[i].owner);
+}
+
+static void count(struct world *world, struct schedule_tally *tally)
+{
+    for (const struct story *story = world->stories; story < world->stories + CALLS; story++) {
+        tally->calls++;
+        tally->succeeded += story->call.status == 0;
+        tally->cancelled += story->call.status == -ECANCELED;
+        tally->timed_out += story->call.status == -ETIMEDOUT;
+        tally->reset += story->call.status == -ECONNRESET;
+        tally->never_ran += !story->call.may_have_run;
+    }
+    const struct sim_pair *pair = world->pairs[0];
+    tally->retransmits += counter_get(&pair->client->counters, VERVE_RETRANSMITS);
+    tally->strangers += counter_get(&pair->server_node->engine.counters, VERVE_DROPS_STRANGER);
+}
+
+void schedule_run(uint64_t seed, struct schedule_tally *tally,
+                  bool (*meddler)(struct sim_packet *packet, void *arg), void *arg)
+{
+    struct world world = {.honest = !meddler};
+    struct sim *sim = &world.sim;
+    sim_init(sim, seed);
+    sim->network.drops = meddler;
+    sim->network.arg = arg;
+    build_network(&world);
+    plan(&world);
+    bool settled = sim_settle(sim, 200 * SECOND);
+    SIM_REQUIRE(sim, settled || !world.honest);
+    for (int i = 0; i < CALLS; i++)
+        SIM_REQUIRE(sim, world.stories[i].completions == 1);
+    for (int i = 0; i < CALLS && world.honest; i++)
+        SIM_REQUIRE(sim, is_true_result(&world.stories[i]) && !world.stories[i].loans);
+    for (int i = 0; i < PAIRS && world.honest; i++) {
+        check_at_rest(sim, world.pairs[i]->client);
+        check_at_rest(sim, world.pairs[i]->server);
+    }
+    count(&world, tally);
+    sim_finish(sim);
+    for (int i = 0; i < CALLS; i++)
+        SIM_REQUIRE(sim, !world.stories[i].loans && !world.stories[i].place.iov_base);
+}

@@ -1,0 +1,1 @@
+verve_test(transport USES protocol_sim)
