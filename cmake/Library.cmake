@@ -29,6 +29,10 @@ endif()
 set_target_properties(verve PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${VERVE_SOVERSION}
                                        LINK_DEPENDS ${VERVE_SYMBOL_MAP})
 
+# Each of these passes costs the fast path, whose loops are short, more than it saves.
+target_compile_options(verve_objects PRIVATE
+                       $<$<C_COMPILER_ID:GNU>:-fno-tree-slp-vectorize -fno-ivopts>)
+
 include(CheckIPOSupported)
 if(VERVE_LTO AND NOT VERVE_SANITIZE)
     check_ipo_supported(RESULT lto_works LANGUAGES C)

@@ -37,10 +37,16 @@ static inline uint64_t clock_ticks(void)
     return ticks;
 }
 
+/* clock_now, for a caller that knows clock_scale is set. */
+static inline int64_t clock_from_counter(void)
+{
+    return clock_convert(clock_ticks(), clock_scale);
+}
+
 /* Positive, from an arbitrary start. */
 static inline int64_t clock_now(void)
 {
-    return likely(clock_scale) ? clock_convert(clock_ticks(), clock_scale) : clock_from_kernel();
+    return likely(clock_scale) ? clock_from_counter() : clock_from_kernel();
 }
 
 /* A negative or enormous span gives NEVER. */

@@ -97,6 +97,7 @@ static int open_with(verve_endpoint **opened, const struct settings *settings)
     list_init(&endpoint->link);
     list_init(&endpoint->sessions);
     list_init(&endpoint->slow_methods);
+    turn_choose(endpoint);
 
     error = start(endpoint);
     if (error)

@@ -9,6 +9,7 @@
 struct verve_endpoint {
     _Atomic(void *) owner;  /* its thread; NULL while detached, and in a forked child */
     _Atomic(void *) poller; /* the same, but NULL inside the loop too */
+    int (*turn)(struct verve_endpoint *endpoint);
     struct engine engine;
     struct mailbox mailbox;
 
@@ -82,6 +83,9 @@ void links_close(struct verve_endpoint *endpoint);
 
 /* The TRANSPORT_BITs that a session with this `transports` can use; opens links as needed. */
 int links_for_session(struct verve_endpoint *endpoint, unsigned transports);
+
+/* turn.c. Sets `turn`, at the start and whenever engine.links may have grown. */
+void turn_choose(struct verve_endpoint *endpoint);
 
 /* loop.c. For the owner, outside the loop. */
 int loop_wait(struct verve_endpoint *endpoint, int64_t deadline);

@@ -176,6 +176,7 @@ static int go_up(struct verve_session *session)
     int error = session_start(&session->core, handshake->link, handshake->path, &terms);
     if (error)
         return error;
+    turn_choose(session_endpoint(session));
     session->tos = handshake->terms.tos;
     handshake->path = NULL;
     handshake_abandon(session);

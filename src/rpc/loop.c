@@ -1,4 +1,4 @@
-/* Polling, sleeping and waking. */
+/* Sleeping and waking. */
 #include "rpc/endpoint.h"
 
 #include "base/error.h"
@@ -8,56 +8,6 @@
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
-
-/* Few enough that a storm of handshakes adds little to the latency of calls. */
-#define MAIL_PER_TURN 16
-
-static NOINLINE int deliver_mail(struct verve_endpoint *endpoint)
-{
-    return mailbox_deliver(&endpoint->mailbox, MAIL_PER_TURN);
-}
-
-static NOINLINE void flush_out_of_line(struct engine *engine, int64_t now)
-{
-    engine_flush(engine, now);
-}
-
-static NOINLINE int do_chores(struct engine *engine, int64_t now)
-{
-    engine_chores(engine, now);
-    flush_out_of_line(engine, clock_now());
-    int work = engine->work;
-    engine->work = 0;
-    return work;
-}
-
-static ALWAYS_INLINE int turn(struct verve_endpoint *endpoint)
-{
-    struct engine *engine = &endpoint->engine;
-    int work = 0;
-    atomic_store_explicit(&endpoint->poller, NULL, memory_order_relaxed);
-    engine_begin_poll(engine, clock_now());
-    if (engine->dirty)
-        flush_out_of_line(engine, engine->now);
-    for (struct link **link = engine->links; *link; link++)
-        work += (*link)->ops->poll(*link);
-    if (unlikely(mailbox_has_mail(&endpoint->mailbox)))
-        work += deliver_mail(endpoint);
-
-    /* Handlers may have taken any time, and the peer is told how long. */
-    int64_t now = work ? clock_now() : engine->now;
-    if (unlikely(now >= engine->wake_at))
-        work += do_chores(engine, now);
-    else if (engine->dirty)
-        engine_flush(engine, now);
-    atomic_store_explicit(&endpoint->poller, this_thread(), memory_order_relaxed);
-    return work;
-}
-
-int verve_poll(verve_endpoint *endpoint)
-{
-    return may_poll(endpoint) ? turn(endpoint) : refuse_thread(endpoint);
-}
 
 /* Returns the work that turned up while it was arming; only with none is it safe to sleep. */
 static int arm_links(struct verve_endpoint *endpoint)
@@ -114,7 +64,7 @@ int verve_flush(verve_endpoint *endpoint)
 {
     if (!is_owner(endpoint))
         return refuse_thread(endpoint);
-    flush_out_of_line(&endpoint->engine, clock_now());
+    engine_flush(&endpoint->engine, clock_now());
     return 0;
 }
 

@@ -35,10 +35,16 @@ void buffer_put(struct buffer_store *store, struct buffer *buffer);
 
 void buffer_store_empty(struct buffer_store *store);
 
-/* memmove, without the call for the sizes that most small messages have. */
+/* The sizes that most small messages have. */
+static inline bool is_short(size_t len)
+{
+    return len - 16 <= 16;
+}
+
+/* memmove, without the call for those. */
 static ALWAYS_INLINE void copy_short(void *to, const void *from, size_t len)
 {
-    if (likely(len - 16 <= 16)) {
+    if (likely(is_short(len))) {
         char first[16];
         char last[16];
         memcpy(first, from, 16);

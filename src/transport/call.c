@@ -14,14 +14,14 @@ static ALWAYS_INLINE void take_slot(struct session *session, struct verve_call *
     session->free_slot = slot->next_free;
     slot->owner = call;
     state->phase = CALL_ACTIVE;
-    state->item.frame = (struct frame){
-        .type = FRAME_REQUEST,
-        .slot = (uint16_t)index,
-        .sequence = ++slot->sequence,
-        .len = (uint16_t)call->request_len,
-        .code = call->method,
-        .value = timeout,
-    };
+    struct frame *frame = &state->item.frame;
+    frame->type = FRAME_REQUEST;
+    frame->part = 0;
+    frame->slot = (uint16_t)index;
+    frame->sequence = ++slot->sequence;
+    frame->len = (uint16_t)call->request_len;
+    frame->code = call->method;
+    frame->value = timeout;
     state->item.payload = call->request;
     item_queue(session, &state->item, ITEM_CALL);
 }
@@ -349,11 +349,13 @@ void call_on_reply(struct session *session, const struct frame *frame)
     size_t len = frame->len;
     if (unlikely(frame->sequence != slot->sequence ||
                  (uintptr_t)call <= (uintptr_t)SLOT_ABANDONED || frame->value != OUTCOME_OK ||
-                 call_state(call)->transfer || item_is_listed(&call_state(call)->item) ||
+                 call_state(call)->transfer || !call_state(call)->item.sent_at ||
                  (call->response && len > call->response_size))) {
         on_reply_slowly(session, frame);
         return;
     }
+    if (item_is_listed(&call_state(call)->item))
+        item_unlink(session, &call_state(call)->item);
     set_result(call, 0, true);
     call->reply_len = len;
     call->reply = frame + 1;

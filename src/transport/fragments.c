@@ -136,7 +136,7 @@ static bool send_fragment(struct session *session, struct part *part)
     put_on_link(session, part, &item->frame,
                 transmit_charge(session, list_empty(&session->streams)));
     if (session->reliable)
-        items_all_delivered(session);
+        items_all_delivered(session->engine, session);
     return true;
 }
 

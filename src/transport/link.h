@@ -48,7 +48,7 @@ struct path_options {
 struct path {
     void *owner;  /* set by the caller; the link makes no upcall about the path while it is NULL */
     uint32_t mtu; /* after path_connect: bytes in the largest packet, the same at both ends */
-    bool full;    /* its own send queue has no room; `poll` clears this */
+    bool full;    /* on a reliable link: its own send queue has no room; `poll` clears this */
 };
 
 struct lane {
@@ -62,9 +62,11 @@ struct piece {
     uint32_t key;
 };
 
+/* `data` is aligned to 8 bytes and lasts until this returns. `marked`: it came with ECN CE. */
+typedef void packet_upcall(void *arg, const void *data, size_t len, bool marked);
+
 struct link_upcalls {
-    /* `data` is aligned to 8 bytes and lasts until this returns. `marked`: it came with ECN CE. */
-    void (*packet)(void *arg, const void *data, size_t len, bool marked);
+    packet_upcall *packet;
     /* Once; verve_errmsg() has the reason. Later sends vanish, and the owner closes the path. When
      * a whole link dies, every path and lane fails, and `completed` catches up with `posted`. */
     void (*path_failed)(void *owner, int error);

@@ -7,6 +7,21 @@
 #include "transport/recovery.h"
 #include "transport/transmit.h"
 
+static ALWAYS_INLINE void count_unacknowledged(struct session *session)
+{
+    if (unlikely(++session->unacknowledged >= ACK_EVERY))
+        transmit_ack(session);
+}
+
+static ALWAYS_INLINE void note_next_number(struct session *session, int64_t now)
+{
+    session->header.ack++;
+    session->header.ack_bits = session->header.ack_bits * 2 + 1;
+    session->header.flags = 0;
+    session->received_at = now;
+    count_unacknowledged(session);
+}
+
 static void note_number(struct session *session, uint32_t number)
 {
     struct packet_header *ours = &session->header;
@@ -22,16 +37,9 @@ static void note_number(struct session *session, uint32_t number)
     }
 }
 
-static ALWAYS_INLINE void count_unacknowledged(struct session *session)
-{
-    if (unlikely(++session->unacknowledged >= ACK_EVERY))
-        transmit_ack(session);
-}
-
 /* Any packet but a plain one in order. Returns whether its frames are to be read. */
-static NOINLINE bool note_unusual_packet(struct session *session,
-                                         const struct packet_header *header, size_t len,
-                                         bool marked)
+static bool note_unusual_packet(struct session *session, const struct packet_header *header,
+                                size_t len, bool marked)
 {
     if (!(header->flags & PACKET_NUMBERED))
         return false;
@@ -54,6 +62,28 @@ static NOINLINE bool note_unusual_packet(struct session *session,
     }
     count_unacknowledged(session);
     return true;
+}
+
+/* Returns whether the packet's frames are to be read. */
+static NOINLINE bool read_header(struct session *session, const struct packet_header *header,
+                                 size_t len, bool marked)
+{
+    bool wanted = true;
+    if (header->flags == PACKET_NUMBERED && header->number == session->header.ack + 1 && !marked)
+        note_next_number(session, session->engine->now);
+    else
+        wanted = note_unusual_packet(session, header, len, marked);
+    recovery_on_ack(session, header);
+    return wanted;
+}
+
+/* The next packet in order, which acknowledges all of ours and reports no loss and no mark. */
+static ALWAYS_INLINE bool is_routine(const struct session *session,
+                                     const struct packet_header *header)
+{
+    return header->number == session->header.ack + 1 && header->ack + 1 == session->header.number &&
+           header->ack_bits == UINT32_MAX && !memcmp(&header->marks, &session->peer_marks, 2) &&
+           !session->careful;
 }
 
 static bool receive_slot_frame(struct session *session, const struct frame *frame)
@@ -91,13 +121,13 @@ static NOINLINE void receive_other_frame(struct session *session, const struct f
         session_count_drop(session, VERVE_DROPS_MALFORMED);
 }
 
-static ALWAYS_INLINE void receive_frames(struct session *session, const char *at, const char *end,
-                                         bool client)
+static ALWAYS_INLINE void receive_frames(struct engine *engine, struct session *session,
+                                         const char *at, const char *end, bool client)
 {
-    while (at < end) {
+    do {
         /* LINK_SLACK makes this read safe even at the very end. */
         const struct frame *frame = (const struct frame *)at;
-        if (unlikely((ptrdiff_t)(sizeof(*frame) + frame->len) > end - at)) {
+        if (unlikely((uintptr_t)at + sizeof(*frame) + frame->len > (uintptr_t)end)) {
             session_count_drop(session, VERVE_DROPS_MALFORMED);
             return;
         }
@@ -108,8 +138,8 @@ static ALWAYS_INLINE void receive_frames(struct session *session, const char *at
         else if (client)
             call_on_reply(session, frame);
         else
-            request_on_frame(session, frame);
-    }
+            request_on_frame(engine, session, frame);
+    } while (at < end);
 }
 
 static COLD void drop_unrouted(struct engine *engine, enum verve_counter cause)
@@ -117,41 +147,64 @@ static COLD void drop_unrouted(struct engine *engine, enum verve_counter cause)
     counter_add(&engine->counters, cause, 1);
 }
 
-void receive_packet(void *arg, const void *data, size_t len, bool marked)
+static ALWAYS_INLINE bool route_packet(struct engine *engine, const struct packet_header *header,
+                                       size_t len, struct session **session)
 {
-    struct engine *engine = arg;
-    const struct packet_header *header = data;
-    if (unlikely(len - sizeof(*header) > LINK_MTU_MAX - sizeof(*header))) {
+    if (unlikely(len < sizeof(*header))) {
         drop_unrouted(engine, VERVE_DROPS_MALFORMED);
-        return;
+        return false;
     }
     const struct route_entry *entry = &engine->routes[header->route & engine->route_mask];
     if (unlikely(entry->route != header->route)) {
         drop_unrouted(engine, VERVE_DROPS_STRANGER);
-        return;
+        return false;
     }
+    *session = entry->session;
+    session_count(*session, VERVE_PACKETS_RECEIVED, 1);
+    session_count(*session, VERVE_BYTES_RECEIVED, len);
+    return true;
+}
 
-    struct session *session = entry->session;
-    const char *frames = (const char *)data + session->header_size;
-    const char *end = (const char *)data + len;
-    session_count(session, VERVE_PACKETS_RECEIVED, 1);
-    session_count(session, VERVE_BYTES_RECEIVED, len);
-    if (!session->reliable) {
-        if (likely(header->flags == PACKET_NUMBERED && header->number == session->header.ack + 1 &&
-                   !marked)) {
-            session->header.ack = header->number;
-            session->header.ack_bits = session->header.ack_bits << 1 | 1;
-            session->header.flags = 0;
-            session->received_at = engine->now;
-            count_unacknowledged(session);
-        } else if (!note_unusual_packet(session, header, len, marked)) {
-            end = frames;
+static ALWAYS_INLINE void receive_routed(struct engine *engine, struct session *session,
+                                         const struct packet_header *header, size_t len,
+                                         bool marked, bool reliable)
+{
+    const char *frames = (const char *)header + packet_header_size(reliable);
+    const char *end = (const char *)header + len;
+    if (!reliable) {
+        session_mark_dirty_in(engine, session);
+        if (likely(!marked && is_routine(session, header))) {
+            session->peer_ack = header->ack;
+            session->all_acked = true;
+            note_next_number(session, engine->now);
+        } else if (!read_header(session, header, len, marked)) {
+            return;
         }
-        session_mark_dirty(session);
-        recovery_on_ack(session, header);
     }
     if (session->client)
-        receive_frames(session, frames, end, true);
+        receive_frames(engine, session, frames, end, true);
     else
-        receive_frames(session, frames, end, false);
+        receive_frames(engine, session, frames, end, false);
+}
+
+__attribute__((flatten)) void receive_packet(void *engine, const void *data, size_t len,
+                                             bool marked)
+{
+    struct session *session;
+    if (route_packet(engine, data, len, &session))
+        receive_routed(engine, session, data, len, marked, session->reliable);
+}
+
+void receive_datagram(void *engine, const void *data, size_t len, bool marked)
+{
+    struct session *session;
+    if (route_packet(engine, data, len, &session))
+        receive_routed(engine, session, data, len, marked, false);
+}
+
+void receive_reliably(void *engine, const void *data, size_t len, bool marked)
+{
+    struct session *session;
+    if (route_packet(engine, data, len, &session))
+        receive_routed(engine, session, data, len, marked, true);
 }

@@ -2,10 +2,12 @@
 #ifndef VERVE_TRANSPORT_RECEIVE_H
 #define VERVE_TRANSPORT_RECEIVE_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "transport/link.h"
 
 /* The link's `packet` upcall; `arg` is the engine. */
-void receive_packet(void *arg, const void *data, size_t len, bool marked);
+packet_upcall receive_packet;
+
+/* The same, for an engine all of whose sessions are on that kind of link. */
+packet_upcall receive_datagram, receive_reliably;
 
 #endif

@@ -9,6 +9,7 @@
 #define REORDER_TOLERANCE 3  /* packets */
 #define HOPELESS_LOSSES   48 /* of one frame, while later packets arrive */
 #define INITIAL_TIMEOUT   MILLISECOND
+#define LOSS_MEMORY       (10 * SECOND)
 #define SAMPLE_PERIOD     (100 * MILLISECOND) /* of the round trip, on a busy reliable link */
 #define TIMEOUT_MARGIN    (100 * MICROSECOND) /* the least, above the round trip */
 
@@ -35,9 +36,10 @@ void recovery_start(struct session *session, const struct session_terms *terms)
     };
     session->peer_ack = session->probe_number = FIRST_NUMBER - 1;
     session->window = terms->window;
+    session->routine_flags = NO_ROUTINE;
     session->peer_marks = session->unacknowledged = session->probes = session->probe_owed = 0;
     session->careful = session->urgent = session->ack_owed = session->held_back = false;
-    session->probe_unanswered = session->streams_turn = false;
+    session->probe_unanswered = session->streams_turn = session->all_acked = false;
     session->rtt = session->rtt_spread = session->rtt_sample = session->stalled_since = 0;
 
     /* The last eighth of the window is kept for small messages. */
@@ -73,16 +75,34 @@ int64_t recovery_timeout(const struct session *session)
     return session->rtt + MAX(4 * session->rtt_spread, TIMEOUT_MARGIN);
 }
 
-/* A request draws a reply at once, as a rule; a reply draws nothing until ACK_DELAY has passed. */
+/* A peer that has nothing to send acknowledges only after ACK_DELAY. A request usually draws its
+ * reply much sooner, but only on a path that loses packets is that worth a probe for every slow
+ * handler. */
 static int64_t patience(const struct session *session, bool ack_requested)
 {
-    return recovery_timeout(session) + (session->client || ack_requested ? 0 : ACK_DELAY);
+    bool is_lossy = session->lost_at && session->engine->now - session->lost_at < LOSS_MEMORY;
+    return recovery_timeout(session) +
+           (ack_requested || (session->client && is_lossy) ? 0 : ACK_DELAY);
 }
 
 void recovery_set_timer_span(struct session *session)
 {
     int64_t span = session->reliable ? SAMPLE_PERIOD : patience(session, false);
     session->timer_span = MIN(span, session->shortest_timeout);
+}
+
+/* Most items leave the list when their slot is used again, so a routine acknowledgement does not
+ * look at it. This takes out the rest. */
+static void catch_up(struct session *session)
+{
+    while (session->all_acked && session->last_sent != &session->items) {
+        struct item *item = item_of(session->items.next);
+        if (serial_diff(item->number, session->peer_ack) > 0)
+            break;
+        item_unlink(session, item);
+        item_delivered(session->engine, session, item);
+    }
+    session->all_acked = false;
 }
 
 static int64_t probe_if_due(struct session *session)
@@ -114,7 +134,9 @@ static int64_t probe_if_due(struct session *session)
 int64_t recovery_check(struct session *session)
 {
     int64_t now = session->engine->now;
+    catch_up(session);
     absorb_rtt_sample(session);
+    session->routine_flags = NO_ROUTINE;
     int64_t next = probe_if_due(session);
 
     if (session->unacknowledged && now >= session->received_at + ACK_DELAY) {
@@ -181,7 +203,7 @@ static void note_hopeless_loss(struct session *session, const struct item *item)
     if (engine->now - session->hopeless_since >= engine->peer_timeout / 2)
         session_break(session,
                       fail(-EHOSTUNREACH,
-                           "small packets reach %s, but one of %u bytes is lost every time: check "
+                           "small packets reach %s, but one of %zu bytes is lost every time: check "
                            "the MTU of both hosts and every switch, or lower the mtu setting",
                            session->name, session->header_size + frame_span(&item->frame)));
 }
@@ -189,6 +211,7 @@ static void note_hopeless_loss(struct session *session, const struct item *item)
 static void send_again(struct session *session, struct item *item)
 {
     session_count(session, VERVE_RETRANSMITS, 1);
+    session->lost_at = session->engine->now;
     if (item->losses < HOPELESS_LOSSES)
         item->losses++;
     else
@@ -237,15 +260,16 @@ static int64_t judge_items(struct session *session, const struct packet_header *
         if (item->number == header->ack)
             sent_at = item->sent_at;
         if (acked)
-            item_delivered(session, item);
+            item_delivered(session->engine, session, item);
         else
             send_again(session, item);
     }
     return sent_at;
 }
 
-NOINLINE void recovery_examine_ack(struct session *session, const struct packet_header *header)
+void recovery_on_ack(struct session *session, const struct packet_header *header)
 {
+    catch_up(session);
     /* An older one, overtaken on its way, would only repeat or contradict what we know. */
     if (header->ack - session->peer_ack > session_in_flight(session))
         return;
@@ -261,6 +285,7 @@ NOINLINE void recovery_examine_ack(struct session *session, const struct packet_
     if (is_news && sent_at && header->held != HELD_UNKNOWN) {
         int64_t sample = session->engine->now - sent_at - ((int64_t)header->held << HELD_SHIFT);
         session->rtt_sample = sample;
+        session->routine_flags = PACKET_NUMBERED;
         if (sample > 0 && header->flags & PACKET_TIMED && engine_is_prompt(session->engine))
             feedback.delay = (uint32_t)MIN(sample, SECOND);
     }

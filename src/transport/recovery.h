@@ -31,22 +31,23 @@ uint32_t recovery_allowance(const struct session *session);
 void recovery_update_free_run(struct session *session);
 
 void recovery_on_probe(struct session *session, const struct frame *frame);
-void recovery_examine_ack(struct session *session, const struct packet_header *header);
+void recovery_on_ack(struct session *session, const struct packet_header *header);
 
 /* The item is out of session->items. */
 void item_delivered_slowly(struct session *session, struct item *item);
 
-static ALWAYS_INLINE void item_delivered(struct session *session, struct item *item)
+static ALWAYS_INLINE void item_delivered(struct engine *engine, struct session *session,
+                                         struct item *item)
 {
     item->link.prev = NULL;
     if (item->kind == ITEM_PLAIN_REPLY)
-        request_recycle(session, container_of(item, struct verve_request, item));
+        request_recycle(engine, session, container_of(item, struct verve_request, item));
     else if (unlikely(item->kind != ITEM_CALL))
         item_delivered_slowly(session, item);
 }
 
 /* Everything sent so far has arrived, or on a reliable link will. */
-static ALWAYS_INLINE void items_all_delivered(struct session *session)
+static ALWAYS_INLINE void items_all_delivered(struct engine *engine, struct session *session)
 {
     struct list *node = session->items.next;
     struct list *unsent = session->last_sent->next;
@@ -56,24 +57,8 @@ static ALWAYS_INLINE void items_all_delivered(struct session *session)
     while (node != unsent) {
         struct item *item = item_of(node);
         node = node->next;
-        item_delivered(session, item);
+        item_delivered(engine, session, item);
     }
-}
-
-/* The usual acknowledgement covers all that is in flight, and reports no loss and no mark. */
-static ALWAYS_INLINE void recovery_on_ack(struct session *session,
-                                          const struct packet_header *header)
-{
-    if (unlikely(header->ack + 1 != session->header.number || header->ack_bits != UINT32_MAX ||
-                 header->marks != session->peer_marks || session->careful)) {
-        recovery_examine_ack(session, header);
-        return;
-    }
-    if (likely(header->ack != session->peer_ack && header->held != HELD_UNKNOWN))
-        session->rtt_sample =
-            session->engine->now - session->last_sent_at - ((int64_t)header->held << HELD_SHIFT);
-    session->peer_ack = header->ack;
-    items_all_delivered(session);
 }
 
 #endif

@@ -35,16 +35,14 @@ static bool claim_slot(struct session *session, const struct frame *frame)
     return true;
 }
 
-static ALWAYS_INLINE void occupy(struct session *session, struct verve_request *request,
-                                 const struct frame *frame)
+static ALWAYS_INLINE void begin(struct verve_request *request, const struct frame *frame,
+                                uint32_t len, int64_t now)
 {
-    session->slots[frame->slot].owner = request;
     request->item.frame = *frame;
-    request->session = session;
     request->data = frame + 1;
-    request->len = frame->len;
+    request->len = len;
     request->timeout = frame->value;
-    request->arrived_at = session->engine->now;
+    request->arrived_at = now;
     request_set_state(request, REQUEST_PLAIN);
 }
 
@@ -59,24 +57,21 @@ struct verve_request *request_admit(struct session *session, const struct frame 
         return NULL;
     }
     struct verve_request *request = pool_get(&engine->requests, sizeof(*request));
-    if (request)
-        occupy(session, request, frame);
-    else
+    if (!request) {
         send_outcome(session, frame, OUTCOME_NO_MEMORY);
+        return NULL;
+    }
+    session->slots[frame->slot].owner = request;
+    request->session = session;
+    begin(request, frame, frame->len, engine->now);
     return request;
-}
-
-static ALWAYS_INLINE void dispatch(struct session *session, struct verve_request *request,
-                                   uint16_t method)
-{
-    const struct method *entry = &session->engine->methods[method];
-    session_count(session, VERVE_REQUESTS, 1);
-    entry->handler(request, request->data, request->len, entry->arg);
 }
 
 void request_dispatch(struct verve_request *request, uint16_t method)
 {
-    dispatch(request->session, request, method);
+    const struct method *entry = &request->session->engine->methods[method];
+    session_count(request->session, VERVE_REQUESTS, 1);
+    entry->handler(request, request->data, request->len, entry->arg);
 }
 
 void request_unhandled(verve_request *request, const void *data, size_t len, void *arg)
@@ -94,20 +89,45 @@ static NOINLINE void on_frame_slowly(struct session *session, const struct frame
         request_dispatch(request, frame->code);
 }
 
-void request_on_frame(struct session *session, const struct frame *frame)
+/* The request for a slot's next call, if that takes no work: the last one, if all that is left of
+ * it is a plain reply, which the client evidently has; else one from the pool. */
+static ALWAYS_INLINE struct verve_request *take_plainly(struct engine *engine,
+                                                        struct session *session, struct slot *slot)
 {
-    struct engine *engine = session->engine;
+    struct verve_request *last = slot->owner;
+    if (!last) {
+        struct verve_request *request = pool_reuse(&engine->requests);
+        if (likely(request))
+            request->session = session;
+        return slot->owner = request;
+    }
+    if (unlikely(request_state(last) != REQUEST_REPLYING || last->item.kind != ITEM_PLAIN_REPLY ||
+                 !last->item.sent_at))
+        return NULL;
+    item_unlink(session, &last->item);
+    last->item.link.prev = NULL;
+    return last;
+}
+
+void request_on_frame(struct engine *engine, struct session *session, const struct frame *frame)
+{
     struct slot *slot = &session->slots[frame->slot];
-    if (unlikely(frame->sequence != slot->sequence + 1 || slot->owner ||
-                 frame->code >= engine->served_methods || frame->len > session->plain_limit ||
-                 !engine->requests.free)) {
+    uint32_t sequence = slot->sequence + 1;
+    uint32_t method = frame->code;
+    uint32_t len = frame->len;
+    struct verve_request *request = NULL;
+    if (likely(frame->sequence == sequence && method < engine->served_methods &&
+               len <= session->plain_limit))
+        request = take_plainly(engine, session, slot);
+    if (unlikely(!request)) {
         on_frame_slowly(session, frame);
         return;
     }
-    struct verve_request *request = pool_reuse(&engine->requests);
-    slot->sequence = frame->sequence;
-    occupy(session, request, frame);
-    dispatch(session, request, frame->code);
+    const struct method *entry = &engine->methods[method];
+    slot->sequence = sequence;
+    begin(request, frame, len, engine->now);
+    session_count(session, VERVE_REQUESTS, 1);
+    entry->handler(request, frame + 1, len, entry->arg);
 }
 
 static void hold_session(struct verve_request *request)

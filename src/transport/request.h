@@ -74,14 +74,15 @@ static inline struct verve_request *request_of(const struct transfer *transfer)
 }
 
 /* For a plain request whose reply has been delivered. */
-static ALWAYS_INLINE void request_recycle(struct session *session, struct verve_request *request)
+static ALWAYS_INLINE void request_recycle(struct engine *engine, struct session *session,
+                                          struct verve_request *request)
 {
     session->slots[request->item.frame.slot].owner = NULL;
-    pool_put(&session->engine->requests, request);
+    pool_put(&engine->requests, request);
 }
 
 /* Those that return bool return false for a malformed frame. */
-void request_on_frame(struct session *session, const struct frame *frame);
+void request_on_frame(struct engine *engine, struct session *session, const struct frame *frame);
 bool request_on_cancel(struct session *session, const struct frame *frame);
 bool request_on_finished(struct session *session, const struct frame *frame);
 

@@ -76,7 +76,7 @@ int session_start(struct session *session, struct link *link, struct path *path,
     session->link = link;
     session->path = path;
     session->reliable = link->reliable;
-    session->header_size = link->reliable ? sizeof(uint64_t) : sizeof(struct packet_header);
+    session->header_size = (uint8_t)packet_header_size(link->reliable);
     session->mtu = path->mtu & ~7u;
     session->max_message = terms->max_message;
     session->max_payload = session->mtu - session->header_size - (uint32_t)sizeof(struct frame);

@@ -35,6 +35,9 @@ struct slot {
 #define SLOT_ABANDONED ((void *)1)
 #define NO_SLOT        UINT32_MAX
 
+/* No packet has these flags. */
+#define NO_ROUTINE 0xff
+
 /* What the handshake settled. */
 struct session_terms {
     uint64_t peer_route;
@@ -62,12 +65,14 @@ struct session {
     uint32_t default_timeout_wire;
     uint8_t header_size;
     uint8_t peer_marks;     /* the last `marks` that it sent */
+    uint8_t routine_flags;  /* beside it, as in a header; NO_ROUTINE while a round trip is wanted */
     uint8_t unacknowledged; /* packets received since we last sent one */
     bool dirty;
     bool client;
     bool reliable;
-    bool careful; /* acknowledgements go through congestion control until this round ends */
-    bool urgent;  /* an acknowledgement, a probe or a stream needs a look at the next flush */
+    bool careful;   /* acknowledgements go through congestion control until this round ends */
+    bool all_acked; /* items up to `peer_ack` have arrived, but may still be listed */
+    bool urgent;    /* an acknowledgement, a probe or a stream needs a look at the next flush */
     int64_t received_at;  /* packet header.ack */
     int64_t last_sent_at; /* any numbered packet */
     int64_t rtt_sample;   /* ns; the latest, not yet in `rtt`; 0: none */
@@ -80,6 +85,7 @@ struct session {
     int64_t rtt, rtt_spread; /* ns, smoothed; 0 before any sample */
     int64_t rtt_latest;
     int64_t stalled_since;               /* the first probe since `peer_ack` last moved; 0: none */
+    int64_t lost_at;                     /* when a frame was last found lost */
     int64_t hopeless_since, hopeless_at; /* the first and last of a run of repeated losses */
     uint32_t stalled_ack;                /* `peer_ack` then */
     uint32_t probe_number;               /* of the latest */
@@ -170,13 +176,20 @@ static inline bool session_is_up(const struct session *session)
     return session->link;
 }
 
-static inline void session_mark_dirty(struct session *session)
+/* `engine` is the session's own, which a hot path has at hand. */
+static inline void session_mark_dirty_in(struct engine *engine, struct session *session)
 {
     if (session->dirty)
         return;
     session->dirty = true;
-    session->next_dirty = session->engine->dirty;
-    session->engine->dirty = session;
+    session->next_dirty = engine->dirty;
+    engine->dirty = session;
+}
+
+static inline void session_mark_dirty(struct session *session)
+{
+    if (!session->dirty)
+        session_mark_dirty_in(session->engine, session);
 }
 
 static inline void session_mark_urgent(struct session *session)
@@ -217,14 +230,20 @@ static inline bool item_is_listed(const struct item *item)
     return item->link.prev;
 }
 
+/* For a listed item that is about to be queued again or forgotten. */
+static inline void item_unlink(struct session *session, struct item *item)
+{
+    if (session->last_sent == &item->link)
+        session->last_sent = item->link.prev;
+    list_unlink(&item->link);
+}
+
 /* Harmless on an item that is not listed. */
 static inline void item_withdraw(struct session *session, struct item *item)
 {
     if (!item_is_listed(item))
         return;
-    if (session->last_sent == &item->link)
-        session->last_sent = item->link.prev;
-    list_unlink(&item->link);
+    item_unlink(session, item);
     item->link.prev = NULL;
 }
 

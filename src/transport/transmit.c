@@ -70,50 +70,111 @@ static NOINLINE uint8_t admit(struct session *session, const struct item *first)
     return 0;
 }
 
-static ALWAYS_INLINE char *write_frame(char *at, const struct item *item, size_t span)
+static ALWAYS_INLINE void seal(struct session *session, struct packet_header *header, size_t len,
+                               uint8_t flags, bool reliable, int64_t now)
 {
-    /* Padding must not show what an earlier packet, perhaps to another peer, left there. */
-    memset(at + span - 8, 0, 8);
-    memcpy(at, &item->frame, sizeof(item->frame));
-    copy_short(at + sizeof(item->frame), item->payload, item->frame.len);
-    return at + span;
+    session_count(session, VERVE_PACKETS_SENT, 1);
+    session_count(session, VERVE_BYTES_SENT, len);
+    if (reliable) {
+        header->route = session->header.route;
+        return;
+    }
+    uint64_t held = (uint64_t)(now - session->received_at) >> HELD_SHIFT;
+    *header = session->header;
+    header->flags = session->header.flags | flags;
+    header->held = likely(held < HELD_UNKNOWN) ? (uint16_t)held : HELD_UNKNOWN;
+    session->unacknowledged = 0;
+    if (flags & PACKET_NUMBERED) {
+        session->header.number++;
+        session->last_sent_at = now;
+    }
 }
 
-/* Fills one packet from the unsent items, of which there is at least one. */
-static ALWAYS_INLINE bool send_items(struct session *session)
+void transmit_seal(struct session *session, void *packet, size_t len, uint8_t flags)
 {
-    struct list *node = session->last_sent->next;
+    seal(session, packet, len, flags, session->reliable, session->engine->now);
+}
+
+/* Padding must not show what an earlier packet, perhaps to another peer, left there. */
+static NOINLINE void write_payload(char *at, const void *payload, size_t len)
+{
+    if (!len)
+        return;
+    memset(at + ROUND_UP(len, 8) - 8, 0, 8);
+    memcpy(at, payload, len);
+}
+
+/* Fills a packet from the unsent items, of which there is at least one. Returns its length. */
+static ALWAYS_INLINE size_t fill_packet(struct session *session, char *packet, bool reliable,
+                                        int64_t now, bool *took_all)
+{
+    struct item *item = item_of(session->last_sent->next);
+    size_t used = packet_header_size(reliable);
+    for (;;) {
+        size_t len = item->frame.len;
+        char *payload = packet + used + sizeof(item->frame);
+        item->number = session->header.number;
+        item->sent_at = now;
+        memcpy(packet + used, &item->frame, sizeof(item->frame));
+        if (likely(is_short(len))) {
+            memset(payload + len, 0, 8); /* LINK_SLACK has room for this */
+            copy_short(payload, item->payload, len);
+        } else {
+            write_payload(payload, item->payload, len);
+        }
+        used = (used + sizeof(item->frame) + len + 7) & ~(size_t)7;
+        *took_all = item->link.next == &session->items;
+        if (*took_all ||
+            used + sizeof(item->frame) + item_of(item->link.next)->frame.len > session->mtu)
+            break;
+        item = item_of(item->link.next);
+    }
+    session->last_sent = &item->link;
+    return used;
+}
+
+size_t transmit_plainly(struct engine *engine, struct session *session, struct link *link,
+                        bool reliable, int64_t now)
+{
+    char *packet = link->packet;
+    bool is_full = reliable ? session->path->full : session_in_flight(session) >= session->free_run;
+    if (unlikely(session->last_sent->next == &session->items || session->urgent || !packet ||
+                 is_full))
+        return 0;
+    timer_no_later_than(session, now + session->timer_span);
+    bool took_all;
+    size_t len = fill_packet(session, packet, reliable, now, &took_all);
+    if (likely(took_all)) {
+        engine->dirty = session->next_dirty;
+        session->dirty = false;
+    }
+    seal(session, (void *)packet, len, PACKET_NUMBERED, reliable, now);
+    if (!len)
+        __builtin_unreachable();
+    return len;
+}
+
+/* Returns whether it sent a packet. */
+static bool send_items(struct session *session)
+{
+    struct link *link = session->link;
     uint8_t flags = PACKET_NUMBERED;
     if (unlikely(!transmit_has_room(session))) {
         wait_for_room(session);
         return false;
     }
     if (unlikely(session_in_flight(session) >= session->free_run)) {
-        flags = admit(session, item_of(node));
+        flags = admit(session, item_of(session->last_sent->next));
         if (!flags)
             return false;
     }
-
-    char *packet = session->link->packet;
-    char *at = packet + session->header_size;
-    size_t span = frame_span(&item_of(node)->frame);
-    for (;;) {
-        struct item *item = item_of(node);
-        item->number = session->header.number;
-        item->sent_at = session->engine->now;
-        at = write_frame(at, item, span);
-        if (node->next == &session->items)
-            break;
-        span = frame_span(&item_of(node->next)->frame);
-        if (at + span > packet + session->mtu)
-            break;
-        node = node->next;
-    }
-    session->last_sent = node;
-    transmit_seal(session, packet, (size_t)(at - packet), flags);
-    session->link->ops->send(session->link, session->path, (size_t)(at - packet));
+    bool took_all;
+    size_t len =
+        fill_packet(session, link->packet, session->reliable, session->engine->now, &took_all);
+    transmit_seal(session, link->packet, len, flags);
+    link->ops->send(link, session->path, len);
     if (session->reliable)
-        items_all_delivered(session);
+        items_all_delivered(session->engine, session);
     return true;
 }
 
@@ -210,7 +271,7 @@ static NOINLINE void serve_backlog(struct engine *engine)
         engine_want_chores(engine);
 }
 
-void engine_flush(struct engine *engine, int64_t now)
+NOINLINE void engine_flush(struct engine *engine, int64_t now)
 {
     engine->now = now;
     for (struct session *session = engine->dirty; session; session = engine->dirty) {

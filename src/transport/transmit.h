@@ -2,7 +2,7 @@
 #ifndef VERVE_TRANSPORT_TRANSMIT_H
 #define VERVE_TRANSPORT_TRANSMIT_H
 
-#include "transport/session.h"
+#include "transport/recovery.h"
 
 /* Sends a bare acknowledgement in the middle of a batch, if the link has room. */
 void transmit_ack(struct session *session);
@@ -19,26 +19,29 @@ bool transmit_window_open(struct session *session);
 uint8_t transmit_charge(struct session *session, bool is_last);
 
 /* Writes the header of link->packet, which will be `len` bytes long. */
-static ALWAYS_INLINE void transmit_seal(struct session *session, void *packet, size_t len,
-                                        uint8_t flags)
+void transmit_seal(struct session *session, void *packet, size_t len, uint8_t flags);
+
+/* Builds the dirty session's next packet, if it needs no thought, and returns its length; else 0.
+ * Takes the session off the dirty stack, whose top it is, if that was all it had to say. */
+size_t transmit_plainly(struct engine *engine, struct session *session, struct link *link,
+                        bool reliable, int64_t now);
+
+/* engine_flush for an engine with one link. Inline, so that the link's own functions can be too. */
+static ALWAYS_INLINE void transmit_all_on(struct engine *engine, struct link *link, bool reliable,
+                                          void (*send)(struct link *, struct path *, size_t),
+                                          void (*flush)(struct link *), int64_t now)
 {
-    struct packet_header *header = packet;
-    session_count(session, VERVE_PACKETS_SENT, 1);
-    session_count(session, VERVE_BYTES_SENT, len);
-    if (session->reliable) {
-        header->route = session->header.route;
-        return;
+    for (struct session *session = engine->dirty; session; session = engine->dirty) {
+        size_t len = transmit_plainly(engine, session, link, reliable, now);
+        if (unlikely(!len)) {
+            engine_flush(engine, now);
+            return;
+        }
+        send(link, session->path, len);
+        if (reliable)
+            items_all_delivered(engine, session);
     }
-    int64_t now = session->engine->now;
-    uint64_t held = (uint64_t)(now - session->received_at) >> HELD_SHIFT;
-    *header = session->header;
-    header->held = (uint16_t)MIN(held, HELD_UNKNOWN);
-    header->flags |= flags;
-    session->unacknowledged = 0;
-    if (flags & PACKET_NUMBERED) {
-        session->header.number++;
-        session->last_sent_at = now;
-    }
+    flush(link);
 }
 
 #endif

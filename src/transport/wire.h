@@ -2,6 +2,8 @@
 #ifndef VERVE_TRANSPORT_WIRE_H
 #define VERVE_TRANSPORT_WIRE_H
 
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the structs are sent as they are");
@@ -33,6 +35,11 @@ struct packet_header {
     uint8_t marks;     /* packets received with ECN CE, modulo 256 */
     uint8_t flags;
 };
+
+static inline uint32_t packet_header_size(bool reliable)
+{
+    return reliable ? sizeof(uint64_t) : sizeof(struct packet_header);
+}
 
 enum frame_type {
     FRAME_REQUEST = 1,  /* code: method; value: timeout; payload: the data */
@@ -104,9 +111,9 @@ struct grant {
 
 _Static_assert(sizeof(struct packet_header) == 24 && sizeof(struct frame) == 16, "no padding");
 
-static inline uint32_t frame_span(const struct frame *frame)
+static inline size_t frame_span(const struct frame *frame)
 {
-    return ((uint32_t)frame->len + (uint32_t)sizeof(*frame) + 7) & ~7u;
+    return (frame->len + sizeof(*frame) + 7) & ~(size_t)7;
 }
 
 /* How far `a` is ahead of `b`, across the wrap. */

@@ -150,4 +150,32 @@ int rc_pool_take(struct rc_link *rc, struct rc_queue *queue);
 void rc_pool_return(struct rc_link *rc, struct rc_queue *queue);
 void rc_pool_free(struct rc_link *rc);
 
+/* Any completion but that of a good receive on a path. */
+void rc_complete_other(struct rc_link *rc, const struct ibv_wc *completion);
+void rc_repost_own(struct rc_link *rc, struct receive_buffer *buffer);
+
+/* All of `poll` while there is no news. Inline, so that a caller's own `deliver` can be too. */
+static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver, void *arg)
+{
+    const struct ibv_wc *completion = rc->base.completions;
+    int count = ibv_poll_cq(rc->base.cq, LINK_BATCH, rc->base.completions);
+    if (count <= 0)
+        return count ? verbs_link_give_up(&rc->base) : 0;
+    for (int left = count; left; left--, completion++) {
+        if (unlikely(completion->status != IBV_WC_SUCCESS || completion->wr_id & WR_ID_OTHER)) {
+            rc_complete_other(rc, completion);
+            continue;
+        }
+        struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
+        deliver(arg, buffer->data, completion->byte_len, false);
+        if (likely(!buffer->queue))
+            buffer_spend(&rc->base, buffer);
+        else
+            rc_repost_own(rc, buffer);
+    }
+    if (unlikely(rc->base.spent_count >= REFILL_LIMIT))
+        rc_refill(rc);
+    return count;
+}
+
 #endif

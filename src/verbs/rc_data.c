@@ -199,7 +199,7 @@ static void complete_chunk(struct rc_link *rc, struct rc_queue *queue, uint32_t 
                                     queue->member.role == ROLE_SENDING_LANE ? len : received);
 }
 
-static NOINLINE void complete_other(struct rc_link *rc, const struct ibv_wc *completion)
+NOINLINE void rc_complete_other(struct rc_link *rc, const struct ibv_wc *completion)
 {
     uint64_t wr_id = completion->wr_id;
     if (!(wr_id & WR_ID_OTHER)) {
@@ -221,7 +221,7 @@ static NOINLINE void complete_other(struct rc_link *rc, const struct ibv_wc *com
 }
 
 /* A path has too few of its own to wait for a batch. */
-static NOINLINE void repost_own(struct rc_link *rc, struct receive_buffer *buffer)
+NOINLINE void rc_repost_own(struct rc_link *rc, struct receive_buffer *buffer)
 {
     struct ibv_recv_wr *refused;
     if (buffer->queue->member.fault)
@@ -231,37 +231,9 @@ static NOINLINE void repost_own(struct rc_link *rc, struct receive_buffer *buffe
         post_failed(rc, buffer->queue, error);
 }
 
-static ALWAYS_INLINE void receive(struct rc_link *rc, const struct ibv_wc *completion)
+static int poll_cq(struct rc_link *rc)
 {
-    struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
-    rc->base.upcalls.packet(rc->base.arg, buffer->data, completion->byte_len, false);
-    if (likely(!buffer->queue))
-        buffer_spend(&rc->base, buffer);
-    else
-        repost_own(rc, buffer);
-}
-
-static NOINLINE int complete_batch(struct rc_link *rc, int count)
-{
-    if (unlikely(count < 0))
-        return verbs_link_give_up(&rc->base);
-    const struct ibv_wc *completion = rc->base.completions;
-    const struct ibv_wc *end = completion + count;
-    do {
-        if (likely(completion->status == IBV_WC_SUCCESS && !(completion->wr_id & WR_ID_OTHER)))
-            receive(rc, completion);
-        else
-            complete_other(rc, completion);
-    } while (++completion != end);
-    if (unlikely(rc->base.spent_count >= REFILL_LIMIT))
-        rc_refill(rc);
-    return count;
-}
-
-static ALWAYS_INLINE int poll_cq(struct rc_link *rc)
-{
-    int count = ibv_poll_cq(rc->base.cq, LINK_BATCH, rc->base.completions);
-    return count ? complete_batch(rc, count) : 0;
+    return rc_poll_cq(rc, rc->base.upcalls.packet, rc->base.arg);
 }
 
 /* The CQ comes first: a completion says more about a failure than an event does. */
@@ -280,7 +252,7 @@ static COLD int poll_with_news(struct rc_link *rc)
     return work + rc_closing_advance(rc, polled);
 }
 
-int rc_poll(struct link *link)
+NOINLINE int rc_poll(struct link *link)
 {
     struct rc_link *rc = rc_link_of(link);
     if (unlikely(watcher_has_news(&rc->base.watcher)))

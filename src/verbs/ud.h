@@ -102,4 +102,40 @@ void ud_path_close(struct link *link, struct path *path);
 /* Installs renewed handles, and destroys the retired ones that no send uses any more. */
 void ud_routes_tidy(struct ud_link *ud);
 
+/* Any completion but that of a good receive. */
+void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion);
+
+static ALWAYS_INLINE void ud_receive(struct ud_link *ud, const struct ibv_wc *completion,
+                                     packet_upcall *deliver, void *arg)
+{
+    struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
+    size_t len = completion->byte_len;
+    bool looks_marked = !(~buffer->data[ud->mark_offset] & ud->mark_mask);
+    /* The first test lets the compiler drop the protocol's own for a header cut short. */
+    if (likely(len >= CACHE_LINE && !looks_marked))
+        deliver(arg, buffer->data, len - UD_GRH_SIZE, false);
+    else if (len > UD_GRH_SIZE) /* without a GRH, the mark is only what was left there */
+        ud->base.upcalls.packet(arg, buffer->data, len - UD_GRH_SIZE,
+                                looks_marked && completion->wc_flags & IBV_WC_GRH);
+    buffer_spend(&ud->base, buffer);
+}
+
+/* All of `poll` while there is no news. Inline, so that a caller's own `deliver` can be too. */
+static ALWAYS_INLINE int ud_poll_cq(struct ud_link *ud, packet_upcall *deliver, void *arg)
+{
+    const struct ibv_wc *completion = ud->base.completions;
+    int count = ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions);
+    if (count <= 0)
+        return count ? verbs_link_give_up(&ud->base) : 0;
+    for (int left = count; left; left--, completion++) {
+        if (likely(completion->status == IBV_WC_SUCCESS && !(completion->wr_id & WR_ID_OTHER)))
+            ud_receive(ud, completion, deliver, arg);
+        else
+            ud_complete_other(ud, completion);
+    }
+    if (unlikely(ud->base.spent_count >= REFILL_LIMIT))
+        ud_refill(ud);
+    return count;
+}
+
 #endif

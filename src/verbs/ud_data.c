@@ -113,7 +113,7 @@ bool ud_still_sending(struct ud_link *ud, const struct ibv_ah *ah)
     return user != NULL;
 }
 
-static NOINLINE void complete_other(struct ud_link *ud, const struct ibv_wc *completion)
+NOINLINE void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion)
 {
     if (unlikely(completion->status != IBV_WC_SUCCESS)) {
         ud_request_restart(ud);
@@ -125,52 +125,9 @@ static NOINLINE void complete_other(struct ud_link *ud, const struct ibv_wc *com
     ud->base.link.completed = MAX(ud->base.link.completed, slot->posted);
 }
 
-static ALWAYS_INLINE void receive(struct ud_link *ud, const struct ibv_wc *completion)
-{
-    struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
-    if (likely(completion->byte_len > UD_GRH_SIZE)) {
-        bool marked = false;
-        if (unlikely(!(~buffer->data[ud->mark_offset] & ud->mark_mask)))
-            marked = completion->wc_flags & IBV_WC_GRH; /* or else the header is undefined */
-        ud->base.upcalls.packet(ud->base.arg, buffer->data, completion->byte_len - UD_GRH_SIZE,
-                                marked);
-    }
-    buffer_spend(&ud->base, buffer);
-}
-
-static NOINLINE int complete_batch(struct ud_link *ud, int count)
-{
-    if (unlikely(count < 0))
-        return verbs_link_give_up(&ud->base);
-    const struct ibv_wc *completion = ud->base.completions;
-    const struct ibv_wc *end = completion + count;
-    do {
-        if (likely(completion->status == IBV_WC_SUCCESS && !(completion->wr_id & WR_ID_OTHER)))
-            receive(ud, completion);
-        else
-            complete_other(ud, completion);
-    } while (++completion != end);
-    if (unlikely(ud->base.spent_count >= REFILL_LIMIT))
-        ud_refill(ud);
-    return count;
-}
-
-static ALWAYS_INLINE int poll_cq(struct ud_link *ud)
-{
-    int count = ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions);
-    return count ? complete_batch(ud, count) : 0;
-}
-
-static COLD int poll_with_news(struct ud_link *ud)
-{
-    int work = ud_attend(ud);
-    return ud->base.dead ? work : work + poll_cq(ud);
-}
-
-int ud_poll(struct link *link)
+NOINLINE int ud_poll(struct link *link)
 {
     struct ud_link *ud = ud_link_of(link);
-    if (unlikely(watcher_has_news(&ud->base.watcher)))
-        return poll_with_news(ud);
-    return poll_cq(ud);
+    int work = unlikely(watcher_has_news(&ud->base.watcher)) ? ud_attend(ud) : 0;
+    return ud->base.dead ? work : work + ud_poll_cq(ud, ud->base.upcalls.packet, ud->base.arg);
 }

@@ -5,8 +5,8 @@
 #include "verbs/events.h"
 #include "verbs/memory.h"
 
-/* Bytes from one packet buffer to the next. The odd line holds a GRH or LINK_SLACK, and spreads the
- * buffers over the cache's sets. */
+/* Bytes from one packet buffer to the next. The odd line holds a GRH and LINK_SLACK, and spreads
+ * the buffers over the cache's sets. */
 #define BUFFER_STRIDE ((size_t)LINK_MTU_MAX + CACHE_LINE)
 
 /* Used buffers go back to the NIC in `flush`, after the reply has left, once there are
