@@ -61,6 +61,7 @@ static void expect_failure_then_recovery(int error, const char *words)
     assert_contains(connection.near->reason, words);
     disconnect(connection);
     connection = connect_ends();
+    pump_for(5 * MILLISECOND); /* a UD queue pair that restarts loses what was posted before */
     exchange(connection, connection.near->path->mtu);
 }
 
