@@ -16,6 +16,7 @@ struct costs {
     uint64_t retransmits, bytes_copied;
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each thread has its own cache lines */
 struct caller {
     _Alignas(64) const struct options *options;
     struct station *station;

@@ -152,7 +152,7 @@ static void plot_sweep(FILE *script, enum mode mode, const json_t *results)
     write_heading(script, titles[mode], mode, json_array_get(results, 0));
     write_results(script, mode, results);
     if (mode == MODE_LOAD) {
-        fputs("set xlabel 'Calls offered a second'\nset format x '%.3s%c'\nset xrange [0:*]\n",
+        fputs("set xlabel 'Calls offered a second'\nset format x '%.1s%c'\nset xrange [0:*]\n",
               script);
         plot_percentiles(script, "Due to done (µs)", results);
         return;

@@ -145,7 +145,7 @@ static void prefer_profiles(struct list *intents, struct list *configured)
             if (!same_port(intent_of(node), intent_of(other)))
                 continue;
             list_unlink(other);
-            list_append(node, other); /* which puts it just before `node` */
+            list_prepend(node->prev, other);
             replaced = true;
         }
         if (replaced) {

@@ -120,12 +120,12 @@ static int ideal_poll_cq(struct ibv_cq *verbs, int most, struct ibv_wc *completi
 
 /* ---- One RoCE port. Its objects last until the process ends. ---- */
 
-struct ibv_device **ibv_get_device_list(int *count)
+struct ibv_device **ibv_get_device_list(int *num_devices)
 {
     static struct ibv_device device = {.name = "ideal0", .transport_type = IBV_TRANSPORT_IB};
     static struct ibv_device *devices[] = {&device, NULL};
-    if (count)
-        *count = 1;
+    if (num_devices)
+        *num_devices = 1;
     return devices;
 }
 

@@ -50,7 +50,7 @@ static inline void list_unlink(struct list *node)
 {
     struct list *next = node->next;
     struct list *prev = node->prev;
-    prev->next = next;
+    prev->next = next; /* NOLINT(clang-analyzer-core.NullDereference): a linked node has one */
     next->prev = prev;
 }
 

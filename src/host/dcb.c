@@ -129,7 +129,7 @@ int dcb_get_dscp_map(const char *netdev, struct dscp_map *map)
     int error = get_ieee(&message, netdev, &ieee);
     if (error)
         return error;
-    const struct nlattr *table = find_inside(ieee, DCB_ATTR_IEEE_APP_TABLE);
+    const struct nlattr *table = ieee ? find_inside(ieee, DCB_ATTR_IEEE_APP_TABLE) : NULL;
     if (!table)
         return fail(-EOPNOTSUPP, "the driver of %s has no DSCP table", netdev);
     for (const struct nlattr *attr = find_inside(table, DCB_ATTR_IEEE_APP); attr;

@@ -89,14 +89,14 @@ void liveness_on_stall(struct session *core)
         liveness->pokes = 0;
     }
     if (liveness->pokes >= POKES_TO_CONVICT && stalled >= core->engine->peer_timeout * 7 / 8) {
-        session_break(core,
-                      fail(-EHOSTUNREACH,
-                           "%s answers on the control connection, but the %s data path has carried "
-                           "nothing for %g ms: check that the GIDs can reach each other, that both "
-                           "hosts and the switches agree on the MTU, and that traffic class %u is "
-                           "not filtered or paused",
-                           core->name, verve_transport_name(core->link->transport),
-                           (double)(stalled / MILLISECOND), session->tos));
+        session_break(
+            core, fail(-EHOSTUNREACH,
+                       "%s answers on the control connection, but the %s data path has carried "
+                       "nothing for %.0f ms: check that the GIDs can reach each other, that both "
+                       "hosts and the switches agree on the MTU, and that traffic class %u is "
+                       "not filtered or paused",
+                       core->name, verve_transport_name(core->link->transport),
+                       (double)stalled / MILLISECOND, session->tos));
     } else if (stalled >= core->engine->peer_timeout / 4 && session->channel &&
                !liveness->poke_outstanding) {
         liveness->poke_outstanding = true;

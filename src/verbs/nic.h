@@ -8,7 +8,7 @@
 
 struct nic;
 
-int nic_open(struct nic **nic, const struct nic_request *request);
+int nic_open(struct nic **result, const struct nic_request *request);
 
 /* After its links are closed. */
 void nic_close(struct nic *nic);

@@ -94,10 +94,10 @@ bool ud_still_sending(struct ud_link *ud, const struct ibv_ah *ah);
 COLD int ud_attend(struct ud_link *ud);
 COLD void ud_request_restart(struct ud_link *ud);
 
-int ud_path_open(struct link *link, const struct path_options *options, struct path **path,
+int ud_path_open(struct link *link, const struct path_options *options, struct path **result,
                  struct link_address *local);
-int ud_path_connect(struct link *link, struct path *path, const struct link_address *remote);
-void ud_path_close(struct link *link, struct path *path);
+int ud_path_connect(struct link *link, struct path *opened, const struct link_address *remote);
+void ud_path_close(struct link *link, struct path *opened);
 
 /* Installs renewed handles, and destroys the retired ones that no send uses any more. */
 void ud_routes_tidy(struct ud_link *ud);

@@ -98,7 +98,8 @@ static struct ud_route *route_share(struct ud_link *ud, struct ud_route *fresh)
 static void route_renew(struct ud_link *ud, struct ud_path *path, const struct peer *peer)
 {
     struct ud_route *renewal = NULL;
-    if (route_create(ud, path, peer, &renewal))
+    route_create(ud, path, peer, &renewal);
+    if (!renewal)
         return; /* the old handle may well be good */
     renewal->renews = path->route;
     pthread_mutex_lock(&ud->base.lock);
@@ -128,7 +129,7 @@ static int route_acquire(struct ud_link *ud, struct ud_path *path, const struct 
 
     struct ud_route *fresh = NULL;
     int error = route_create(ud, path, peer, &fresh);
-    if (error)
+    if (!fresh)
         return error;
     fresh->key = key;
     path->route = route_share(ud, fresh);

@@ -45,7 +45,7 @@ run_cases() {
         mkdir "$folder/$case"
         (
             trap end_background_jobs EXIT
-            cd "$folder/$case"
+            cd "$folder/$case" || exit
             set_up
             "$case"
             touch "$folder/$case.passed"

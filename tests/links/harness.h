@@ -10,7 +10,7 @@
 #include <string.h>
 
 #define PATIENCE (20 * SECOND) /* only a failing test waits this long */
-#define FULL 0 /* as a length: the path's MTU */
+#define FULL     0             /* as a length: the path's MTU */
 
 #define assert_ok(call) cr_assert_eq((call), 0, "%s", verve_errmsg())
 #define assert_contains(text, part)                                                                \

@@ -24,7 +24,7 @@ struct layer {
 
 static inline key_set key_bit(const struct key *key)
 {
-    return (key_set)1 << (key - config_keys);
+    return (key_set)1 << (size_t)(key - config_keys) % (8 * sizeof(key_set));
 }
 
 void config_reset(verve_config *config);
