@@ -174,8 +174,8 @@ Test(processes, fork__the_child_keeps_no_connection_open)
 {
     start_pair(NO_TIMEOUTS, NO_TIMEOUTS);
     pid_t child = fork_peer();
-    while (!child)
-        pause();
+    if (!child)
+        _exit(pause());
     close_endpoint(rig.client);
     run_until(rig.accepted.downs);
     end_peer(child);

@@ -299,9 +299,8 @@ int count_entries(const char *folder)
 {
     int count = 0;
     DIR *entries = opendir(folder);
-    cr_assert_not_null(entries);
-    while (readdir(entries))
+    while (entries && readdir(entries))
         count++;
-    closedir(entries);
+    cr_assert(entries && !closedir(entries), "cannot list %s", folder);
     return count;
 }
