@@ -14,8 +14,7 @@ Test(file, verve_config_load__as_typed_means_the_same_as_clean)
         "  tos = 160\n    slots = 8\n  [fast]\n\t\tdevice = mlx5_3\n",
         "# a\n; b\ntos = 160 # c\nslots = 8; d\n[fast] # e\n  # f\ndevice = mlx5_3 ; g = h\n",
         "tos = \"160\"# c\nslots = '8 # e'\n[fast];\ndevice = \"mlx5_3\" ; \"d\"\n",
-        "tos\xc2\xa0=\xc2\xa0"
-        "160\n[fast]\nslots = 8\n[slow]\nslots = 1\n[fast]\ndevice = mlx5_3\n",
+        "tos\302\240=\302\240160\n[fast]\nslots = 8\n[slow]\nslots = 1\n[fast]\ndevice = mlx5_3\n",
     };
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         must_load("tos = 0\nslots = 1\ndevice = auto\n", NULL);

@@ -66,7 +66,8 @@ const struct key config_keys[] = {
      "The InfiniBand service level. On RoCE, some NICs take its low 3 bits as the VLAN priority.",
      RANGE(0, 15), .flags = KEY_SESSION},
     {"hop_limit", FIELD(session.hop_limit), &type_count, "64",
-     "The hop limit, or TTL, of every packet.",
+     "The hop limit, or TTL, of every packet. On RoCE, the kernel puts the route's in its place "
+     "for RC, and on some NICs for UD.",
      RANGE(1, 255), .flags = KEY_SESSION},
 
     {"transports", FIELD(session.transports), &type_transports, "auto",
