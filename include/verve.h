@@ -72,7 +72,8 @@ int verve_config_load(verve_config *config, const char *path, const char *profil
 int verve_open(verve_endpoint **endpoint, const verve_config *config);
 
 /* Ends every session, runs the callback of everything unfinished, and waits for running slow
- * handlers. Sessions, unanswered requests and verve_alloc memory die with the endpoint. */
+ * handlers. Sessions, unanswered requests and verve_alloc memory die with the endpoint, so other
+ * threads must have stopped using it, also through the functions marked "Any thread". */
 int verve_close(verve_endpoint *endpoint);
 
 /* Accepts sessions at "host:port": a name, IPv4 or [IPv6]; an empty host is every address, and
@@ -80,7 +81,9 @@ int verve_close(verve_endpoint *endpoint);
 int verve_listen(verve_endpoint *endpoint, const char *address);
 
 /* Stops listening, refuses new requests with -ESHUTDOWN, and runs the loop until every accepted
- * request's reply is delivered. -ETIMEDOUT if some are left; it may be called again. */
+ * request is answered and its client has confirmed that. A client whose loop does not turn is given
+ * up on after a quarter of peer_timeout. -ETIMEDOUT if time ran out first; it may be called again.
+ */
 int verve_drain(verve_endpoint *endpoint, int64_t timeout_ns);
 
 /* The owner gives the endpoint up; then any one thread may take it. */
@@ -134,7 +137,7 @@ int verve_arm(verve_endpoint *endpoint);
 typedef void verve_task(void *arg);
 
 /* Runs `task` once inside the loop, in order of posting, at the latest in verve_close. Any thread,
- * but not a signal handler. */
+ * but not a signal handler. -ESHUTDOWN from inside verve_close. */
 int verve_post(verve_endpoint *endpoint, verve_task *task, void *arg);
 
 /* ---- Memory. Any memory works in a call; these kinds are not copied. ---- */
@@ -156,8 +159,9 @@ int verve_unregister(verve_endpoint *endpoint, void *memory);
 int verve_connect(verve_endpoint *endpoint, const char *address, const verve_config *overrides,
                   verve_session **session);
 
-/* Ends a session; its unfinished calls complete from the loop with -ECANCELED. The handle of a
- * connected session dies here; that of an accepted one as verve_watch says. */
+/* Ends a session; its unfinished calls complete from the loop with -ECANCELED, and no further
+ * request of it reaches a handler. The handle of a connected session dies here; that of an accepted
+ * one as verve_watch says. */
 int verve_disconnect(verve_session *session);
 
 enum verve_event {
@@ -169,7 +173,7 @@ typedef void verve_watcher(verve_session *session, enum verve_event event, int s
 
 /* Reports session events. An accepted session has one UP and one DOWN; its handle lasts until DOWN
  * has returned and its requests are answered. A connected one has a pair for each connection, but
- * none after verve_disconnect. */
+ * no DOWN for its own verve_disconnect or verve_close. */
 int verve_watch(verve_endpoint *endpoint, verve_watcher *watcher, void *arg);
 
 /* The application's own pointer, at first NULL. Any thread may read it. */
@@ -212,6 +216,8 @@ typedef void verve_done(struct verve_call *call);
  * -ETIMEDOUT     the timeout passed
  * -ECANCELED     verve_cancel, verve_disconnect or verve_close
  * -ESHUTDOWN     the server is draining
+ * -ENOTCONN      VERVE_CALL_FAIL_FAST, and the session is down
+ * -ENOBUFS       the request stalled halfway while others waited for the server's memory
  * -ECONNRESET    the peer closed the session or died
  * -EHOSTDOWN     the peer was silent for peer_timeout
  * -EHOSTUNREACH  the peer is alive, but packets do not get through
@@ -247,9 +253,10 @@ struct verve_call {
  * the NIC has let go of the call's buffers. Calls are unordered. -ENOBUFS past max_queued. */
 int verve_submit(verve_session *session, struct verve_call *call);
 
-/* Submits, runs the loop until the call completes, and returns its status; `done` is not used.
- * Without a `response`, `reply` lasts until this thread's next verve_invoke on the endpoint. The
- * endpoint's slow handlers may call this too. */
+/* Submits, runs the loop until the call completes, and returns its status or verve_submit's error;
+ * `done` is not used. Without a `response`, `reply` lasts until this thread's next verve_invoke on
+ * the endpoint. Its slow handlers may call this too; `reply` then lasts at most until they return.
+ */
 int verve_invoke(verve_session *session, struct verve_call *call);
 
 /* Makes a submitted call complete soon with -ECANCELED; never runs the callback itself.
@@ -266,7 +273,8 @@ typedef void verve_handler(verve_request *request, const void *data, size_t len,
 /* Run the handler on a worker thread, where it may block. */
 #define VERVE_HANDLER_SLOW 1u
 
-/* Sets the handler of `method`; NULL removes it. */
+/* Sets the handler of `method`; NULL removes it. Requests that already wait for a worker still go
+ * to the old slow handler, so keep its `arg` until verve_drain has succeeded, or verve_close. */
 int verve_handle(verve_endpoint *endpoint, uint16_t method, verve_handler *handler, void *arg,
                  unsigned flags);
 

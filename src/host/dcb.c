@@ -44,7 +44,7 @@ static const void *end_of(const struct nlattr *attr)
 
 static const struct nlattr *find_inside(const struct nlattr *nest, uint16_t type)
 {
-    return find(mnl_attr_get_payload(nest), end_of(nest), type);
+    return nest ? find(mnl_attr_get_payload(nest), end_of(nest), type) : NULL;
 }
 
 static int refused(const char *netdev)
@@ -129,7 +129,7 @@ int dcb_get_dscp_map(const char *netdev, struct dscp_map *map)
     int error = get_ieee(&message, netdev, &ieee);
     if (error)
         return error;
-    const struct nlattr *table = ieee ? find_inside(ieee, DCB_ATTR_IEEE_APP_TABLE) : NULL;
+    const struct nlattr *table = find_inside(ieee, DCB_ATTR_IEEE_APP_TABLE);
     if (!table)
         return fail(-EOPNOTSUPP, "the driver of %s has no DSCP table", netdev);
     for (const struct nlattr *attr = find_inside(table, DCB_ATTR_IEEE_APP); attr;

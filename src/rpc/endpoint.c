@@ -10,9 +10,9 @@
 #include <errno.h>
 #include <stdio.h>
 
-/* How long a drain waits for acknowledgements once all is sent. A client that waits for a reply is
- * polling and answers well within this; one that is not polling may never answer. */
-#define DRAIN_LINGER (250 * MILLISECOND)
+/* The least that a drain waits for acknowledgements once all is sent. A client that waits for a
+ * reply is polling and answers; one that is not polling may never do so. */
+#define LEAST_LINGER (250 * MILLISECOND)
 
 /* How long closing waits for the NIC to finish reading the application's buffers. */
 #define CLOSE_LINGER SECOND
@@ -206,6 +206,16 @@ static bool run_while_any(struct verve_endpoint *endpoint, bool (*test)(const st
     return true;
 }
 
+static void probe_accepted(struct verve_endpoint *endpoint)
+{
+    list_for_each (node, &endpoint->sessions) {
+        struct session *session = &session_at(node)->core;
+        if (!session->client && session_is_up(session) && !session->probe_unanswered &&
+            (session->reliable || session_is_unconfirmed(session)))
+            session_probe(session);
+    }
+}
+
 int verve_drain(verve_endpoint *endpoint, int64_t timeout_ns)
 {
     if (!may_poll(endpoint))
@@ -216,14 +226,14 @@ int verve_drain(verve_endpoint *endpoint, int64_t timeout_ns)
     if (!run_while_any(endpoint, session_is_busy, deadline))
         return fail(-ETIMEDOUT, "some requests are still unanswered, or their replies unsent");
 
-    list_for_each (node, &endpoint->sessions) {
-        struct session *session = &session_at(node)->core;
-        if (!session->client && session_is_up(session) && !session->probe_unanswered &&
-            (session->reliable || session_is_unconfirmed(session)))
-            session_probe(session);
+    /* Longer than one of RC's retries. Twice, since the first answer may be to an older probe. */
+    int64_t give_up_at = clock_now() + MAX(LEAST_LINGER, endpoint->settings.peer_timeout / 4);
+    for (int round = 0; round < 2; round++) {
+        probe_accepted(endpoint);
+        if (!run_while_any(endpoint, session_is_unconfirmed, MIN(deadline, give_up_at)) &&
+            deadline < give_up_at)
+            return fail(-ETIMEDOUT, "every reply is sent, but some clients have not confirmed it");
     }
-    int64_t linger_until = clock_now() + DRAIN_LINGER;
-    run_while_any(endpoint, session_is_unconfirmed, MIN(deadline, linger_until));
     return 0;
 }
 

@@ -12,6 +12,7 @@ struct verve_endpoint {
     int (*turn)(struct verve_endpoint *endpoint);
     struct engine engine;
     struct mailbox mailbox;
+    int polled; /* for chores: what the links gave in this turn */
 
     struct settings settings;
     struct nic *nic;                     /* NULL without verbs */

@@ -61,7 +61,7 @@ int64_t verve_request_time_left(const verve_request *request)
         return 0;
     if (!request->timeout)
         return INT64_MAX;
-    int64_t left = request->arrived_at + ((int64_t)request->timeout << TIMEOUT_SHIFT) - clock_now();
+    int64_t left = request->arrived_at + timeout_from_wire(request->timeout) - clock_now();
     return MAX(left, 0);
 }
 

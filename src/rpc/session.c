@@ -11,6 +11,7 @@
 
 /* The channel can end while the peer's last packets are still in the ring, or on their way. */
 #define LAST_PACKETS_GRACE (2 * MILLISECOND)
+#define LEAST_RING         1024 /* packets; sessions with receive buffers of their own still share a CQ */
 
 static struct verve_session *session_new(struct verve_endpoint *endpoint, struct dialler *dialler,
                                          int *error)
@@ -158,16 +159,29 @@ static void dial(struct verve_session *session)
         session->channel = channel;
 }
 
+/* A ring that is never found empty has still given up its old packets after its length. */
+static void end_after_last_packets(struct verve_session *session)
+{
+    struct session *core = &session->core;
+    int64_t earliest = session->ended_at + LAST_PACKETS_GRACE;
+    uint32_t polled = (uint32_t)session_endpoint(session)->polled;
+    session->polled_since_end += polled;
+    if (core->engine->polled_at < earliest ||
+        (polled && session->polled_since_end < MAX(core->link->receive_ring, LEAST_RING))) {
+        session_set_alarm(core, MAX(earliest, core->engine->now + 1));
+        return;
+    }
+    session_explain(core);
+    session_break(core, core->error);
+}
+
 static void on_alarm(struct session *core)
 {
     struct verve_session *session = session_of(core);
     if (list_linked(&core->broken) || core->closed)
         return;
-    if (session->ended_at && core->engine->polled_at < session->ended_at + LAST_PACKETS_GRACE) {
-        session_set_alarm(core, session->ended_at + LAST_PACKETS_GRACE);
-    } else if (session->ended_at) {
-        session_explain(core);
-        session_break(core, core->error);
+    if (session->ended_at) {
+        end_after_last_packets(session);
     } else if (session->liveness.heard_at) {
         liveness_check(session);
     } else if (!session->channel) {
@@ -242,6 +256,7 @@ static void on_ended(void *owner, int error, bool refused)
     if (session_is_up(core) && !list_linked(&core->broken)) {
         session_note_error(core, error);
         session->ended_at = clock_now();
+        session->polled_since_end = 0;
         session_set_alarm(core, session->ended_at + LAST_PACKETS_GRACE);
     } else if (refused && error != -ESHUTDOWN) {
         session_break(core, error);

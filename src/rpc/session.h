@@ -40,7 +40,8 @@ struct verve_session {
     struct channel *channel;     /* NULL between attempts */
     struct handshake *handshake; /* while one is under way */
     struct liveness liveness;
-    int64_t ended_at; /* when the channel of a session that is still up ended; or 0 */
+    int64_t ended_at;          /* when the channel of a session that is still up ended; or 0 */
+    uint32_t polled_since_end; /* packets, of any session */
     uint8_t tos;
     bool counts_as_rc; /* in endpoint->rc_sessions */
     bool announced;    /* the watcher has had UP, and not yet DOWN */

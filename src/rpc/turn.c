@@ -31,6 +31,7 @@ static ALWAYS_INLINE int end(struct verve_endpoint *endpoint, int work)
 static NOINLINE int finish(struct verve_endpoint *endpoint, int work)
 {
     struct engine *engine = &endpoint->engine;
+    endpoint->polled = work;
     if (unlikely(mailbox_has_mail(&endpoint->mailbox)))
         work += mailbox_deliver(&endpoint->mailbox, MAIL_PER_TURN);
 

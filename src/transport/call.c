@@ -264,7 +264,7 @@ int call_submit(struct session *session, struct verve_call *call)
     uint64_t extras = (uint64_t)call->timeout_ns | (uint32_t)call->body_count |
                       (uint32_t)call->response_body_count | call->flags | state->phase;
     if (unlikely(extras || !call->done || session->free_slot == NO_SLOT ||
-                 call->request_len > session->plain_limit))
+                 call->request_len >= session->plain_below))
         return submit_slowly(session, call);
     state->session = session;
     state->deadline = 0;

@@ -27,7 +27,7 @@ void deadlines_note_timeout(struct session *session, int64_t timeout)
     if (timeout < 0 || timeout >= session->shortest_timeout)
         return;
     session->shortest_timeout = timeout;
-    session->next_scan_at = 0;
+    session->next_scan_at = MIN(session->next_scan_at, time_after(session->engine->now, timeout));
     recovery_set_timer_span(session);
 }
 

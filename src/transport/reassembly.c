@@ -77,6 +77,8 @@ bool reassembly_on_head(struct session *session, const struct frame *frame)
 void reassembly_complete(struct transfer *transfer)
 {
     struct verve_request *request = request_of(transfer);
+    if (list_linked(&transfer->session->broken))
+        return;
     list_remove(&transfer->room);
     request_set_state(request, REQUEST_HANDLING);
     request_pin(request);

@@ -278,7 +278,7 @@ void recovery_on_ack(struct session *session, const struct packet_header *header
 
     struct feedback feedback = {.ack = header->ack, .next_number = session->header.number};
     int64_t sent_at = judge_items(session, header, &feedback);
-    if (serial_diff(header->marks << 24, session->peer_marks << 24) > 0) {
+    if ((int8_t)(header->marks - session->peer_marks) > 0) {
         feedback.marked = (uint8_t)(header->marks - session->peer_marks);
         session->peer_marks = header->marks;
     }

@@ -19,7 +19,7 @@ static ALWAYS_INLINE bool reply_plainly(struct verve_request *request, const voi
 {
     struct session *session = request->session;
     if (unlikely(request_state(request) != REQUEST_PLAIN || len > INLINE_REPLY_SIZE ||
-                 len > session->plain_limit))
+                 len >= session->plain_below))
         return false;
     struct frame *frame = &request->item.frame;
     request_set_state(request, REQUEST_REPLYING);

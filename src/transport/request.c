@@ -49,7 +49,7 @@ static ALWAYS_INLINE void begin(struct verve_request *request, const struct fram
 struct verve_request *request_admit(struct session *session, const struct frame *frame)
 {
     struct engine *engine = session->engine;
-    if (!claim_slot(session, frame))
+    if (list_linked(&session->broken) || !claim_slot(session, frame))
         return NULL;
     if (frame->code >= engine->served_methods ||
         engine->methods[frame->code].handler == request_unhandled) {
@@ -117,7 +117,7 @@ void request_on_frame(struct engine *engine, struct session *session, const stru
     uint32_t len = frame->len;
     struct verve_request *request = NULL;
     if (likely(frame->sequence == sequence && method < engine->served_methods &&
-               len <= session->plain_limit))
+               len < session->plain_below))
         request = take_plainly(engine, session, slot);
     if (unlikely(!request)) {
         on_frame_slowly(session, frame);

@@ -80,7 +80,7 @@ int session_start(struct session *session, struct link *link, struct path *path,
     session->mtu = path->mtu & ~7u;
     session->max_message = terms->max_message;
     session->max_payload = session->mtu - session->header_size - (uint32_t)sizeof(struct frame);
-    session->plain_limit = MIN(session->max_payload, session->max_message);
+    session->plain_below = MIN(session->max_payload, session->max_message) + 1;
     recovery_start(session, terms);
     engine_route(session->engine, session, true);
     session_count(session, VERVE_CONNECTS, 1);
@@ -109,6 +109,7 @@ void session_break(struct session *session, int error)
     if (list_linked(&session->broken))
         return;
     session_note_error(session, error);
+    session->plain_below = 0;
     engine_route(session->engine, session, false);
     list_append(&session->engine->broken, &session->broken);
     engine_want_chores(session->engine);
@@ -226,6 +227,7 @@ void notice_send(struct session *session, struct frame frame, const void *payloa
     if (payload)
         memcpy(&notice->payload, payload, frame.len);
     session->notice_count++;
+    session->routine_flags = NO_ROUTINE; /* a routine acknowledgement would free none of them */
     item_queue(session, &notice->item, ITEM_NOTICE);
 }
 

@@ -59,13 +59,13 @@ struct session {
     uint32_t free_slot;
     uint32_t mtu;         /* bytes, a multiple of 8 */
     uint32_t max_payload; /* bytes in one frame */
-    uint32_t plain_limit; /* the smaller of that and max_message */
+    uint32_t plain_below; /* above the smaller of that and max_message; 0 once broken */
     uint32_t peer_ack;    /* the highest of our numbers that the peer has received */
     uint32_t free_run;    /* with fewer packets than this in flight, sending needs no checks */
     uint32_t default_timeout_wire;
     uint8_t header_size;
-    uint8_t peer_marks;     /* the last `marks` that it sent */
-    uint8_t routine_flags;  /* beside it, as in a header; NO_ROUTINE while a round trip is wanted */
+    uint8_t peer_marks;    /* the last `marks` that it sent */
+    uint8_t routine_flags; /* beside it, as in a header; NO_ROUTINE: look closely at the next one */
     uint8_t unacknowledged; /* packets received since we last sent one */
     bool dirty;
     bool client;

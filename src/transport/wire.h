@@ -86,7 +86,10 @@ enum probe {
     PROBE_ASK = 2,
 };
 
-#define TIMEOUT_SHIFT 10 /* a request's timeout counts 1024 ns; 0 is none */
+/* A request's timeout counts 2^10 ns, or with the top bit 2^24 ns; 0 is none. */
+#define TIMEOUT_SHIFT        10
+#define TIMEOUT_COARSE_SHIFT 24
+#define TIMEOUT_COARSE       0x80000000u
 
 /* Frames follow the header, each at a multiple of 8 bytes. */
 struct frame {
@@ -125,7 +128,16 @@ static inline int32_t serial_diff(uint32_t a, uint32_t b)
 static inline uint32_t timeout_to_wire(int64_t ns)
 {
     uint64_t units = ((uint64_t)ns >> TIMEOUT_SHIFT) + 1;
-    return units > UINT32_MAX ? 0 : (uint32_t)units;
+    if (units < TIMEOUT_COARSE)
+        return (uint32_t)units;
+    units = ((uint64_t)ns >> TIMEOUT_COARSE_SHIFT) + 1;
+    return units < TIMEOUT_COARSE ? (uint32_t)units | TIMEOUT_COARSE : 0;
+}
+
+static inline int64_t timeout_from_wire(uint32_t value)
+{
+    return value & TIMEOUT_COARSE ? (int64_t)(value - TIMEOUT_COARSE) << TIMEOUT_COARSE_SHIFT
+                                  : (int64_t)value << TIMEOUT_SHIFT;
 }
 
 #endif

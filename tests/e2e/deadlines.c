@@ -57,11 +57,11 @@ Test(deadlines, timeout__in_the_handler)
 Test(deadlines, time_left__counts_down_from_the_default)
 {
     struct tracked call;
-    start_pair("", "call_timeout=10min");
+    start_pair("", "call_timeout=10h");
     start_call(rig.session, &call, HOLD);
     run_until(rig.held_count);
     int64_t left = verve_request_time_left(rig.held[0]);
-    cr_assert(left > 500 * SECOND && left <= 601 * SECOND);
+    cr_assert(left > 35900 * SECOND && left <= 36001 * SECOND);
     run_for(2 * MILLISECOND);
     cr_assert_lt(verve_request_time_left(rig.held[0]), left);
     cr_assert_not(verve_request_cancelled(rig.held[0]));

@@ -290,7 +290,7 @@ enum verve_transport link_under_test(void)
 {
     const char *wanted = getenv("VERVE_TRANSPORTS");
     enum verve_transport transport = VERVE_TRANSPORT_RC;
-    while (strcmp(wanted, verve_transport_name(transport)) != 0)
+    while (!wanted || strcmp(wanted, verve_transport_name(transport)) != 0)
         cr_assert_leq(++transport, VERVE_TRANSPORT_UDP, "VERVE_TRANSPORTS must name one link");
     return transport;
 }

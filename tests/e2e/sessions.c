@@ -190,3 +190,58 @@ Test(sessions, a_busy_loop__is_not_taken_for_dead)
     cr_assert_eq(rig.handled, 1);
     cr_assert_eq(counter(rig.client, VERVE_RETRANSMITS), 0);
 }
+
+Test(sessions, close__replies_that_have_arrived_still_count)
+{
+    static struct tracked calls[100];
+    static char request[900];
+    start_pair("slots=128 mtu=1024 congestion_control=no", "slots=128");
+    if (link_under_test() == VERVE_TRANSPORT_RC)
+        cr_skip_test("an RC queue pair holds too few replies for a client that is not polling");
+    for (int i = 0; i < 100; i++)
+        start_call(rig.session, &calls[i], HOLD);
+    run_until(rig.held_count == 100);
+    for (int i = 0; i < 100; i++)
+        assert_ok(verve_reply(rig.held[i], request, sizeof(request)));
+    set_paused(rig.client, true);
+    run_for(50 * MILLISECOND);
+    close_endpoint(rig.server);
+    for (; !rig.connected.downs; verve_poll(rig.client))
+        usleep(10000);
+    for (int i = 0; i < 100; i++)
+        await_status(&calls[i], 0);
+}
+
+Test(sessions, drain__is_not_done_until_the_client_confirms)
+{
+    struct tracked call;
+    start_pair("peer_timeout=1h", "");
+    start_call(rig.session, &call, HOLD);
+    run_until(rig.held_count);
+    assert_ok(verve_reply(rig.held[0], NULL, 0));
+    cr_assert_eq(verve_drain(rig.server, 20 * MILLISECOND), -ETIMEDOUT);
+    assert_mentions(verve_errmsg(), "not confirmed");
+    await_status(&call, 0);
+}
+
+static void turn_away(verve_request *request, const void *data, size_t len, void *arg)
+{
+    (void)data, (void)len, (void)arg;
+    verve_session *session = verve_request_session(request);
+    assert_ok(verve_fail(request, 1));
+    assert_ok(verve_disconnect(session));
+}
+
+Test(sessions, disconnect__from_a_handler_stops_the_requests_behind_it)
+{
+    struct tracked login;
+    struct tracked empty = {.call.method = ECHO};
+    start_pair("", "");
+    check_echo(rig.session);
+    assert_ok(verve_handle(rig.server, OWN, turn_away, NULL, 0));
+    start_call(rig.session, &login, OWN);
+    submit(rig.session, &empty);
+    await_status(&empty, -ECONNRESET);
+    await_status(&login, -EREMOTEIO);
+    cr_assert_eq(rig.handled, 1);
+}

@@ -165,3 +165,39 @@ Test(exchanges, silence__backs_off_until_the_timeout)
     cr_assert_eq(call.status, -ETIMEDOUT);
     sim_finish(&sim);
 }
+
+static void call_again(struct verve_call *refused)
+{
+    cr_assert_eq(refused->status, -ENOSYS);
+    if (++completions < 5000)
+        cr_assert_eq(call_submit(pair->client, refused), 0);
+}
+
+Test(exchanges, a_stream_of_refusals__does_not_end_the_session)
+{
+    static struct verve_call calls[31];
+    start(0, 32);
+    check_one_success();
+    for (size_t i = 0; i < COUNT_OF(calls); i++) {
+        calls[i] = (struct verve_call){.method = 1, .done = call_again};
+        cr_assert_eq(call_submit(pair->client, &calls[i]), 0);
+    }
+    sim_wake(pair->client_node);
+    cr_assert(sim_settle(&sim, 100 * SECOND));
+    cr_assert_eq(counter_get(&pair->client->counters, VERVE_DISCONNECTS), 0);
+    sim_finish(&sim);
+}
+
+Test(exchanges, a_short_timeout__does_not_bring_the_next_scan_forward_to_now)
+{
+    start(0, 32);
+    sim.network.loss = 1;
+    sim_run_for(&sim, 10 * MILLISECOND);
+    struct verve_call hasty = {.timeout_ns = SECOND, .done = on_done};
+    cr_assert_eq(call_submit(pair->client, &hasty), 0);
+    cr_assert_gt(pair->client->next_scan_at, sim.now);
+    sim_wake(pair->client_node);
+    sim_run_for(&sim, SECOND + MILLISECOND);
+    cr_assert_eq(hasty.status, -ETIMEDOUT);
+    sim_finish(&sim);
+}
