@@ -38,5 +38,11 @@ endfunction()
 function(verve_lab_test name)
     add_test(NAME lab-${name} COMMAND ${ARGN})
     set_tests_properties(lab-${name} PROPERTIES LABELS lab TIMEOUT 600 SKIP_RETURN_CODE 77
-                                                RUN_SERIAL ON)
+                                                PROCESSORS 2)
+endfunction()
+
+# The same, for a test that keeps only one core busy.
+function(verve_light_lab_test name)
+    verve_lab_test(${name} ${ARGN})
+    set_tests_properties(lab-${name} PROPERTIES PROCESSORS 1)
 endfunction()
