@@ -35,14 +35,9 @@ function(verve_test name)
 endfunction()
 
 # verve_lab_test(NAME COMMAND...) is a test that boots Soft-RoCE guests. Exit 77 means skipped.
+# It runs alone, since a guest that shares its cores is several times slower.
 function(verve_lab_test name)
     add_test(NAME lab-${name} COMMAND ${ARGN})
     set_tests_properties(lab-${name} PROPERTIES LABELS lab TIMEOUT 600 SKIP_RETURN_CODE 77
-                                                PROCESSORS 2)
-endfunction()
-
-# The same, for a test that keeps only one core busy.
-function(verve_light_lab_test name)
-    verve_lab_test(${name} ${ARGN})
-    set_tests_properties(lab-${name} PROPERTIES PROCESSORS 1)
+                                                RUN_SERIAL ON)
 endfunction()

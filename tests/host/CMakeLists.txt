@@ -23,6 +23,6 @@ add_dependencies(test-host verve-roce-sim)
 
 set(lab ${CMAKE_CURRENT_SOURCE_DIR}/lab)
 foreach(script host dcb switch units)
-    verve_light_lab_test(roce-${script} ${PROJECT_SOURCE_DIR}/scripts/lab ${lab}/${script}
+    verve_lab_test(roce-${script} ${PROJECT_SOURCE_DIR}/scripts/lab ${lab}/${script}
                    $<TARGET_FILE:verve-roce> $<TARGET_FILE:dcb-preload>)
 endforeach()

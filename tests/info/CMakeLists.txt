@@ -8,5 +8,5 @@ target_link_options(test-info PRIVATE LINKER:--wrap=ioctl)
 add_test(NAME info-command COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command $<TARGET_FILE:verve-info>)
 set_tests_properties(info-command PROPERTIES LABELS native TIMEOUT 60)
 
-verve_light_lab_test(info ${PROJECT_SOURCE_DIR}/scripts/lab ${CMAKE_CURRENT_SOURCE_DIR}/inside
+verve_lab_test(info ${PROJECT_SOURCE_DIR}/scripts/lab ${CMAKE_CURRENT_SOURCE_DIR}/inside
                $<TARGET_FILE:verve-info>)
