@@ -50,8 +50,7 @@ static pid_t spawn_server(const char *settings)
         verve_endpoint *server;
         struct verve_endpoint_info info;
         if (verve_open(&server, config) || verve_handle(server, ECHO, answer, &rig, 0) ||
-            verve_handle(server, HOLD, answer, NULL, 0) ||
-            verve_listen(server, rig.address[0] ? rig.address : "127.0.0.1:0") ||
+            verve_handle(server, HOLD, answer, NULL, 0) || verve_listen(server, rig.address) ||
             verve_describe(server, &info, sizeof(info)) || write(ends[1], info.address, 64) != 64)
             _exit(1);
         for (;;)

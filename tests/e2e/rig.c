@@ -24,6 +24,11 @@ static struct {
 
 void rig_init(void)
 {
+    /* A loopback address of its own, so that no other test takes a port that this one comes back
+     * to. */
+    unsigned id = (unsigned)getpid();
+    snprintf(rig.address, sizeof(rig.address), "127.%u.%u.%u:0", 1 + (id >> 15), id >> 7 & 255,
+             1 + (id & 127));
     setenv("VERVE_CONFIG", "/dev/null", 1);
     setenv("VERVE_TRANSPORTS", "udp", 0);
     verve_set_logger(getenv("E2E_DEBUG") ? VERVE_LOG_DEBUG : VERVE_LOG_ERROR, NULL, NULL);
@@ -136,7 +141,7 @@ verve_session *dial(verve_endpoint *endpoint, const char *address, const char *o
 void start_server(const char *settings)
 {
     rig.server = open_endpoint(settings);
-    serve(rig.server, rig.address[0] ? rig.address : "127.0.0.1:0");
+    serve(rig.server, rig.address);
 }
 
 void start_client(const char *settings)
