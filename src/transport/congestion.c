@@ -113,7 +113,8 @@ static void end_round(struct congestion *congestion)
         window += growth(congestion);
     congestion->window = MAX(MIN_WINDOW, MIN(window, congestion->ceiling));
 
-    congestion->acked = congestion->marked = congestion->lost = 0;
+    congestion->acked = congestion->lost = 0;
+    congestion->marked = false;
     congestion->round_delay = 0;
     if (++congestion->rounds == BASE_DELAY_ROUNDS) {
         congestion->base_delay = congestion->next_base_delay;
@@ -127,7 +128,7 @@ bool congestion_update(struct congestion *congestion, const struct feedback *fee
     if (!congestion->enabled)
         return true;
     congestion->acked += (uint16_t)feedback->acked;
-    congestion->marked += (uint16_t)feedback->marked;
+    congestion->marked |= feedback->marked;
     congestion->lost += (uint16_t)feedback->lost;
     if (feedback->delay) {
         keep_least(&congestion->round_delay, feedback->delay);

@@ -13,26 +13,28 @@ struct congestion {
     float pace_span;
     float window;
     float ceiling;
-    float loss_rate;              /* the smoothed share of packets */
-    uint32_t base_delay;          /* ns; the least seen lately, 0 before any */
-    uint32_t next_base_delay;     /* the least of this period, which replaces it */
-    uint32_t round_delay;         /* the least of this round */
-    uint32_t round_end;           /* the round ends when this packet is acknowledged */
-    uint16_t acked, marked, lost; /* this round's */
-    uint16_t rounds;              /* in this base-delay period */
-    uint8_t calm;                 /* rounds since the last sign of congestion */
-    uint8_t lossless;             /* rounds since the last loss */
-    bool delayed;                 /* the last round with a delay was above the target */
-    bool queued;                  /* the last round met a queue, if only a short one */
-    bool no_queue; /* it was at the base, and that is too short to hide a full buffer */
+    float loss_rate;          /* the smoothed share of packets */
+    uint32_t base_delay;      /* ns; the least seen lately, 0 before any */
+    uint32_t next_base_delay; /* the least of this period, which replaces it */
+    uint32_t round_delay;     /* the least of this round */
+    uint32_t round_end;       /* the round ends when this packet is acknowledged */
+    uint16_t acked, lost;     /* this round's */
+    uint16_t rounds;          /* in this base-delay period */
+    uint8_t calm;             /* rounds since the last sign of congestion */
+    uint8_t lossless;         /* rounds since the last loss */
+    bool marked;              /* any packet of this round */
+    bool delayed;             /* the last round with a delay was above the target */
+    bool queued;              /* the last round met a queue, if only a short one */
+    bool no_queue;            /* it was at the base, and that is too short to hide a full buffer */
     bool enabled;
 };
 
 /* What one acknowledgement told. */
 struct feedback {
-    uint32_t acked, marked, lost; /* packets */
-    uint32_t delay;               /* ns in the network alone; 0: unknown */
+    uint32_t acked, lost; /* packets */
+    uint32_t delay;       /* ns in the network alone; 0: unknown */
     uint32_t ack, next_number;
+    bool marked;
 };
 
 void congestion_init(struct congestion *congestion, uint32_t ceiling, bool enabled,

@@ -77,6 +77,9 @@ static NOINLINE bool read_header(struct session *session, const struct packet_he
     return wanted;
 }
 
+_Static_assert(offsetof(struct session, routine_flags) == offsetof(struct session, peer_marks) + 1,
+               "is_routine compares the two at once");
+
 /* The next packet in order, which acknowledges all of ours and reports no loss and no mark. */
 static ALWAYS_INLINE bool is_routine(const struct session *session,
                                      const struct packet_header *header)

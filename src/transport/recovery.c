@@ -279,7 +279,7 @@ void recovery_on_ack(struct session *session, const struct packet_header *header
     struct feedback feedback = {.ack = header->ack, .next_number = session->header.number};
     int64_t sent_at = judge_items(session, header, &feedback);
     if ((int8_t)(header->marks - session->peer_marks) > 0) {
-        feedback.marked = (uint8_t)(header->marks - session->peer_marks);
+        feedback.marked = true;
         session->peer_marks = header->marks;
     }
     if (is_news && sent_at && header->held != HELD_UNKNOWN) {

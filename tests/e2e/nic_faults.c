@@ -7,13 +7,6 @@
 
 #define HASTY "peer_timeout=500ms"
 
-#define set_fault(field, value)                                                                    \
-    do {                                                                                           \
-        struct simnic_faults faults = simnic_faults();                                             \
-        faults.field = (value);                                                                    \
-        simnic_set_faults(&faults);                                                                \
-    } while (0)
-
 SUITE(nic_faults);
 
 static void check_recovery(void)

@@ -2,13 +2,6 @@
 #include "links/harness.h"
 #include "simnic/simnic.h"
 
-#define SET_FAULT(name, value)                                                                     \
-    do {                                                                                           \
-        struct simnic_faults faults = simnic_faults();                                             \
-        faults.name = (value);                                                                     \
-        simnic_set_faults(&faults);                                                                \
-    } while (0)
-
 static struct simnic_port *port;
 static struct connection connection;
 
@@ -116,7 +109,7 @@ Test(faults, poll__reads_congestion_marks_in_both_families)
     for (int family = 0; family < 2; family++) {
         uint32_t before = far.marked;
         for (int i = 0; i < 200; i++) {
-            SET_FAULT(marking, i % 2);
+            set_fault(marking, i % 2);
             exchange(connection, 32);
             cr_assert_eq(far.marked - before, (uint32_t)(i + 1) / 2);
         }
@@ -266,7 +259,7 @@ Test(faults, poll__a_broken_rc_queue_pair_fails_its_path_alone)
 Test(faults, path_close__returns_every_srq_buffer)
 {
     only_on(VERVE_TRANSPORT_RC, VERVE_TRANSPORT_RC);
-    SET_FAULT(flush_delay, 2 * MILLISECOND);
+    set_fault(flush_delay, 2 * MILLISECOND);
     for (int round = 0; round < 50; round++) {
         struct connection brief = connect_ends();
         for (int i = 0; i < 8; i++)
@@ -330,8 +323,8 @@ Test(faults, path_connect__an_unresolved_peer_names_device_port_and_gid)
     options.tos = 160;
     struct owner *owner = owner_new(&near);
     assert_ok(owner_open_path(owner));
-    SET_FAULT(ah_error, ETIMEDOUT);
-    SET_FAULT(rtr_error, ETIMEDOUT);
+    set_fault(ah_error, ETIMEDOUT);
+    set_fault(rtr_error, ETIMEDOUT);
     cr_assert_eq(owner_connect(owner, connection.far), -ETIMEDOUT);
     assert_contains(verve_errmsg(), current(&near).device);
     assert_contains(verve_errmsg(), " port ");
@@ -340,8 +333,8 @@ Test(faults, path_connect__an_unresolved_peer_names_device_port_and_gid)
 
 Test(faults, path_open__out_of_queue_pairs_or_handles)
 {
-    SET_FAULT(max_ah, 2);
-    SET_FAULT(max_qp, 2);
+    set_fault(max_ah, 2);
+    set_fault(max_qp, 2);
     options.tos = 160;
     struct owner *owner = owner_new(&near);
     int error = owner_open_path(owner);

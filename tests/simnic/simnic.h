@@ -128,6 +128,13 @@ struct simnic_faults {
 struct simnic_faults simnic_faults(void);
 void simnic_set_faults(const struct simnic_faults *faults);
 
+#define set_fault(field, value)                                                                    \
+    do {                                                                                           \
+        struct simnic_faults faults = simnic_faults();                                             \
+        faults.field = (value);                                                                    \
+        simnic_set_faults(&faults);                                                                \
+    } while (0)
+
 /* The nth verb from now that makes an object, or the nth send request, fails with ENOMEM.
  * 1 is the next and 0 is none. Both return whether the last such order was still waiting. */
 bool simnic_fail_allocation(unsigned nth);

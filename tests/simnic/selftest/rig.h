@@ -59,13 +59,6 @@ void rig_connect(enum ibv_qp_type type);
 void rig_open(const char *profile, enum ibv_qp_type type);
 void rig_close(void); /* and checks for leaks */
 
-#define set_fault(field, value)                                                                    \
-    do {                                                                                           \
-        struct simnic_faults faults = simnic_faults();                                             \
-        faults.field = (value);                                                                    \
-        simnic_set_faults(&faults);                                                                \
-    } while (0)
-
 #define set_port(port, field, value)                                                               \
     do {                                                                                           \
         struct simnic_port_attr port_attr = simnic_port_attr(port);                                \
