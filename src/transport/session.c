@@ -82,6 +82,9 @@ int session_start(struct session *session, struct link *link, struct path *path,
     session->max_payload = session->mtu - session->header_size - (uint32_t)sizeof(struct frame);
     session->plain_below = MIN(session->max_payload, session->max_message) + 1;
     recovery_start(session, terms);
+    link->windows += session->window;
+    if (link->ops->widen)
+        link->ops->widen(link);
     engine_route(session->engine, session, true);
     session_count(session, VERVE_CONNECTS, 1);
     counter_set(&session->counters, VERVE_SESSIONS, 1);
@@ -135,6 +138,7 @@ void session_stop(struct session *session)
     if (!session->client)
         requests_detach_all(session);
     session->path->owner = NULL;
+    session->link->windows -= session->window;
     lanes_close_with_path(session);
     while (!list_empty(&session->items)) {
         struct item *notice = item_of(session->items.next);

@@ -18,6 +18,13 @@ struct sizes {
 static const struct sizes tight = {96, 8, RC_OWN_RECEIVES / 2, 2047};
 static const struct sizes roomy = {256, 32, RC_OWN_RECEIVES, 32767};
 
+static void rc_widen(struct link *link)
+{
+    struct rc_link *rc = rc_link_of(link);
+    if (!rc->base.dead && verbs_link_draw_reserve(&rc->base))
+        rc_refill(rc);
+}
+
 static void rc_close(struct link *link)
 {
     struct rc_link *rc = rc_link_of(link);
@@ -38,6 +45,7 @@ static const struct link_ops rc_ops = {
     .send = rc_send,
     .flush = rc_flush,
     .arm = verbs_link_arm,
+    .widen = rc_widen,
     .find_key = verbs_link_find_key,
     .path_open = rc_path_open,
     .path_connect = rc_path_connect,
@@ -127,8 +135,8 @@ static int set_up(struct rc_link *rc, const struct link_options *options)
     const struct sizes *sizes = memlock_is_roomy() ? &roomy : &tight;
     bool has_srq = limits->max_srq > 0 && limits->max_srq_wr > REFILL_LIMIT;
     if (has_srq)
-        base->ring_size = ring_size_for(options->receive_ring, USUAL_RING,
-                                        MIN(limits->max_srq_wr, limits->max_cqe / 2));
+        verbs_link_size_ring(base, options->receive_ring, USUAL_RING,
+                             MIN(limits->max_srq_wr, limits->max_cqe / 2));
     base->link.receive_ring = has_srq ? base->ring_size - REFILL_LIMIT : sizes->own_receives;
     base->link.lane_pieces = MIN(LANE_PIECES, limits->max_sge);
 

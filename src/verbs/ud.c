@@ -42,12 +42,13 @@ static int move_to(struct ud_link *ud, enum ibv_qp_state state, int mask)
     return verbs_errno(ibv_modify_qp(ud->qp, &attributes, IBV_QP_STATE | mask));
 }
 
-/* From RESET to RTS, with the whole ring posted. */
+/* From RESET to RTS, with the ring posted. */
 static int start(struct ud_link *ud)
 {
     ud->pkey_index = ud->base.nic->current->choice.pkey_index;
     int cause = move_to(ud, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
     if (!cause) {
+        verbs_link_draw_reserve(&ud->base); /* for sessions that began while it was down */
         verbs_link_spend_all(&ud->base);
         cause = ud_refill(ud);
     }
@@ -120,6 +121,13 @@ int ud_attend(struct ud_link *ud)
     return work + members_report(&ud->base);
 }
 
+static void ud_widen(struct link *link)
+{
+    struct ud_link *ud = ud_link_of(link);
+    if (!ud->base.dead && !ud->needs_restart && verbs_link_draw_reserve(&ud->base))
+        ud_refill(ud);
+}
+
 static void ud_close(struct link *link)
 {
     struct ud_link *ud = ud_link_of(link);
@@ -142,6 +150,7 @@ static const struct link_ops ud_ops = {
     .send_from = ud_send_from,
     .flush = ud_flush,
     .arm = verbs_link_arm,
+    .widen = ud_widen,
     .find_key = verbs_link_find_key,
     .path_open = ud_path_open,
     .path_connect = ud_path_connect,
@@ -192,8 +201,8 @@ static int set_up(struct ud_link *ud, const struct link_options *options)
     const struct ibv_device_attr *limits = &base->device->limits;
     int slots = memlock_is_roomy() ? SLOTS_ROOMY : SLOTS_TIGHT;
     ud->slot_count = MIN(slots, limits->max_qp_wr);
-    base->ring_size = ring_size_for(options->receive_ring, USUAL_RING,
-                                    MIN(limits->max_qp_wr, limits->max_cqe - slots));
+    verbs_link_size_ring(base, options->receive_ring, USUAL_RING,
+                         MIN(limits->max_qp_wr, limits->max_cqe - slots));
     if (base->ring_size <= REFILL_LIMIT)
         return fail(-ENOTSUP, "%s has receive queues of only %u entries, and UD needs over %d",
                     base->device->name, base->ring_size, REFILL_LIMIT);

@@ -37,11 +37,12 @@ bool memlock_is_roomy(void)
     return memlock_limit() >= ROOMY_MEMLOCK;
 }
 
-uint32_t ring_size_for(uint32_t wanted, uint32_t usual, int device_max)
+void verbs_link_size_ring(struct verbs_link *base, uint32_t wanted, uint32_t usual, int device_max)
 {
     size_t growth = memlock_limit() / (ROOMY_MEMLOCK / 2);
     size_t packets = wanted ? wanted : usual * MAX(MIN(growth, RING_GROWTH_MAX), 1);
-    return (uint32_t)MIN(packets + REFILL_LIMIT, (size_t)device_max);
+    base->ring_size = (uint32_t)MIN(packets + REFILL_LIMIT, (size_t)device_max);
+    base->ring_used = wanted ? base->ring_size : MIN(usual + REFILL_LIMIT, base->ring_size);
 }
 
 void verbs_link_init(struct verbs_link *base, struct nic *nic, const struct link_options *options)
@@ -123,8 +124,19 @@ void verbs_link_spend_all(struct verbs_link *base)
 {
     base->spent = NULL;
     base->spent_count = 0;
-    for (uint32_t i = base->ring_size; i > 0; i--)
+    for (uint32_t i = base->ring_used; i > 0; i--)
         buffer_spend(base, &base->ring[i - 1]);
+}
+
+/* The NIC goes round all that is posted, so buffers that no peer could fill only push the others
+ * out of the caches. Twice the windows leaves room for acknowledgements. */
+bool verbs_link_draw_reserve(struct verbs_link *base)
+{
+    uint64_t needed = MIN(2 * base->link.windows + REFILL_LIMIT, base->ring_size);
+    bool short_of_it = base->ring_used < needed;
+    while (base->ring_used < needed)
+        buffer_spend(base, &base->ring[base->ring_used++]);
+    return short_of_it;
 }
 
 /* No query reports the inline limit. The steps suit mlx5, bnxt_re, irdma and older NICs. */

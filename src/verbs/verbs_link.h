@@ -46,6 +46,7 @@ struct verbs_link {
     struct pinned memory;
     struct receive_buffer *ring;
     uint32_t ring_size;
+    uint32_t ring_used; /* the first so many are posted or spent */
 
     pthread_mutex_t lock; /* against threads that open and connect; never held for long */
     struct list live;     /* of struct member, under `lock` */
@@ -72,9 +73,9 @@ static ALWAYS_INLINE void buffer_spend(struct verbs_link *base, struct receive_b
 /* Whether the memlock limit has room for large rings. */
 bool memlock_is_roomy(void);
 
-/* The buffers in a ring that holds `wanted` packets (0: `usual`, more if memlock allows) and has
- * at most `device_max` entries. */
-uint32_t ring_size_for(uint32_t wanted, uint32_t usual, int device_max);
+/* Sizes a ring for `wanted` packets (0: `usual`, and more in reserve if memlock allows), with at
+ * most `device_max` entries. */
+void verbs_link_size_ring(struct verbs_link *base, uint32_t wanted, uint32_t usual, int device_max);
 
 /* After this, verbs_link_close undoes whatever the others did, even if they failed. */
 void verbs_link_init(struct verbs_link *base, struct nic *nic, const struct link_options *options);
@@ -95,6 +96,9 @@ void verbs_link_close(struct verbs_link *base);
 
 void buffer_init(struct receive_buffer *buffer, uint8_t *memory, uint32_t header, uint32_t key);
 void verbs_link_spend_all(struct verbs_link *base);
+
+/* Spends as many buffers of the reserve as link.windows needs. Returns whether it took any. */
+bool verbs_link_draw_reserve(struct verbs_link *base);
 
 void verbs_link_arm(struct link *link);
 bool verbs_link_find_key(struct link *link, const void *base, size_t len, uint32_t *key);

@@ -1,4 +1,5 @@
 /* What a call costs a NIC, as the simulated one counts it. */
+#include "base/pages.h"
 #include "e2e/rig.h"
 #include "simnic/simnic.h"
 
@@ -68,4 +69,33 @@ Test(costs, a_large_message__draws_few_acknowledgements)
     uint64_t packets = 4 * MIB / describe(rig.session).mtu;
     cr_log_info("%.1f packets for each acknowledgement", (double)packets / (double)answers);
     cr_assert_leq(answers * 8, packets);
+}
+
+/* Five windows are more than a new endpoint posts, and less than its reserve. */
+Test(costs, full_windows_from_several_sessions__all_find_a_buffer)
+{
+    static struct tracked calls[5][128];
+    static char request[900];
+    if (memlock_limit() < 256 * MIB)
+        cr_skip_test("needs a higher memlock limit");
+    start_pair("slots=128", "slots=128 mtu=1024 congestion_control=no");
+    verve_session *sessions[5];
+    for (int i = 0; i < 5; i++) {
+        sessions[i] = i ? dial(rig.client, rig.address, "") : rig.session;
+        check_echo(sessions[i]);
+    }
+    set_paused(rig.server, true);
+    uint64_t sent = counter(rig.client, VERVE_PACKETS_SENT);
+    for (int i = 0; i < 5 * 128; i++) {
+        struct tracked *tracked = &calls[i % 5][i / 5];
+        tracked->call =
+            (struct verve_call){.method = ECHO, .request = request, .request_len = sizeof(request)};
+        submit(sessions[i % 5], tracked);
+    }
+    run_until(counter(rig.client, VERVE_PACKETS_SENT) >= sent + 600);
+    set_paused(rig.server, false);
+    for (int i = 0; i < 5 * 128; i++)
+        await_status(&calls[i % 5][i / 5], 0);
+    cr_assert_eq(simnic_counters().drops[SIMNIC_DROP_NO_RECEIVE], 0);
+    cr_assert_eq(simnic_counters().rnr_stalls, 0);
 }
