@@ -78,6 +78,8 @@ Test(costs, full_windows_from_several_sessions__all_find_a_buffer)
     static char request[900];
     if (memlock_limit() < 256 * MIB)
         cr_skip_test("needs a higher memlock limit");
+    if (link_under_test() == VERVE_TRANSPORT_RC && !simnic_model(NULL).max_srq)
+        cr_skip_test("without a shared receive queue, RC has no ring");
     start_pair("slots=128", "slots=128 mtu=1024 congestion_control=no");
     verve_session *sessions[5];
     for (int i = 0; i < 5; i++) {
