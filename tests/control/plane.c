@@ -140,8 +140,8 @@ Test(plane, fork__the_child_holds_nothing_open_and_harms_nothing)
 
 Test(plane, fork__the_child_opens_controls_of_its_own)
 {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    cr_skip_test("a sanitizer's own locks are not safe across a fork beside a running thread");
+#ifdef __SANITIZE_THREAD__
+    cr_skip_test("ThreadSanitizer cannot start a thread after a fork");
 #endif
     struct node *client = node_open(node_new());
     char address[ADDRESS_TEXT_SIZE] = "127.0.0.1:0";

@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-/* A sanitizer's own locks are not safe across a fork beside a running thread. */
+#ifdef __SANITIZE_THREAD__
+/* ThreadSanitizer cannot start a thread after a fork. */
 TestSuite(processes, .disabled = true);
 #else
 SUITE(processes);

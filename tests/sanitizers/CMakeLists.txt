@@ -15,3 +15,7 @@ if(VERVE_SANITIZE)
     expect_report(undefined overflow "signed integer overflow")
     expect_report(thread race "data race")
 endif()
+
+if(VERVE_SANITIZE MATCHES address)
+    verve_test(sanitizer-fork USES Threads::Threads SOURCES fork.c)
+endif()
