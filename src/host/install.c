@@ -36,20 +36,20 @@
            "[Install]\n"                                                                           \
            "WantedBy=multi-user.target\n"
 
-/* An instance for each device, or systemd would merge the start for one into the run for another,
- * which may already have passed it by. */
 #define HOTPLUG_UNIT_TEXT                                                                          \
     BANNER "[Unit]\n"                                                                              \
-           "Description=RoCE settings after %%f appeared\n" UNIT_NEEDS "\n"                        \
+           "Description=RoCE settings after device event %%i\n" UNIT_NEEDS "\n"                    \
            "[Service]\n"                                                                           \
            "Type=oneshot\n"                                                                        \
            "# The device and its interface may be about to be renamed.\n"                          \
            "ExecStartPre=-udevadm settle --timeout=30\n"                                           \
            "ExecStart=\":%s\" apply --installed --hotplug\n"
 
+/* An instance for each event, or systemd would merge the start into a run that is under way and may
+ * already have passed the device by. */
 static const char rule_text[] =
     BANNER "ACTION!=\"remove\", SUBSYSTEM==\"infiniband\", "
-           "TAG+=\"systemd\", ENV{SYSTEMD_WANTS}+=\"" HOTPLUG_UNIT "\"\n";
+           "TAG+=\"systemd\", ENV{SYSTEMD_WANTS}+=\"verve-roce@$env{SEQNUM}.service\"\n";
 
 static const char *const frozen_keys[] = {
     "tos",   "roce_mode", "link_mtu",  "force_tclass",      "selective_repeat",
@@ -137,6 +137,14 @@ static int systemctl(const char *verb, const char *unit)
     return tool_run((const char *[]){"systemctl", verb, unit, NULL}, &output);
 }
 
+/* By itself udev looks for new rules at most every 3 s, and would miss a device in between. */
+static void reload_udev(void)
+{
+    struct tool_output output;
+    if (tool_run((const char *[]){"udevadm", "control", "--reload", NULL}, &output))
+        log_warning("a device that reappears is set up only while udev runs: %s", verve_errmsg());
+}
+
 int install(const struct list *intents, bool excuse_missing)
 {
     char program[2 * PATH_MAX];
@@ -150,7 +158,10 @@ int install(const struct list *intents, bool excuse_missing)
     error = error ? error : write_unit(HOTPLUG_UNIT, HOTPLUG_UNIT_TEXT, program);
     error = error ? error : directory_make(AT(RULES), 0755);
     error = error ? error : file_replace(AT(RULE_FILE), rule_text, strlen(rule_text));
-    return error ? error : systemctl("enable", BOOT_UNIT); /* which also reloads */
+    error = error ? error : systemctl("enable", BOOT_UNIT); /* which also reloads */
+    if (!error)
+        reload_udev();
+    return error;
 }
 
 int uninstall(void)

@@ -13,6 +13,7 @@ Test(install, install__replays_what_was_installed)
               "reserve_hugepages = 6M\ncnp_dscp = 40\ncnp_priority = 7\n");
     expect_exit(0, "install --set roce_mode=lossless");
     cr_assert(logged("run systemctl enable verve-roce.service") && !logged("write"));
+    cr_assert(logged("run udevadm control --reload"));
     expect_in(get(UNIT), "ExecStart=\":" SIM_PROGRAM "\" apply --installed\n");
     expect_in(get(HOTPLUG), " apply --installed --hotplug\n");
     expect_in(get(RULE), "SUBSYSTEM==\"infiniband\"");
@@ -58,6 +59,14 @@ Test(install, install__fails_without_systemd)
     erase("/run/systemd");
     expect_exit(1, "install --all");
     expect_in(err, "systemd does not run this host");
+}
+
+Test(install, install__warns_without_udev)
+{
+    erase("/usr/bin/udevadm");
+    expect_exit(0, "install --all");
+    expect_in(err, "only while udev runs");
+    cr_assert(logged("run systemctl enable verve-roce.service"));
 }
 
 Test(install, install__keeps_names_out_of_the_unit)
