@@ -247,8 +247,8 @@ void host_create(void)
         make_folders(folders[i]);
     cr_assert(!symlink(SIM_TOOLS "/mstreg", AT("/usr/bin/mstreg")) &&
               !symlink(SIM_TOOLS "/mstconfig", AT("/usr/bin/mstconfig")) &&
-              !symlink(SIM_TOOLS "/systemctl", AT("/usr/bin/systemctl")) &&
-              !symlink(SIM_TOOLS "/udevadm", AT("/usr/bin/udevadm")));
+              !symlink(SIM_TOOLS "/log-only", AT("/usr/bin/systemctl")) &&
+              !symlink(SIM_TOOLS "/log-only", AT("/usr/bin/udevadm")));
     host_add_nic("mlx5_0", "eth0", "0000:3b:00.0", "mlx5_core");
     host_add_nic("mlx5_1", "eth1", "0000:3b:00.1", "mlx5_core");
     put(PCI0 "/numa_node", "1\n");
