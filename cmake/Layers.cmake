@@ -1,8 +1,8 @@
 # verve_layer(NAME [USES target...]) makes the static library verve_NAME from the C files of the
-# current folder. A layer's tests link only that target, so a call to a higher layer fails to link.
+# current folder and those below it. A layer's tests link only that target, so a call to a higher layer fails to link.
 function(verve_layer name)
     cmake_parse_arguments(LAYER "" "" "USES" ${ARGN})
-    file(GLOB sources CONFIGURE_DEPENDS *.c)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
     add_library(verve_${name} STATIC ${sources})
     target_include_directories(verve_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
                                                     ${PROJECT_SOURCE_DIR}/src)

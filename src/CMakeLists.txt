@@ -1,2 +1,1 @@
 verve_add_subdirectories(.)
-verve_add_subdirectories(rpc)

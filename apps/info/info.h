@@ -2,8 +2,8 @@
 #ifndef VERVE_APPS_INFO_INFO_H
 #define VERVE_APPS_INFO_INFO_H
 
-#include "rpc/config/settings.h"
-#include "verbs/choose.h"
+#include "config/settings.h"
+#include "verbs/device/choose.h"
 
 #include <jansson.h>
 #include <stdio.h>

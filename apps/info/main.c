@@ -1,6 +1,6 @@
 #include "common/app.h"
+#include "config/keys.h"
 #include "info/info.h"
-#include "rpc/config/keys.h"
 
 #include <errno.h>
 #include <stdlib.h>

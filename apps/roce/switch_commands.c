@@ -1,9 +1,9 @@
 /* switch and headroom. */
 #include "base/error.h"
 #include "base/log.h"
+#include "config/values.h"
 #include "host/switch.h"
 #include "roce.h"
-#include "rpc/config/values.h"
 
 #include <errno.h>
 #include <string.h>

@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "config/keys.h"
 #include "host/files.h"
 #include "host/tool.h"
-#include "rpc/config/keys.h"
 
 #include <errno.h>
 #include <string.h>

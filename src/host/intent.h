@@ -2,9 +2,9 @@
 #ifndef VERVE_HOST_INTENT_H
 #define VERVE_HOST_INTENT_H
 
+#include "config/settings.h"
 #include "host/plan.h"
 #include "host/ports.h"
-#include "rpc/config/settings.h"
 
 #define ORIGIN_SIZE 96
 

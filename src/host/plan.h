@@ -3,7 +3,7 @@
 #define VERVE_HOST_PLAN_H
 
 #include "base/list.h"
-#include "base/nic_request.h"
+#include "config/nic_request.h"
 #include "host/setting.h"
 
 #define NOTE_SIZE 320

@@ -3,7 +3,7 @@
 #ifndef VERVE_HOST_PORTS_H
 #define VERVE_HOST_PORTS_H
 
-#include "base/nic_request.h"
+#include "config/nic_request.h"
 
 #include <net/if.h>
 

@@ -37,7 +37,7 @@ struct invocation {
 
     /* From a slow handler. */
     verve_session *session;
-    struct mail mail;
+    struct task task;
     sem_t *wake;
 };
 
@@ -87,9 +87,9 @@ static void submit(struct invocation *invocation)
     }
 }
 
-static void submit_for_worker(struct mail *mail)
+static void submit_for_worker(struct task *task)
 {
-    submit(container_of(mail, struct invocation, mail));
+    submit(container_of(task, struct invocation, task));
 }
 
 static void invoke_from_worker(struct verve_endpoint *endpoint, struct invocation *invocation)
@@ -97,8 +97,8 @@ static void invoke_from_worker(struct verve_endpoint *endpoint, struct invocatio
     sem_t wake;
     sem_init(&wake, 0, 0);
     invocation->wake = &wake;
-    invocation->mail.deliver = submit_for_worker;
-    mailbox_post(&endpoint->mailbox, &invocation->mail);
+    invocation->task.run = submit_for_worker;
+    task_queue_post(&endpoint->task_queue, &invocation->task);
     while (sem_wait(&wake))
         continue;
     sem_destroy(&wake);

@@ -5,7 +5,7 @@
 #include "rpc/session.h"
 #include "rpc/workers.h"
 #include "transport/request.h"
-#include "verbs/nic.h"
+#include "verbs/device/nic.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -49,14 +49,14 @@ static void destroy(struct verve_endpoint *endpoint)
 {
     if (endpoint->control)
         control_close(endpoint->control);
-    while (mailbox_deliver(&endpoint->mailbox, INT32_MAX))
+    while (task_queue_run(&endpoint->task_queue, INT32_MAX))
         continue;
     workers_destroy(endpoint);
     loop_close(endpoint);
     links_close(endpoint);
     engine_destroy(&endpoint->engine);
     process_remove_endpoint(endpoint);
-    mailbox_destroy(&endpoint->mailbox);
+    task_queue_destroy(&endpoint->task_queue);
     pthread_mutex_destroy(&endpoint->sessions_lock);
     free(endpoint->invoke_reply);
     free(endpoint);
@@ -73,7 +73,7 @@ static int start(struct verve_endpoint *endpoint)
         error = links_open(endpoint);
     struct control *control = NULL;
     if (!error)
-        error = control_open(&control, settings, &endpoint->mailbox, &session_events, endpoint);
+        error = control_open(&control, settings, &endpoint->task_queue, &session_events, endpoint);
     endpoint->control = error ? NULL : control;
     return error;
 }
@@ -83,7 +83,7 @@ static int open_with(verve_endpoint **opened, const struct settings *settings)
     struct verve_endpoint *endpoint = calloc(1, sizeof(*endpoint));
     if (!endpoint)
         return fail(-ENOMEM, "out of memory for an endpoint");
-    int error = mailbox_init(&endpoint->mailbox);
+    int error = task_queue_init(&endpoint->task_queue);
     if (error) {
         free(endpoint);
         return error;
@@ -129,7 +129,7 @@ static void stop_listening(struct verve_endpoint *endpoint)
 
 static bool has_unfinished_work(const struct verve_endpoint *endpoint)
 {
-    return endpoint->away || mailbox_has_mail(&endpoint->mailbox) ||
+    return endpoint->away || task_queue_has_tasks(&endpoint->task_queue) ||
            !list_empty(&endpoint->engine.settling) || engine_next_deadline(&endpoint->engine) == 0;
 }
 

@@ -1,7 +1,7 @@
 #ifndef VERVE_RPC_ENDPOINT_H
 #define VERVE_RPC_ENDPOINT_H
 
-#include "rpc/control/control.h"
+#include "control/control.h"
 #include "transport/engine.h"
 
 #define TRANSPORT_COUNT (VERVE_TRANSPORT_UDP + 1)
@@ -11,7 +11,7 @@ struct verve_endpoint {
     _Atomic(void *) poller; /* the same, but NULL inside the loop too */
     int (*turn)(struct verve_endpoint *endpoint);
     struct engine engine;
-    struct mailbox mailbox;
+    struct task_queue task_queue;
     int polled; /* for chores: what the links gave in this turn */
 
     struct settings settings;
@@ -27,10 +27,10 @@ struct verve_endpoint {
     verve_watcher *watcher;
     void *watcher_arg;
 
-    struct crew *workers;     /* NULL until there is a slow handler */
-    struct list slow_methods; /* struct slow_method */
-    uint32_t away;            /* errands and slow handlers whose mail is still to come */
-    void *invoke_reply;       /* of the last verve_invoke that had no response buffer */
+    struct thread_pool *workers; /* NULL until there is a slow handler */
+    struct list slow_methods;    /* struct slow_method */
+    uint32_t away;               /* errands and slow handlers whose a task is still to come */
+    void *invoke_reply;          /* of the last verve_invoke that had no response buffer */
 
     int epoll_fd, timer_fd; /* -1 until verve_fd or verve_arm */
     size_t watched_links;   /* how many of engine.links are in the epoll set */

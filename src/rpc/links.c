@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "udp/udp.h"
-#include "verbs/nic.h"
+#include "verbs/device/nic.h"
 
 #include <errno.h>
 

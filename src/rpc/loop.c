@@ -24,7 +24,7 @@ static struct timespec timespec_of(int64_t ns)
 
 static int sleep_until(struct verve_endpoint *endpoint, int64_t until)
 {
-    struct pollfd fds[ENGINE_LINKS + 1] = {{.fd = endpoint->mailbox.fd, .events = POLLIN}};
+    struct pollfd fds[ENGINE_LINKS + 1] = {{.fd = endpoint->task_queue.fd, .events = POLLIN}};
     nfds_t count = 1;
     for (struct link **link = endpoint->engine.links; *link; link++)
         fds[count++] = (struct pollfd){.fd = (*link)->fd, .events = POLLIN};
@@ -98,7 +98,7 @@ int verve_fd(verve_endpoint *endpoint)
                     ? fail_errno("cannot create the endpoint's descriptor (see ulimit -n)")
                     : watch(endpoint, endpoint->timer_fd);
     if (!error)
-        error = watch(endpoint, endpoint->mailbox.fd);
+        error = watch(endpoint, endpoint->task_queue.fd);
     if (error)
         loop_close(endpoint);
     return error ? error : endpoint->epoll_fd;
@@ -135,16 +135,16 @@ int verve_arm(verve_endpoint *endpoint)
 }
 
 struct posted_task {
-    struct mail mail;
-    verve_task *task;
+    struct task task;
+    verve_task *function;
     void *arg;
 };
 
-static void run_task(struct mail *mail)
+static void run_task(struct task *task)
 {
-    struct posted_task posted = *container_of(mail, struct posted_task, mail);
-    free(mail);
-    posted.task(posted.arg);
+    struct posted_task posted = *container_of(task, struct posted_task, task);
+    free(task);
+    posted.function(posted.arg);
 }
 
 int verve_post(verve_endpoint *endpoint, verve_task *task, void *arg)
@@ -156,7 +156,7 @@ int verve_post(verve_endpoint *endpoint, verve_task *task, void *arg)
     struct posted_task *posted = malloc(sizeof(*posted));
     if (!posted)
         return fail(-ENOMEM, "out of memory for a task");
-    *posted = (struct posted_task){.mail.deliver = run_task, .task = task, .arg = arg};
-    mailbox_post(&endpoint->mailbox, &posted->mail);
+    *posted = (struct posted_task){.task.run = run_task, .function = task, .arg = arg};
+    task_queue_post(&endpoint->task_queue, &posted->task);
     return 0;
 }

@@ -10,7 +10,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list endpoints = {&endpoints, &endpoints};
-static struct crew *errand_crew; /* while there is an endpoint */
+static struct thread_pool *blocking_pool; /* while there is an endpoint */
 
 static void before_fork(void)
 {
@@ -32,7 +32,7 @@ static void after_fork_in_child(void)
         endpoint->poller = NULL;
     }
     list_init(&endpoints);
-    errand_crew = NULL;
+    blocking_pool = NULL;
     pthread_mutex_unlock(&lock);
 }
 
@@ -46,9 +46,9 @@ int process_add_endpoint(struct verve_endpoint *endpoint)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, guard_against_fork);
     pthread_mutex_lock(&lock);
-    if (!errand_crew)
-        errand_crew = crew_new("verve-errand", ERRAND_THREADS);
-    int error = errand_crew ? 0 : -ENOMEM;
+    if (!blocking_pool)
+        blocking_pool = thread_pool_new("verve-errand", ERRAND_THREADS);
+    int error = blocking_pool ? 0 : -ENOMEM;
     if (!error)
         list_append(&endpoints, &endpoint->link);
     pthread_mutex_unlock(&lock);
@@ -57,20 +57,20 @@ int process_add_endpoint(struct verve_endpoint *endpoint)
 
 void process_remove_endpoint(struct verve_endpoint *endpoint)
 {
-    struct crew *unused = NULL;
+    struct thread_pool *unused = NULL;
     pthread_mutex_lock(&lock);
     list_remove(&endpoint->link);
     if (list_empty(&endpoints)) {
-        unused = errand_crew;
-        errand_crew = NULL;
+        unused = blocking_pool;
+        blocking_pool = NULL;
     }
     pthread_mutex_unlock(&lock);
-    crew_destroy(unused);
+    thread_pool_destroy(unused);
 }
 
-static void finish_errand(struct mail *mail)
+static void finish_errand(struct task *task)
 {
-    struct errand *errand = container_of(mail, struct errand, mail);
+    struct errand *errand = container_of(task, struct errand, task);
     endpoint_of(errand->engine)->away--;
     errand->done(errand);
 }
@@ -79,15 +79,15 @@ static void run_errand(struct job *job)
 {
     struct errand *errand = container_of(job, struct errand, job);
     errand->run(errand);
-    mailbox_post(&endpoint_of(errand->engine)->mailbox, &errand->mail);
+    task_queue_post(&endpoint_of(errand->engine)->task_queue, &errand->task);
 }
 
 int errand_start(struct engine *engine, struct errand *errand)
 {
     errand->engine = engine;
     errand->job.run = run_errand;
-    errand->mail.deliver = finish_errand;
-    int error = crew_submit(errand_crew, &errand->job);
+    errand->task.run = finish_errand;
+    int error = thread_pool_submit(blocking_pool, &errand->job);
     endpoint_of(engine)->away += !error;
     return error;
 }

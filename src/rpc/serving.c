@@ -88,16 +88,16 @@ static struct handoff *handoff_new(const struct iovec *iov, int count, void *arg
 }
 
 static void hand_to_loop(struct verve_request *request, struct handoff *handoff,
-                         void (*deliver)(struct mail *mail))
+                         void (*deliver)(struct task *task))
 {
     request->handoff = handoff;
-    request->mail.deliver = deliver;
-    mailbox_post(&request_endpoint(request)->mailbox, &request->mail);
+    request->task.run = deliver;
+    task_queue_post(&request_endpoint(request)->task_queue, &request->task);
 }
 
-static void fetch_body_in_loop(struct mail *mail)
+static void fetch_body_in_loop(struct task *task)
 {
-    struct verve_request *request = container_of(mail, struct verve_request, mail);
+    struct verve_request *request = container_of(task, struct verve_request, task);
     struct handoff *handoff = request->handoff;
     int error =
         request_fetch_body(request, handoff->iov, handoff->count, handoff->received, handoff->arg);
@@ -139,9 +139,9 @@ void *verve_reply_slot(verve_request *request, size_t len)
     return NULL;
 }
 
-static void send_reply_in_loop(struct mail *mail)
+static void send_reply_in_loop(struct task *task)
 {
-    struct verve_request *request = container_of(mail, struct verve_request, mail);
+    struct verve_request *request = container_of(task, struct verve_request, task);
     struct handoff *handoff = request->handoff;
     if (!handoff) {
         reply_send(request, NULL);

@@ -2,8 +2,8 @@
 #ifndef VERVE_RPC_TERMS_H
 #define VERVE_RPC_TERMS_H
 
-#include "rpc/config/settings.h"
-#include "transport/link.h"
+#include "config/settings.h"
+#include "link/link.h"
 
 #define PROTOCOL_VERSION 1
 

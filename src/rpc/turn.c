@@ -7,11 +7,11 @@
 
 #include "transport/receive.h"
 #include "transport/transmit.h"
-#include "verbs/rc.h"
-#include "verbs/ud.h"
+#include "verbs/rc/rc.h"
+#include "verbs/ud/ud.h"
 
 /* Few enough that a storm of handshakes adds little to the latency of calls. */
-#define MAIL_PER_TURN 16
+#define TASKS_PER_POLL 16
 
 static ALWAYS_INLINE void begin(struct verve_endpoint *endpoint, int64_t now)
 {
@@ -32,8 +32,8 @@ static NOINLINE int finish(struct verve_endpoint *endpoint, int work)
 {
     struct engine *engine = &endpoint->engine;
     endpoint->polled = work;
-    if (unlikely(mailbox_has_mail(&endpoint->mailbox)))
-        work += mailbox_deliver(&endpoint->mailbox, MAIL_PER_TURN);
+    if (unlikely(task_queue_has_tasks(&endpoint->task_queue)))
+        work += task_queue_run(&endpoint->task_queue, TASKS_PER_POLL);
 
     /* Handlers may have taken any time, and the peer is told how long. */
     int64_t now = work ? clock_now() : engine->now;
@@ -69,7 +69,7 @@ static ALWAYS_INLINE int turn_on_verbs(struct verve_endpoint *endpoint, bool rel
     if (!work)
         return finish(endpoint, 0);
     int64_t now = clock_from_counter();
-    if (unlikely(mailbox_has_mail(&endpoint->mailbox) || now >= engine->wake_at))
+    if (unlikely(task_queue_has_tasks(&endpoint->task_queue) || now >= engine->wake_at))
         return finish(endpoint, work);
     if (reliable)
         transmit_all_on(engine, link, true, rc_send, rc_flush, now);

@@ -14,7 +14,7 @@ struct slow_method {
 
 struct slow_run {
     struct job job;
-    struct mail mail; /* back to the loop, when the handler has returned */
+    struct task task; /* back to the loop, when the handler has returned */
     struct verve_endpoint *endpoint;
     struct verve_request *request; /* pinned */
     verve_handler *handler;
@@ -30,9 +30,9 @@ void **worker_reply_copy(const struct verve_endpoint *endpoint)
                                                                          : NULL;
 }
 
-static void after_handler(struct mail *mail)
+static void after_handler(struct task *task)
 {
-    struct slow_run *run = container_of(mail, struct slow_run, mail);
+    struct slow_run *run = container_of(task, struct slow_run, task);
     run->endpoint->away--;
     request_unpin(run->request);
     free(run->reply_copy);
@@ -49,7 +49,7 @@ static void run_handler(struct job *job)
     else
         run->handler(request, request->data, request->len, run->arg);
     running = NULL;
-    mailbox_post(&run->endpoint->mailbox, &run->mail);
+    task_queue_post(&run->endpoint->task_queue, &run->task);
 }
 
 static void hand_to_worker(verve_request *request, const void *data, size_t len, void *arg)
@@ -64,7 +64,7 @@ static void hand_to_worker(verve_request *request, const void *data, size_t len,
     }
     *run = (struct slow_run){
         .job.run = run_handler,
-        .mail.deliver = after_handler,
+        .task.run = after_handler,
         .endpoint = endpoint,
         .request = request,
         .handler = slow->handler,
@@ -72,9 +72,9 @@ static void hand_to_worker(verve_request *request, const void *data, size_t len,
     };
     request_pin(request);
     endpoint->away++;
-    if (crew_submit(endpoint->workers, &run->job)) {
+    if (thread_pool_submit(endpoint->workers, &run->job)) {
         request_refuse(request, OUTCOME_NO_MEMORY);
-        after_handler(&run->mail);
+        after_handler(&run->task);
     }
 }
 
@@ -95,7 +95,7 @@ int workers_set_method(struct verve_endpoint *endpoint, uint16_t method, verve_h
                        void *arg)
 {
     if (!endpoint->workers)
-        endpoint->workers = crew_new("verve-worker", endpoint->settings.workers);
+        endpoint->workers = thread_pool_new("verve-worker", endpoint->settings.workers);
     struct slow_method *slow = endpoint->workers ? slow_method(endpoint, method) : NULL;
     if (!slow)
         return fail(-ENOMEM, "out of memory for a slow handler");
@@ -106,7 +106,7 @@ int workers_set_method(struct verve_endpoint *endpoint, uint16_t method, verve_h
 
 void workers_destroy(struct verve_endpoint *endpoint)
 {
-    crew_destroy(endpoint->workers);
+    thread_pool_destroy(endpoint->workers);
     list_for_each (node, &endpoint->slow_methods)
         free(container_of(node, struct slow_method, link));
 }

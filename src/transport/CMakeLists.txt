@@ -1,1 +1,1 @@
-verve_layer(transport USES verve_base m)
+verve_layer(transport USES verve_memory m)

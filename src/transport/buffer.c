@@ -1,6 +1,6 @@
 #include "transport/buffer.h"
 
-#include "transport/link.h"
+#include "link/link.h"
 
 #define SMALL_SIZE 256
 

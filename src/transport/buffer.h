@@ -2,7 +2,7 @@
 #ifndef VERVE_TRANSPORT_BUFFER_H
 #define VERVE_TRANSPORT_BUFFER_H
 
-#include "base/heap.h"
+#include "memory/heap.h"
 #include "transport/pool.h"
 
 #include <stdint.h>

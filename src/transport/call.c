@@ -377,7 +377,7 @@ void call_check_reply(struct transfer *transfer)
     struct part *body = &transfer->parts[PART_OF_REPLY + PART_BODY];
     if (data->state != PART_DONE || body->state != PART_DONE)
         return;
-    if (data->used_lane || body->used_lane)
+    if (data->used_bulk_qp || body->used_bulk_qp)
         notice_send(transfer->session, part_frame(data, FRAME_FINISHED), NULL);
     conclude_answered(transfer->session, call_of(state_of(transfer)));
 }

@@ -1,37 +1,37 @@
-#include "transport/lanes.h"
+#include "transport/bulk_qp.h"
 
 #include "base/error.h"
 
 #include <errno.h>
 
-/* How long unwanted chunks get to drain before their lane is destroyed. */
+/* How long unwanted chunks get to drain before their bulk QP is destroyed. */
 #define DRAIN_TIME (100 * MILLISECOND)
 
 /* Each direction has half of the buffers: a receive may wait on a peer, but a send never does, so
- * two hosts cannot each hold what the other needs. One lane gets half of those. */
+ * two hosts cannot each hold what the other needs. One bulk QP gets half of those. */
 static uint32_t bounces_each_way(const struct link *link)
 {
-    return MIN(link->bounce.len / LANE_BOUNCE_SIZE / 2, 64);
+    return MIN(link->bounce.len / BULK_QP_BOUNCE_SIZE / 2, 64);
 }
 
-static struct piece bounce_piece(const struct lane_end *end, const struct chunk *chunk)
+static struct sge bounce_sge(const struct bulk_qp_end *end, const struct chunk *chunk)
 {
-    const struct link *link = end->lanes->link;
+    const struct link *link = end->bulk_qps->link;
     size_t index = (size_t)chunk->bounce + (end->sending ? bounces_each_way(link) : 0);
-    return (struct piece){(char *)link->bounce.base + index * LANE_BOUNCE_SIZE, chunk->len,
-                          link->bounce.key};
+    return (struct sge){(char *)link->bounce.base + index * BULK_QP_BOUNCE_SIZE, chunk->len,
+                        link->bounce.key};
 }
 
-static bool take_bounce(struct lane_end *end, struct chunk *chunk)
+static bool take_bounce(struct bulk_qp_end *end, struct chunk *chunk)
 {
-    struct engine *engine = end->lanes->session->engine;
+    struct engine *engine = end->bulk_qps->session->engine;
     uint64_t *in_use = &engine->bounce_in_use[end->sending];
-    uint32_t count = bounces_each_way(end->lanes->link);
+    uint32_t count = bounces_each_way(end->bulk_qps->link);
     if (end->bounces && end->bounces >= count / 2)
         return false;
     if ((uint32_t)__builtin_popcountll(*in_use) == count) {
         if (!list_linked(&end->starved))
-            list_append(&engine->starved_lanes, &end->starved);
+            list_append(&engine->starved_bulk_qps, &end->starved);
         return false;
     }
     chunk->bounce = __builtin_ctzll(~*in_use);
@@ -40,113 +40,113 @@ static bool take_bounce(struct lane_end *end, struct chunk *chunk)
     return true;
 }
 
-static void let_go(struct lane_end *end, struct chunk *chunk)
+static void let_go(struct bulk_qp_end *end, struct chunk *chunk)
 {
-    struct engine *engine = end->lanes->session->engine;
+    struct engine *engine = end->bulk_qps->session->engine;
     if (chunk->part)
         chunk->part->transfer->chunks--;
     if (chunk->bounce < 0)
         return;
     engine->bounce_in_use[end->sending] &= ~(1ull << chunk->bounce);
     end->bounces--;
-    if (!list_empty(&engine->starved_lanes))
+    if (!list_empty(&engine->starved_bulk_qps))
         engine_want_chores(engine);
 }
 
-void lanes_feed_starved(struct engine *engine)
+void bulk_qps_feed_starved(struct engine *engine)
 {
     struct list turn;
     list_init(&turn);
-    list_splice(&turn, &engine->starved_lanes);
+    list_splice(&turn, &engine->starved_bulk_qps);
     while (!list_empty(&turn)) {
-        struct lane_end *end = container_of(turn.next, struct lane_end, starved);
+        struct bulk_qp_end *end = container_of(turn.next, struct bulk_qp_end, starved);
         list_remove(&end->starved);
         chunks_post(end);
     }
 }
 
-static void post(struct lane_end *end, struct chunk *chunk, const struct piece *pieces, int count)
+static void post(struct bulk_qp_end *end, struct chunk *chunk, const struct sge *sges, int count)
 {
-    struct link *link = end->lanes->link;
+    struct link *link = end->bulk_qps->link;
     if (chunk->part)
         chunk->part->transfer->chunks++;
     end->posted++;
-    link->ops->lane_post(link, end->lane, pieces, count);
-    session_mark_dirty(end->lanes->session); /* for the flush */
+    link->ops->bulk_qp_post(link, end->bulk_qp, sges, count);
+    session_mark_dirty(end->bulk_qps->session); /* for the flush */
 }
 
-static bool grant_next(struct lane_end *end, struct part *part)
+static bool grant_next(struct bulk_qp_end *end, struct part *part)
 {
-    struct link *link = end->lanes->link;
+    struct link *link = end->bulk_qps->link;
     struct chunk *chunk = &end->ring[end->end % CHUNK_RING];
-    struct piece pieces[LANE_PIECES];
-    int count = (int)link->lane_pieces;
+    struct sge sges[BULK_QP_SGES];
+    int count = (int)link->bulk_qp_sges;
     uint32_t wanted = MIN(part->size - part->granted, part->chunk);
-    size_t direct = spans_gather(&part->memory, link, part->granted, wanted, pieces, &count);
+    size_t direct = spans_gather(&part->memory, link, part->granted, wanted, sges, &count);
 
     *chunk = (struct chunk){part_frame(part, FRAME_GRANT), part, (uint32_t)direct, -1, 0};
-    if (direct < MIN(wanted, LANE_THRESHOLD)) {
-        chunk->len = MIN(wanted, LANE_BOUNCE_SIZE);
+    if (direct < MIN(wanted, BULK_QP_THRESHOLD)) {
+        chunk->len = MIN(wanted, BULK_QP_BOUNCE_SIZE);
         if (!take_bounce(end, chunk))
             return false;
-        pieces[0] = bounce_piece(end, chunk);
+        sges[0] = bounce_sge(end, chunk);
         count = 1;
     }
     chunk->grant.value = part->granted;
     chunk->grant.len = sizeof(struct grant);
     part->granted += chunk->len;
     end->end++;
-    post(end, chunk, pieces, count);
-    notice_send(end->lanes->session, chunk->grant, &(struct grant){chunk->len, end->epoch});
+    post(end, chunk, sges, count);
+    notice_send(end->bulk_qps->session, chunk->grant, &(struct grant){chunk->len, end->epoch});
 
     list_remove(&part->link);
     if (part->granted < part->size)
-        list_append(&end->lanes->wanting, &part->link);
+        list_append(&end->bulk_qps->wanting, &part->link);
     return true;
 }
 
-/* A grant for a call that is over gets an empty chunk, which keeps the lane in step. */
-static bool send_granted(struct lane_end *end)
+/* A grant for a call that is over gets an empty chunk, which keeps the bulk QP in step. */
+static bool send_granted(struct bulk_qp_end *end)
 {
-    struct session *session = end->lanes->session;
+    struct session *session = end->bulk_qps->session;
     struct chunk *chunk = &end->ring[end->posted % CHUNK_RING];
     struct part *part = part_of_frame(session, &chunk->grant);
-    struct piece pieces[LANE_PIECES];
+    struct sge sges[BULK_QP_SGES];
     size_t offset = chunk->grant.value;
     if (!part || part->state != PART_MOVING || offset + chunk->len > part->size) {
         chunk->len = 0;
-        post(end, chunk, pieces, 0);
+        post(end, chunk, sges, 0);
         return true;
     }
-    int count = (int)session->link->lane_pieces;
-    if (spans_gather(&part->memory, session->link, offset, chunk->len, pieces, &count) ==
+    int count = (int)session->link->bulk_qp_sges;
+    if (spans_gather(&part->memory, session->link, offset, chunk->len, sges, &count) ==
         chunk->len) {
         chunk->part = part;
-    } else if (chunk->len > LANE_BOUNCE_SIZE) {
+    } else if (chunk->len > BULK_QP_BOUNCE_SIZE) {
         session_break(session, fail(-EFAULT,
                                     "memory on its way to %s was unregistered, or the peer asked "
                                     "for a larger chunk than it was offered",
                                     session->name));
         return false;
     } else if (take_bounce(end, chunk)) {
-        pieces[0] = bounce_piece(end, chunk);
+        sges[0] = bounce_sge(end, chunk);
         count = 1;
-        spans_read(&part->memory, offset, pieces[0].base, chunk->len);
+        spans_read(&part->memory, offset, sges[0].base, chunk->len);
         session_count(session, VERVE_BYTES_COPIED, chunk->len);
     } else {
         return false;
     }
     part->all_sent |= offset + chunk->len == part->size;
-    post(end, chunk, pieces, count);
+    post(end, chunk, sges, count);
     return true;
 }
 
-void chunks_post(struct lane_end *end)
+void chunks_post(struct bulk_qp_end *end)
 {
-    struct list *wanting = &end->lanes->wanting;
-    if (end->state != LANE_READY || end->doomed)
+    struct list *wanting = &end->bulk_qps->wanting;
+    if (end->state != BULK_QP_READY || end->closing)
         return;
-    for (bool went = true; went && end->posted - end->oldest < LANE_DEPTH;) {
+    for (bool went = true; went && end->posted - end->oldest < BULK_QP_DEPTH;) {
         if (end->sending)
             went = end->posted != end->end && send_granted(end);
         else
@@ -155,14 +155,14 @@ void chunks_post(struct lane_end *end)
     }
 }
 
-bool chunks_on_grant(struct lane_end *end, const struct frame *frame)
+bool chunks_on_grant(struct bulk_qp_end *end, const struct frame *frame)
 {
     const struct grant *grant = (const struct grant *)(frame + 1);
-    if (frame->len != sizeof(*grant) || !part_is_outgoing(end->lanes->session, frame->part))
+    if (frame->len != sizeof(*grant) || !part_is_outgoing(end->bulk_qps->session, frame->part))
         return false;
-    if (end->state != LANE_READY || grant->epoch != end->epoch)
+    if (end->state != BULK_QP_READY || grant->epoch != end->epoch)
         return true;
-    if (grant->len > LANE_CHUNK_MAX || end->end - end->oldest == CHUNK_RING)
+    if (grant->len > BULK_QP_CHUNK_MAX || end->end - end->oldest == CHUNK_RING)
         return false;
     end->ring[end->end++ % CHUNK_RING] = (struct chunk){*frame, NULL, grant->len, -1, 0};
     chunks_post(end);
@@ -170,7 +170,7 @@ bool chunks_on_grant(struct lane_end *end, const struct frame *frame)
 }
 
 /* Returns whether that was the last of its part. */
-static bool take_in(struct lane_end *end, const struct chunk *chunk, size_t len)
+static bool take_in(struct bulk_qp_end *end, const struct chunk *chunk, size_t len)
 {
     struct part *part = chunk->part;
     if (part->state != PART_MOVING)
@@ -181,32 +181,32 @@ static bool take_in(struct lane_end *end, const struct chunk *chunk, size_t len)
         return false;
     }
     if (chunk->bounce >= 0) {
-        spans_write(&part->memory, part->received, bounce_piece(end, chunk).base, len);
-        session_count(end->lanes->session, VERVE_BYTES_COPIED, len);
+        spans_write(&part->memory, part->received, bounce_sge(end, chunk).base, len);
+        session_count(end->bulk_qps->session, VERVE_BYTES_COPIED, len);
     }
     part->received += chunk->len;
     part->transfer->progressed = true;
-    end->lanes->failures = 0;
+    end->bulk_qps->failures = 0;
     return part->received == part->size;
 }
 
-void lane_chunk_done(void *owner, size_t len)
+void bulk_qp_chunk_done(void *owner, size_t len)
 {
-    struct lane_end *end = owner;
+    struct bulk_qp_end *end = owner;
     struct chunk chunk = end->ring[end->oldest++ % CHUNK_RING];
     bool was_last = !end->sending && take_in(end, &chunk, len);
-    session_count(end->lanes->session, end->sending ? VERVE_BYTES_SENT : VERVE_BYTES_RECEIVED,
+    session_count(end->bulk_qps->session, end->sending ? VERVE_BYTES_SENT : VERVE_BYTES_RECEIVED,
                   end->sending ? chunk.len : len);
     let_go(end, &chunk);
-    /* Lanes that are waiting for a bounce buffer get this one first. */
-    if (!list_empty(&end->lanes->session->engine->starved_lanes))
-        lanes_feed_starved(end->lanes->session->engine);
+    /* Bulk QPs that are waiting for a bounce buffer get this one first. */
+    if (!list_empty(&end->bulk_qps->session->engine->starved_bulk_qps))
+        bulk_qps_feed_starved(end->bulk_qps->session->engine);
     chunks_post(end);
     if (was_last)
         part_received(chunk.part);
 }
 
-void chunks_recall(struct lane_end *end)
+void chunks_recall(struct bulk_qp_end *end)
 {
     for (; end->oldest != end->posted; end->oldest++) {
         struct chunk *chunk = &end->ring[end->oldest % CHUNK_RING];
@@ -216,13 +216,13 @@ void chunks_recall(struct lane_end *end)
             continue;
         part->granted = part->received;
         if (!list_linked(&part->link))
-            list_append(&end->lanes->wanting, &part->link);
+            list_append(&end->bulk_qps->wanting, &part->link);
     }
     end->end = end->posted;
     list_remove(&end->starved);
 }
 
-int64_t chunks_drain_deadline(struct lane_end *end, int64_t now)
+int64_t chunks_drain_deadline(struct bulk_qp_end *end, int64_t now)
 {
     int64_t deadline = NEVER;
     for (uint32_t i = end->oldest; i != end->posted; i++) {

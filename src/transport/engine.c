@@ -1,8 +1,8 @@
 #include "transport/engine.h"
 
 #include "base/error.h"
+#include "transport/bulk_qp.h"
 #include "transport/call.h"
-#include "transport/lanes.h"
 #include "transport/reassembly.h"
 #include "transport/receive.h"
 #include "transport/request.h"
@@ -18,8 +18,8 @@ static void path_failed(void *owner, int error)
 const struct link_upcalls engine_upcalls = {
     .packet = receive_packet,
     .path_failed = path_failed,
-    .chunk_done = lane_chunk_done,
-    .lane_failed = lane_failed,
+    .chunk_done = bulk_qp_chunk_done,
+    .bulk_qp_failed = bulk_qp_failed,
 };
 
 static uint64_t unreachable_route(uint32_t index)
@@ -61,7 +61,7 @@ int engine_init(struct engine *engine, const struct engine_hooks *hooks, int64_t
     list_init(&engine->settling);
     list_init(&engine->assembling);
     list_init(&engine->waiting_for_room);
-    list_init(&engine->starved_lanes);
+    list_init(&engine->starved_bulk_qps);
     return grow_tables(engine, 0, 16);
 }
 
@@ -157,7 +157,7 @@ NOINLINE void engine_chores(struct engine *engine, int64_t now)
     timers_run(engine);
     if (engine->room_changed || now >= engine->evict_at)
         reassembly_admit(engine);
-    lanes_feed_starved(engine);
+    bulk_qps_feed_starved(engine);
 
     /* The rest runs application code, after which `now` is stale. */
     tear_down_broken(engine);

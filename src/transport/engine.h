@@ -9,11 +9,11 @@
 #define VERVE_TRANSPORT_ENGINE_H
 
 #include "base/clock.h"
-#include "base/crew.h"
-#include "base/mailbox.h"
+#include "base/task_queue.h"
+#include "base/thread_pool.h"
+#include "link/link.h"
 #include "transport/buffer.h"
 #include "transport/counters.h"
-#include "transport/link.h"
 
 struct engine;
 struct session;
@@ -23,7 +23,7 @@ struct errand {
     void (*run)(struct errand *errand);
     void (*done)(struct errand *errand);
     struct job job; /* these three are the owner's */
-    struct mail mail;
+    struct task task;
     struct engine *engine;
 };
 
@@ -88,8 +88,8 @@ struct engine {
     int64_t evict_at;
     bool room_changed;
 
-    struct list starved_lanes; /* lanes that wait for a bounce buffer */
-    uint64_t bounce_in_use[2]; /* a bit for each buffer: receiving, sending */
+    struct list starved_bulk_qps; /* bulk QPs that wait for a bounce buffer */
+    uint64_t bounce_in_use[2];    /* a bit for each buffer: receiving, sending */
 
     int64_t peer_timeout;
     struct pool notices;

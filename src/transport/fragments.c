@@ -104,11 +104,11 @@ static void put_on_link(struct session *session, struct part *part, const struct
     memcpy(packet + session->header_size, frame, sizeof(*frame));
     transmit_seal(session, packet, headers + frame->len, flags | PACKET_FRAGMENT);
 
-    struct piece piece;
-    int pieces = 1;
+    struct sge sge;
+    int sges = 1;
     if (link->ops->send_from && frame->len >= COPY_BELOW &&
-        spans_gather(&part->memory, link, offset, frame->len, &piece, &pieces) == frame->len) {
-        link->ops->send_from(link, session->path, headers, &piece);
+        spans_gather(&part->memory, link, offset, frame->len, &sge, &sges) == frame->len) {
+        link->ops->send_from(link, session->path, headers, &sge);
         part->transfer->link = link;
         part->transfer->fence = link->posted;
     } else {

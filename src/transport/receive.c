@@ -1,8 +1,8 @@
 #include "transport/receive.h"
 
+#include "transport/bulk_qp.h"
 #include "transport/call.h"
 #include "transport/fragments.h"
-#include "transport/lanes.h"
 #include "transport/reassembly.h"
 #include "transport/recovery.h"
 #include "transport/transmit.h"
@@ -105,7 +105,7 @@ static bool receive_slot_frame(struct session *session, const struct frame *fram
     case FRAME_GO:
         return fragments_on_go(session, frame);
     case FRAME_GRANT:
-        return session->reliable && lanes_on_frame(session, frame);
+        return session->reliable && bulk_qps_on_frame(session, frame);
     default:
         return false;
     }
@@ -116,8 +116,8 @@ static NOINLINE void receive_other_frame(struct session *session, const struct f
     bool well_formed = true;
     if (frame->type == FRAME_PROBE)
         recovery_on_probe(session, frame);
-    else if (frame->type >= FRAME_LANE_OFFER)
-        well_formed = session->reliable && lanes_on_frame(session, frame);
+    else if (frame->type >= FRAME_BULK_QP_OFFER)
+        well_formed = session->reliable && bulk_qps_on_frame(session, frame);
     else
         well_formed = frame->slot < session->slot_count && receive_slot_frame(session, frame);
     if (!well_formed)

@@ -2,7 +2,7 @@
 #ifndef VERVE_TRANSPORT_RECEIVE_H
 #define VERVE_TRANSPORT_RECEIVE_H
 
-#include "transport/link.h"
+#include "link/link.h"
 
 /* The link's `packet` upcall; `arg` is the engine. */
 packet_upcall receive_packet;

@@ -47,7 +47,7 @@ struct verve_request {
     uint32_t reply_len;
     uint16_t code;
     uint8_t outcome;
-    struct mail mail; /* these two carry its work from that thread to the loop */
+    struct task task; /* these two carry its work from that thread to the loop */
     void *handoff;
 };
 

@@ -1,8 +1,8 @@
 #include "transport/session.h"
 
 #include "base/error.h"
+#include "transport/bulk_qp.h"
 #include "transport/call.h"
-#include "transport/lanes.h"
 #include "transport/recovery.h"
 #include "transport/request.h"
 #include "transport/timers.h"
@@ -83,8 +83,8 @@ int session_start(struct session *session, struct link *link, struct path *path,
     session->plain_below = MIN(session->max_payload, session->max_message) + 1;
     recovery_start(session, terms);
     link->windows += session->window;
-    if (link->ops->widen)
-        link->ops->widen(link);
+    if (link->ops->grow)
+        link->ops->grow(link);
     engine_route(session->engine, session, true);
     session_count(session, VERVE_CONNECTS, 1);
     counter_set(&session->counters, VERVE_SESSIONS, 1);
@@ -139,7 +139,7 @@ void session_stop(struct session *session)
         requests_detach_all(session);
     session->path->owner = NULL;
     session->link->windows -= session->window;
-    lanes_close_with_path(session);
+    bulk_qps_close_with_path(session);
     while (!list_empty(&session->items)) {
         struct item *notice = item_of(session->items.next);
         item_withdraw(session, notice);
@@ -207,10 +207,10 @@ void session_count_drop(struct session *session, enum verve_counter cause)
     session_count(session, cause, 1);
 }
 
-/* A peer that obeys the protocol is owed a few for each slot, and a lane's worth of grants. */
+/* A peer that obeys the protocol is owed a few for each slot, and a bulk QP's worth of grants. */
 static uint32_t notice_limit(const struct session *session)
 {
-    return 8 * session->slot_count + 16 * LANE_DEPTH;
+    return 8 * session->slot_count + 16 * BULK_QP_DEPTH;
 }
 
 void notice_send(struct session *session, struct frame frame, const void *payload)

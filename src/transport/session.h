@@ -107,9 +107,9 @@ struct session {
     uint32_t max_message, own_max_message;
 
     /* Large messages. */
-    struct list streams; /* parts with fragments to send */
-    struct list backlog; /* in engine->backlog */
-    struct lanes *lanes; /* NULL until one is needed */
+    struct list streams;       /* parts with fragments to send */
+    struct list backlog;       /* in engine->backlog */
+    struct bulk_qps *bulk_qps; /* NULL until one is needed */
     uint32_t notice_count;
     bool streams_turn; /* whole messages filled the window, so fragments get its next opening */
 

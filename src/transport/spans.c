@@ -84,7 +84,7 @@ static bool is_registered(struct spans *spans, struct link *link, int index)
 }
 
 size_t spans_gather(struct spans *spans, struct link *link, size_t offset, size_t len,
-                    struct piece *pieces, int *count)
+                    struct sge *sges, int *count)
 {
     size_t done = 0;
     int used = 0;
@@ -92,7 +92,7 @@ size_t spans_gather(struct spans *spans, struct link *link, size_t offset, size_
         struct iovec run = seek(spans, offset + done, len - done);
         if (!is_registered(spans, link, spans->index))
             break;
-        pieces[used++] = (struct piece){run.iov_base, (uint32_t)run.iov_len, spans->key};
+        sges[used++] = (struct sge){run.iov_base, (uint32_t)run.iov_len, spans->key};
         done += run.iov_len;
     }
     *count = used;
@@ -101,7 +101,7 @@ size_t spans_gather(struct spans *spans, struct link *link, size_t offset, size_
 
 size_t spans_gather_limit(struct spans *spans, struct link *link)
 {
-    size_t shortest_inner = LANE_CHUNK_MAX;
+    size_t shortest_inner = BULK_QP_CHUNK_MAX;
     for (int i = 0; i < spans->count; i++) {
         size_t len = spans->iov[i].iov_len;
         if (len && !is_registered(spans, link, i))
@@ -109,7 +109,7 @@ size_t spans_gather_limit(struct spans *spans, struct link *link)
         if (len && i > 0 && i < spans->count - 1)
             shortest_inner = MIN(shortest_inner, len);
     }
-    if ((uint32_t)spans->count <= link->lane_pieces)
-        return LANE_CHUNK_MAX;
-    return MIN((link->lane_pieces - 1) * shortest_inner, LANE_CHUNK_MAX);
+    if ((uint32_t)spans->count <= link->bulk_qp_sges)
+        return BULK_QP_CHUNK_MAX;
+    return MIN((link->bulk_qp_sges - 1) * shortest_inner, BULK_QP_CHUNK_MAX);
 }

@@ -2,7 +2,7 @@
 #ifndef VERVE_TRANSPORT_SPANS_H
 #define VERVE_TRANSPORT_SPANS_H
 
-#include "transport/link.h"
+#include "link/link.h"
 
 struct spans {
     const struct iovec *iov;
@@ -35,10 +35,10 @@ void spans_destroy(struct spans *spans);
 void spans_read(struct spans *spans, size_t offset, void *to, size_t len);
 void spans_write(struct spans *spans, size_t offset, const void *from, size_t len);
 
-/* Describes as much of the range as is registered and fits in *count pieces. Returns the bytes
- * that it covers, and sets *count to the pieces used. */
+/* Describes as much of the range as is registered and fits in *count SGEs. Returns the bytes
+ * that it covers, and sets *count to the SGEs used. */
 size_t spans_gather(struct spans *spans, struct link *link, size_t offset, size_t len,
-                    struct piece *pieces, int *count);
+                    struct sge *sges, int *count);
 
 /* The longest range that is sure to gather whole, wherever it starts; 0 if some is unregistered. */
 size_t spans_gather_limit(struct spans *spans, struct link *link);

@@ -1,7 +1,7 @@
 #include "transport/timers.h"
 
+#include "transport/bulk_qp.h"
 #include "transport/deadlines.h"
-#include "transport/lanes.h"
 #include "transport/recovery.h"
 
 /* Keeps one turn of the loop short when thousands fall due together. */
@@ -54,7 +54,7 @@ static void expire(struct session *session)
     struct engine *engine = session->engine;
     int64_t next = session->client ? deadlines_check(session) : NEVER;
     if (session_is_up(session)) {
-        int64_t due = session->reliable ? lanes_check(session) : recovery_check(session);
+        int64_t due = session->reliable ? bulk_qps_check(session) : recovery_check(session);
         next = MIN(next, due);
         if (session->reliable)
             recovery_sample_reliable(session);

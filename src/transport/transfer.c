@@ -1,8 +1,8 @@
 #include "transport/transfer.h"
 
+#include "transport/bulk_qp.h"
 #include "transport/call.h"
 #include "transport/fragments.h"
-#include "transport/lanes.h"
 #include "transport/reassembly.h"
 #include "transport/request.h"
 
@@ -45,17 +45,17 @@ static void set_size(struct part *part, size_t size)
     part->fragments = (part->size + step - 1) / step;
 }
 
-static bool goes_by_lane(const struct part *part)
+static bool goes_by_bulk_qp(const struct part *part)
 {
-    return part->transfer->session->reliable && part->size > LANE_THRESHOLD;
+    return part->transfer->session->reliable && part->size > BULK_QP_THRESHOLD;
 }
 
 static uint32_t largest_chunk(struct part *part)
 {
-    if (!goes_by_lane(part))
+    if (!goes_by_bulk_qp(part))
         return 0;
     size_t direct = spans_gather_limit(&part->memory, part->transfer->session->link);
-    return direct >= LANE_THRESHOLD ? (uint32_t)direct : LANE_BOUNCE_SIZE;
+    return direct >= BULK_QP_THRESHOLD ? (uint32_t)direct : BULK_QP_BOUNCE_SIZE;
 }
 
 bool transfer_send(struct transfer *transfer, enum part_id first)
@@ -83,7 +83,7 @@ bool transfer_send(struct transfer *transfer, enum part_id first)
     for (int i = PART_DATA; i <= PART_BODY; i++) {
         parts[i].all_sent = i == PART_DATA ? fits : !parts[i].size;
         parts[i].state = parts[i].all_sent ? PART_DONE : PART_MOVING;
-        if (!parts[i].all_sent && !goes_by_lane(&parts[i]))
+        if (!parts[i].all_sent && !goes_by_bulk_qp(&parts[i]))
             fragments_start_sending(&parts[i]);
     }
     return true;
@@ -105,15 +105,15 @@ void transfer_expect(struct transfer *transfer, enum part_id first,
     for (int i = PART_DATA; i <= PART_BODY; i++) {
         struct part *part = &transfer->parts[first + i];
         set_size(part, sizes->size[i]);
-        part->chunk = MAX(LANE_THRESHOLD, MIN(sizes->chunk[i], LANE_CHUNK_MAX));
+        part->chunk = MAX(BULK_QP_THRESHOLD, MIN(sizes->chunk[i], BULK_QP_CHUNK_MAX));
     }
 }
 
 void part_receive(struct part *part)
 {
     part->state = PART_MOVING;
-    if (goes_by_lane(part))
-        lanes_pull(part);
+    if (goes_by_bulk_qp(part))
+        bulk_qps_pull(part);
     else
         fragments_pull(part, false);
 }
@@ -143,7 +143,7 @@ void transfer_settle(struct transfer *transfer, void (*settled)(struct transfer 
     for (size_t id = 0; id < COUNT_OF(transfer->parts); id++)
         part_stop(&transfer->parts[id]);
     if (transfer->chunks)
-        lanes_review(transfer->session);
+        bulk_qps_review(transfer->session);
     transfer->settled = settled;
     list_append(&engine->settling, &transfer->settling);
     engine_want_chores(engine);

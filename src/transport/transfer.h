@@ -6,7 +6,7 @@
 #include "transport/spans.h"
 
 /* Bytes of a part up to which a reliable link copies fragments, which is quicker than a grant. */
-#define LANE_THRESHOLD (16 << 10)
+#define BULK_QP_THRESHOLD (16 << 10)
 
 enum part_state {
     PART_IDLE, /* not begun, or given up */
@@ -34,11 +34,11 @@ struct part {
 
     /* Receiver. */
     bool discarded; /* fragments came before there was room for them */
-    bool used_lane;
+    bool used_bulk_qp;
     uint32_t missing;           /* fragments */
     uint64_t *seen;             /* a bit for each fragment */
     uint32_t chunk;             /* bytes; the largest that the sender can take a grant for */
-    uint32_t granted, received; /* bytes from the start, over the lane */
+    uint32_t granted, received; /* bytes from the start, over the bulk QP */
 };
 
 struct transfer {

@@ -46,15 +46,15 @@ enum frame_type {
     FRAME_REPLY,        /* code: the application's; value: outcome; payload: the data */
     FRAME_REQUEST_HEAD, /* as those two; payload: struct message_sizes, then the data if it fits */
     FRAME_REPLY_HEAD,
-    FRAME_FRAGMENT,    /* value: its index in the part */
-    FRAME_GO,          /* send the rest of the part; code 1: and again what was sent before */
-    FRAME_CANCEL,      /* answered by a FRAME_REPLY once the server has let go of the slot */
-    FRAME_PROBE,       /* code: enum probe */
-    FRAME_GRANT,       /* value: offset in the part; payload: struct grant */
-    FRAME_FINISHED,    /* the reply came in whole over the lane */
-    FRAME_LANE_OFFER,  /* from its receiver; sequence: epoch; payload: struct link_address */
-    FRAME_LANE_ACCEPT, /* from its sender, likewise; without a payload it declines */
-    FRAME_LANE_CLOSED, /* sequence: epoch; code 1: by its sender */
+    FRAME_FRAGMENT,       /* value: its index in the part */
+    FRAME_GO,             /* send the rest of the part; code 1: and again what was sent before */
+    FRAME_CANCEL,         /* answered by a FRAME_REPLY once the server has let go of the slot */
+    FRAME_PROBE,          /* code: enum probe */
+    FRAME_GRANT,          /* value: offset in the part; payload: struct grant */
+    FRAME_FINISHED,       /* the reply came in whole over the bulk QP */
+    FRAME_BULK_QP_OFFER,  /* from its receiver; sequence: epoch; payload: struct link_address */
+    FRAME_BULK_QP_ACCEPT, /* from its sender, likewise; without a payload it declines */
+    FRAME_BULK_QP_CLOSED, /* sequence: epoch; code 1: by its sender */
 };
 
 /* The four byte streams of a call. */
@@ -104,7 +104,7 @@ struct frame {
 
 struct message_sizes {
     uint32_t size[2];  /* bytes of data and of body */
-    uint32_t chunk[2]; /* the largest chunk of each that the sender can put on a lane */
+    uint32_t chunk[2]; /* the largest chunk of each that the sender can put on a bulk QP */
 };
 
 struct grant {

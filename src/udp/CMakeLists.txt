@@ -1,1 +1,1 @@
-verve_layer(udp USES verve_base)
+verve_layer(udp USES verve_memory)

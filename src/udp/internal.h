@@ -99,7 +99,7 @@ static inline int set_option(int fd, int level, int name, int value)
 }
 
 void udp_send(struct link *link, struct path *path, size_t len);
-void udp_send_from(struct link *link, struct path *path, size_t len, const struct piece *payload);
+void udp_send_from(struct link *link, struct path *path, size_t len, const struct sge *payload);
 void udp_flush(struct link *link);
 void udp_transmit(struct udp_link *udp);
 

@@ -105,7 +105,7 @@ static ALWAYS_INLINE struct udp_run *run_for(struct udp_sender *sender, struct u
 }
 
 static ALWAYS_INLINE void queue(struct udp_link *udp, struct udp_path *path, size_t len,
-                                const struct piece *payload)
+                                const struct sge *payload)
 {
     if (unlikely(path->failed))
         return;
@@ -129,7 +129,7 @@ void udp_send(struct link *link, struct path *path, size_t len)
     queue(udp_link_of(link), udp_path_of(path), len, NULL);
 }
 
-void udp_send_from(struct link *link, struct path *path, size_t len, const struct piece *payload)
+void udp_send_from(struct link *link, struct path *path, size_t len, const struct sge *payload)
 {
     link->posted++;
     queue(udp_link_of(link), udp_path_of(path), len, payload);

@@ -2,7 +2,7 @@
 #ifndef VERVE_UDP_UDP_H
 #define VERVE_UDP_UDP_H
 
-#include "transport/link.h"
+#include "link/link.h"
 
 int udp_link_open(struct link **link, const struct link_options *options);
 

@@ -1,5 +1,5 @@
 /* Prints the key reference for docs/configuration.md or verve.conf(5). */
-#include "rpc/config/keys.h"
+#include "config/keys.h"
 
 #include <stdio.h>
 #include <string.h>

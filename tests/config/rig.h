@@ -1,7 +1,7 @@
 #ifndef VERVE_TESTS_CONFIG_RIG_H
 #define VERVE_TESTS_CONFIG_RIG_H
 
-#include "rpc/config/keys.h"
+#include "config/keys.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>

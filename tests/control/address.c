@@ -1,4 +1,4 @@
-#include "rpc/control/address.h"
+#include "control/address.h"
 
 #include "control/rig.h"
 

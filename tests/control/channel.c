@@ -92,15 +92,15 @@ Test(channel, channel_dial__shares_a_connection_until_the_last_close)
     AWAIT(count_own("fd") == fds && server->ended == 2);
 }
 
-Test(channel, control_close__undelivered_mail_makes_no_event)
+Test(channel, control_close__undelivered_task_makes_no_event)
 {
     struct node *server = node_serve(node_new());
     server->blocked = true;
     struct party *party = dial(node_open(node_new()), server->address, "");
-    AWAIT(mailbox_has_mail(&server->mailbox));
+    AWAIT(task_queue_has_tasks(&server->task_queue));
     control_close(server->control);
     server->control = NULL;
-    cr_assert_eq(mailbox_deliver(&server->mailbox, 10), 1);
+    cr_assert_eq(task_queue_run(&server->task_queue, 10), 1);
     cr_assert_eq(server->accepted, 0);
     expect_end(party, -ECONNRESET, false, "closed");
 }

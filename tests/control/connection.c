@@ -69,7 +69,7 @@ Test(connection, connection_send__a_peer_that_never_reads)
     AWAIT(server->accepted);
     for (size_t sent = 0; sent < 256 * MIB && !server->ended; sent += sizeof(text)) {
         channel_send(server->newest->channel, text, sizeof(text));
-        mailbox_deliver(&server->mailbox, 1);
+        task_queue_run(&server->task_queue, 1);
     }
     expect_end(server->newest, -ENOBUFS, false, "does not read");
     puppet_close(&client);

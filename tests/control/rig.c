@@ -1,7 +1,7 @@
 #include "control/rig.h"
 
 #include "base/error.h"
-#include "rpc/control/address.h"
+#include "control/address.h"
 
 #include <dirent.h>
 #include <poll.h>
@@ -124,7 +124,7 @@ struct node *node_new(void)
     node->settings.max_sessions = 32768;
     node->settings.max_handshakes = 256;
     list_init(&node->parties);
-    if (mailbox_init(&node->mailbox))
+    if (task_queue_init(&node->task_queue))
         cr_assert_fail("%s", verve_errmsg());
     list_append(&nodes, &node->link);
     return node;
@@ -134,7 +134,7 @@ int node_try_open(struct node *node)
 {
     static const struct channel_events events = {on_accepted, on_connected, on_message, on_silence,
                                                  on_ended};
-    return control_open(&node->control, &node->settings, &node->mailbox, &events, node);
+    return control_open(&node->control, &node->settings, &node->task_queue, &events, node);
 }
 
 struct node *node_open(struct node *node)
@@ -162,9 +162,9 @@ void node_close(struct node *node)
     list_for_each (entry, &node->parties)
         party_free(container_of(entry, struct party, link));
     control_close(node->control);
-    while (mailbox_deliver(&node->mailbox, 1000))
+    while (task_queue_run(&node->task_queue, 1000))
         continue;
-    mailbox_destroy(&node->mailbox);
+    task_queue_destroy(&node->task_queue);
     if (strstr(node->settings.key_file, "verve-key-"))
         unlink(node->settings.key_file);
     list_unlink(&node->link);
@@ -229,10 +229,10 @@ void pump(void)
         struct node *node = container_of(entry, struct node, link);
         if (node->blocked)
             continue;
-        if (mailbox_has_mail(&node->mailbox))
-            delivered += mailbox_deliver(&node->mailbox, 1000);
+        if (task_queue_has_tasks(&node->task_queue))
+            delivered += task_queue_run(&node->task_queue, 1000);
         if (count < COUNT_OF(fds))
-            fds[count++] = (struct pollfd){.fd = node->mailbox.fd, .events = POLLIN};
+            fds[count++] = (struct pollfd){.fd = node->task_queue.fd, .events = POLLIN};
     }
     if (!delivered)
         poll(fds, count, 2);

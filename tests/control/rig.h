@@ -2,9 +2,9 @@
 #ifndef VERVE_TESTS_CONTROL_RIG_H
 #define VERVE_TESTS_CONTROL_RIG_H
 
-#include "rpc/control/control.h"
-#include "rpc/control/dialogue.h"
-#include "rpc/control/plane.h"
+#include "control/control.h"
+#include "control/dialogue.h"
+#include "control/plane.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>
@@ -32,7 +32,7 @@ struct party {
 struct node {
     struct list link;
     struct settings settings;
-    struct mailbox mailbox;
+    struct task_queue task_queue;
     struct control *control;
     char address[ADDRESS_TEXT_SIZE];
     struct list parties;
@@ -40,7 +40,7 @@ struct node {
     int accepted, connected, ended, messages;
     int refuse_with; /* the error that `accepted` gives; 0: none */
     bool echo;
-    bool blocked; /* its mailbox is left alone */
+    bool blocked; /* its task queue is left alone */
 };
 
 /* Returns a node with default settings, to be changed before node_open or node_listen. */
@@ -67,7 +67,7 @@ void party_free(struct party *party);
 void expect_echo(struct party *party);
 void expect_end(struct party *party, int error, bool refused, const char *words);
 
-/* Delivers the mail of every node, after a short sleep if there is none. */
+/* Delivers the a task of every node, after a short sleep if there is none. */
 void pump(void);
 void pump_for(int64_t ns);
 

@@ -1,6 +1,6 @@
 /* What a call costs a NIC, as the simulated one counts it. */
-#include "base/pages.h"
 #include "e2e/rig.h"
+#include "memory/pages.h"
 #include "simnic/simnic.h"
 
 #define CALLS 2000

@@ -2,8 +2,8 @@
  * One side of a control connection, against bytes from its peer. The first byte picks the options
  * below, and the second how many bytes arrive at a time.
  */
-#include "rpc/control/control.h"
-#include "rpc/control/dialogue.h"
+#include "control/control.h"
+#include "control/dialogue.h"
 
 #include <sodium.h>
 #include <stdlib.h>

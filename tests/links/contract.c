@@ -1,4 +1,4 @@
-/* What transport/link.h promises, on every link. */
+/* What link/link.h promises, on every link. */
 #include "links/harness.h"
 
 #include <malloc.h>
@@ -72,14 +72,14 @@ Test(contract, send_from__appends_the_payload_and_lets_it_go)
     only_on(VERVE_TRANSPORT_UDP, VERVE_TRANSPORT_UD);
     struct connection connection = connect_ends();
     struct link *link = near.link;
-    struct piece area = registered_piece(&near, LINK_MTU_MAX);
+    struct sge area = registered_sge(&near, LINK_MTU_MAX);
     for (uint32_t i = 0; i < 100; i++) {
         uint32_t len = i % 10 ? connection.near->path->mtu - i : 24;
         fill_packet(area.base, i, len);
         pump_until(link->packet);
         memcpy(link->packet, area.base, 24);
         link->ops->send_from(link, connection.near->path, 24,
-                             &(struct piece){(char *)area.base + 24, len - 24, area.key});
+                             &(struct sge){(char *)area.base + 24, len - 24, area.key});
         uint64_t posted = link->posted;
         cr_assert_gt(posted, link->completed);
         if (i % 2)

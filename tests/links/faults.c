@@ -181,18 +181,18 @@ Test(faults, events__a_dead_device_fails_everything)
 {
     struct owner *unowned = owner_new(&near);
     assert_ok(owner_open_path(unowned));
-    struct connection lanes = near.link->reliable ? connect_lanes(connection) : connection;
+    struct connection bulk_qps = near.link->reliable ? connect_bulk_qps(connection) : connection;
     simnic_freeze(SIMNIC_ALL_QPS, SIMNIC_FROM);
     if (!near.link->reliable) {
-        struct piece payload = registered_piece(&near, 1000);
+        struct sge payload = registered_sge(&near, 1000);
         near.link->ops->send_from(near.link, connection.near->path, 8, &payload);
     }
     queue_packet(connection.near, 1000);
     pump();
 
     simnic_kill_device(port);
-    pump_until(connection.near->failures && connection.far->failures && lanes.far->failures);
-    cr_assert(connection.near->error == -ENODEV && lanes.far->error == -ENODEV);
+    pump_until(connection.near->failures && connection.far->failures && bulk_qps.far->failures);
+    cr_assert(connection.near->error == -ENODEV && bulk_qps.far->error == -ENODEV);
     assert_contains(connection.near->reason, "has failed or was removed");
     cr_assert_eq(near.link->completed, near.link->posted);
     cr_assert_eq(owner_open_path(owner_new(&near)), -ENODEV);
@@ -222,9 +222,9 @@ Test(faults, poll__restarts_the_ud_queue_pair_under_its_number)
 {
     only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);
     uint32_t number = first_qp().number;
-    struct piece payload = registered_piece(&near, 1000);
+    struct sge payload = registered_sge(&near, 1000);
     fill_packet(payload.base, 0, payload.len);
-    payload = (struct piece){(char *)payload.base + 8, payload.len - 8, payload.key};
+    payload = (struct sge){(char *)payload.base + 8, payload.len - 8, payload.key};
     for (int round = 0; round < 9; round++) {
         if (round % 3 == 2)
             simnic_fail_post(2);
@@ -398,12 +398,13 @@ static int open_everything(void)
         return error;
     struct link *link = near.link;
     struct owner *path = owner_new(&near);
-    struct owner *lane = owner_new(&near);
+    struct owner *bulk_qp = owner_new(&near);
     error = owner_open_path(path);
     if (!error)
         error = owner_connect(path, path);
     if (!error && link->reliable)
-        error = link->ops->lane_open(link, path->path, true, &lane->lane, &lane->address);
+        error =
+            link->ops->bulk_qp_open(link, path->path, true, &bulk_qp->bulk_qp, &bulk_qp->address);
     return error ? error : nic_register(near.nic, memory, sizeof(memory));
 }
 

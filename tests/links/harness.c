@@ -89,7 +89,7 @@ static void on_chunk(void *arg, size_t len)
 {
     struct owner *owner = arg;
     cr_assert(owner->end && !owner->failures);
-    owner->chunk_len[owner->chunks++ % LANE_DEPTH] = len;
+    owner->chunk_len[owner->chunks++ % BULK_QP_DEPTH] = len;
 }
 
 void harness_init(void)
@@ -162,18 +162,18 @@ int owner_open_path(struct owner *owner)
 int owner_connect(struct owner *owner, const struct owner *peer)
 {
     struct link *link = owner->end->link;
-    int error = owner->lane ? link->ops->lane_connect(link, owner->lane, &peer->address)
-                            : link->ops->path_connect(link, owner->path, &peer->address);
+    int error = owner->bulk_qp ? link->ops->bulk_qp_connect(link, owner->bulk_qp, &peer->address)
+                               : link->ops->path_connect(link, owner->path, &peer->address);
     if (!error)
-        *(owner->lane ? &owner->lane->owner : &owner->path->owner) = owner;
+        *(owner->bulk_qp ? &owner->bulk_qp->owner : &owner->path->owner) = owner;
     return error;
 }
 
 void owner_close(struct owner *owner)
 {
     struct link *link = owner->end->link;
-    if (owner->lane)
-        link->ops->lane_close(link, owner->lane);
+    if (owner->bulk_qp)
+        link->ops->bulk_qp_close(link, owner->bulk_qp);
     else if (owner->path)
         link->ops->path_close(link, owner->path);
     owner->end = NULL;
@@ -199,17 +199,19 @@ struct connection connect_ends(void)
     return connect_paths(&near, &far);
 }
 
-static struct owner *open_lane(const struct owner *beside, bool sending)
+static struct owner *open_bulk_qp(const struct owner *beside, bool sending)
 {
     struct owner *owner = owner_new(beside->end);
     struct link *link = beside->end->link;
-    assert_ok(link->ops->lane_open(link, beside->path, sending, &owner->lane, &owner->address));
+    assert_ok(
+        link->ops->bulk_qp_open(link, beside->path, sending, &owner->bulk_qp, &owner->address));
     return owner;
 }
 
-struct connection connect_lanes(struct connection paths)
+struct connection connect_bulk_qps(struct connection paths)
 {
-    return join((struct connection){open_lane(paths.near, true), open_lane(paths.far, false)});
+    return join(
+        (struct connection){open_bulk_qp(paths.near, true), open_bulk_qp(paths.far, false)});
 }
 
 void disconnect(struct connection connection)
@@ -281,14 +283,14 @@ bool is_readable(const struct link *link, int64_t timeout)
     return poll(&watched, 1, (int)(timeout / MILLISECOND)) == 1;
 }
 
-struct piece registered_piece(struct end *end, size_t len)
+struct sge registered_sge(struct end *end, size_t len)
 {
     cr_assert_lt(area_count, AREAS_MAX);
     struct pages *area = &areas[area_count++];
     assert_ok(pages_map(area, len, &link_options.pages));
     if (end->nic)
         assert_ok(nic_register(end->nic, area->base, len));
-    struct piece piece = {.base = area->base, .len = (uint32_t)len};
-    cr_assert(end->link->ops->find_key(end->link, piece.base, len, &piece.key));
-    return piece;
+    struct sge sge = {.base = area->base, .len = (uint32_t)len};
+    cr_assert(end->link->ops->find_key(end->link, sge.base, len, &sge.key));
+    return sge;
 }

@@ -3,7 +3,7 @@
 #define VERVE_TESTS_LINKS_HARNESS_H
 
 #include "base/error.h"
-#include "verbs/nic.h"
+#include "verbs/device/nic.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>
@@ -30,17 +30,17 @@ struct end {
     size_t last_len;
 };
 
-/* The owner of a path or lane. */
+/* The owner of a path or bulk QP. */
 struct owner {
     struct end *end; /* NULL once closed */
     struct path *path;
-    struct lane *lane;
+    struct bulk_qp *bulk_qp;
     struct link_address address;
     uint32_t sent;
     int failures, error;
     char reason[512];
     uint32_t chunks;
-    size_t chunk_len[LANE_DEPTH];
+    size_t chunk_len[BULK_QP_DEPTH];
 };
 
 struct connection {
@@ -69,7 +69,7 @@ int owner_connect(struct owner *owner, const struct owner *peer);
 void owner_close(struct owner *owner);
 struct connection connect_paths(struct end *from, struct end *to);
 struct connection connect_ends(void);
-struct connection connect_lanes(struct connection paths); /* near sends */
+struct connection connect_bulk_qps(struct connection paths); /* near sends */
 void disconnect(struct connection connection);
 
 int pump(void);
@@ -82,6 +82,6 @@ void queue_packet(struct owner *owner, size_t len); /* waits for room */
 void exchange(struct connection connection, size_t len);
 
 bool is_readable(const struct link *link, int64_t timeout);
-struct piece registered_piece(struct end *end, size_t len); /* lasts until close_all */
+struct sge registered_sge(struct end *end, size_t len); /* lasts until close_all */
 
 #endif

@@ -17,7 +17,7 @@ Test(nic, nic_register__is_shared_counted_and_exact)
 {
     only_on_verbs();
     open_both();
-    char *memory = registered_piece(&near, 8192).base;
+    char *memory = registered_sge(&near, 8192).base;
     cr_assert(has_key(memory + 100, 8092));
     cr_assert_not(has_key(memory + 100, 8093));
     cr_assert_not(has_key(memory - 1, 2));
@@ -45,15 +45,15 @@ Test(nic, memlock__two_endpoints_fit_8_mib_with_one_to_spare)
         assert_ok(end_open(i ? &far : &near, VERVE_TRANSPORT_RC));
     }
     cr_assert_eq(ud[0].link->receive_ring, 256);
-    cr_assert_eq(near.link->bounce.len, 8 * LANE_BOUNCE_SIZE);
+    cr_assert_eq(near.link->bounce.len, 8 * BULK_QP_BOUNCE_SIZE);
     for (int i = 0; i < 4; i++) {
         struct connection paths = connect_ends();
         connect_paths(&ud[0], &ud[1]);
-        connect_lanes(paths);
-        connect_lanes((struct connection){paths.far, paths.near});
+        connect_bulk_qps(paths);
+        connect_bulk_qps((struct connection){paths.far, paths.near});
         exchange(paths, 1000);
     }
-    registered_piece(&near, MIB);
+    registered_sge(&near, MIB);
 
     static char more[4 * MIB];
     cr_assert_eq(nic_register(near.nic, more, sizeof(more)), -ENOMEM);

@@ -1,4 +1,4 @@
-/* Lanes, and what else only the RC link does. */
+/* Bulk QPs, and what else only the RC link does. */
 #include "links/harness.h"
 
 #ifdef SIMULATED_NIC
@@ -19,101 +19,101 @@ static struct connection connect_rc(void)
 
 TestSuite(rc, .init = open_rc, .fini = close_all);
 
-static void post(const struct owner *owner, const struct piece *pieces, int count)
+static void post(const struct owner *owner, const struct sge *sges, int count)
 {
-    owner->end->link->ops->lane_post(owner->end->link, owner->lane, pieces, count);
+    owner->end->link->ops->bulk_qp_post(owner->end->link, owner->bulk_qp, sges, count);
 }
 
-static struct piece part(struct piece whole, size_t offset, size_t len)
+static struct sge part(struct sge whole, size_t offset, size_t len)
 {
-    return (struct piece){(char *)whole.base + offset, (uint32_t)len, whole.key};
+    return (struct sge){(char *)whole.base + offset, (uint32_t)len, whole.key};
 }
 
-Test(rc, lane_post__the_nth_send_lands_in_the_nth_receive)
+Test(rc, bulk_qp_post__the_nth_send_lands_in_the_nth_receive)
 {
-    struct connection lanes = connect_lanes(connect_rc());
-    struct piece from = near.link->bounce;
-    struct piece to = far.link->bounce;
-    cr_assert(from.len >= 8 * LANE_BOUNCE_SIZE && from.len % (2 * LANE_BOUNCE_SIZE) == 0);
+    struct connection bulk_qps = connect_bulk_qps(connect_rc());
+    struct sge from = near.link->bounce;
+    struct sge to = far.link->bounce;
+    cr_assert(from.len >= 8 * BULK_QP_BOUNCE_SIZE && from.len % (2 * BULK_QP_BOUNCE_SIZE) == 0);
     const size_t step = 20000;
     for (uint32_t round = 1; round <= 3; round++) {
-        fill_packet(from.base, round, LANE_DEPTH * step);
-        for (size_t i = 0; i < LANE_DEPTH; i++) {
-            struct piece target = part(to, i * step, step);
-            struct piece source = part(from, i * step, i * 1000);
-            post(lanes.far, &target, 1);
-            post(lanes.near, &source, i ? 1 : 0);
+        fill_packet(from.base, round, BULK_QP_DEPTH * step);
+        for (size_t i = 0; i < BULK_QP_DEPTH; i++) {
+            struct sge target = part(to, i * step, step);
+            struct sge source = part(from, i * step, i * 1000);
+            post(bulk_qps.far, &target, 1);
+            post(bulk_qps.near, &source, i ? 1 : 0);
         }
-        pump_until(lanes.near->chunks == round * LANE_DEPTH &&
-                   lanes.far->chunks == round * LANE_DEPTH);
-        for (size_t i = 0; i < LANE_DEPTH; i++) {
-            cr_assert_eq(lanes.near->chunk_len[i], i * 1000);
-            cr_assert_eq(lanes.far->chunk_len[i], i * 1000);
+        pump_until(bulk_qps.near->chunks == round * BULK_QP_DEPTH &&
+                   bulk_qps.far->chunks == round * BULK_QP_DEPTH);
+        for (size_t i = 0; i < BULK_QP_DEPTH; i++) {
+            cr_assert_eq(bulk_qps.near->chunk_len[i], i * 1000);
+            cr_assert_eq(bulk_qps.far->chunk_len[i], i * 1000);
             cr_assert(!memcmp((char *)from.base + i * step, (char *)to.base + i * step, i * 1000));
         }
     }
 }
 
-Test(rc, lane_post__the_largest_chunk_in_pieces_before_its_receive)
+Test(rc, bulk_qp_post__the_largest_chunk_in_sges_before_its_receive)
 {
-    struct connection lanes = connect_lanes(connect_rc());
-    struct piece from = registered_piece(&near, LANE_CHUNK_MAX);
-    struct piece to = registered_piece(&far, LANE_CHUNK_MAX);
+    struct connection bulk_qps = connect_bulk_qps(connect_rc());
+    struct sge from = registered_sge(&near, BULK_QP_CHUNK_MAX);
+    struct sge to = registered_sge(&far, BULK_QP_CHUNK_MAX);
     fill_packet(from.base, 7, from.len);
-    struct piece sources[LANE_PIECES];
-    uint32_t count = near.link->lane_pieces;
+    struct sge sources[BULK_QP_SGES];
+    uint32_t count = near.link->bulk_qp_sges;
     for (size_t i = 0; i < count; i++)
         sources[i] = part(from, i * 1001, i + 1 < count ? 1001 : from.len - i * 1001);
-    post(lanes.near, sources, (int)count);
+    post(bulk_qps.near, sources, (int)count);
     pump_for(20 * MILLISECOND);
-    cr_assert_eq(lanes.near->chunks + lanes.near->failures, 0);
+    cr_assert_eq(bulk_qps.near->chunks + bulk_qps.near->failures, 0);
 
-    struct piece targets[] = {part(to, 0, 5), part(to, 5, 0), part(to, 5, to.len - 5)};
-    post(lanes.far, targets, COUNT_OF(targets));
-    pump_until(lanes.near->chunks && lanes.far->chunks);
-    cr_assert_eq(lanes.far->chunk_len[0], LANE_CHUNK_MAX);
+    struct sge targets[] = {part(to, 0, 5), part(to, 5, 0), part(to, 5, to.len - 5)};
+    post(bulk_qps.far, targets, COUNT_OF(targets));
+    pump_until(bulk_qps.near->chunks && bulk_qps.far->chunks);
+    cr_assert_eq(bulk_qps.far->chunk_len[0], BULK_QP_CHUNK_MAX);
     cr_assert(memcmp(from.base, to.base, from.len) == 0);
 }
 
-Test(rc, lane_post__too_long_a_chunk_fails_the_lane_and_not_the_path)
+Test(rc, bulk_qp_post__too_long_a_chunk_fails_the_bulk_qp_and_not_the_path)
 {
 #ifdef SIMULATED_NIC
     simnic_catch(SIMNIC_RULE_RECEIVE_SIZE);
 #endif
     struct connection paths = connect_rc();
-    struct connection lanes = connect_lanes(paths);
-    struct piece target = part(far.link->bounce, 0, 100);
-    struct piece source = part(near.link->bounce, 0, 200);
-    post(lanes.far, &target, 1);
-    post(lanes.near, &source, 1);
-    pump_until(lanes.far->failures);
-    cr_assert_eq(lanes.far->chunks, 0);
-    assert_contains(lanes.far->reason, "RC queue pair");
+    struct connection bulk_qps = connect_bulk_qps(paths);
+    struct sge target = part(far.link->bounce, 0, 100);
+    struct sge source = part(near.link->bounce, 0, 200);
+    post(bulk_qps.far, &target, 1);
+    post(bulk_qps.near, &source, 1);
+    pump_until(bulk_qps.far->failures);
+    cr_assert_eq(bulk_qps.far->chunks, 0);
+    assert_contains(bulk_qps.far->reason, "RC queue pair");
     exchange(paths, 32);
 }
 
-Test(rc, lane_close__nothing_touches_the_buffer_or_calls_afterwards)
+Test(rc, bulk_qp_close__nothing_touches_the_buffer_or_calls_afterwards)
 {
     options.peer_timeout = 200 * MILLISECOND;
     struct connection paths = connect_rc();
-    struct connection lanes = connect_lanes(paths);
-    struct piece target = part(far.link->bounce, 0, 1000);
-    struct piece source = part(near.link->bounce, 0, 1000);
+    struct connection bulk_qps = connect_bulk_qps(paths);
+    struct sge target = part(far.link->bounce, 0, 1000);
+    struct sge source = part(near.link->bounce, 0, 1000);
     memset(source.base, 0x11, source.len);
-    post(lanes.far, &target, 1);
-    post(lanes.far, &target, 1);
-    post(lanes.near, &source, 1);
+    post(bulk_qps.far, &target, 1);
+    post(bulk_qps.far, &target, 1);
+    post(bulk_qps.near, &source, 1);
     far.paused = true; /* its completion stays in the CQ */
-    pump_until(lanes.near->chunks == 1);
-    owner_close(lanes.far);
+    pump_until(bulk_qps.near->chunks == 1);
+    owner_close(bulk_qps.far);
     far.paused = false;
 
     memset(target.base, 0x22, target.len);
-    post(lanes.near, &source, 1);
-    pump_until(lanes.near->failures);
-    cr_assert_eq(lanes.near->error, -EHOSTUNREACH, "%s", lanes.near->reason);
+    post(bulk_qps.near, &source, 1);
+    pump_until(bulk_qps.near->failures);
+    cr_assert_eq(bulk_qps.near->error, -EHOSTUNREACH, "%s", bulk_qps.near->reason);
     cr_assert_null(memchr(target.base, 0x11, target.len));
-    cr_assert_eq(lanes.far->chunks, 0);
+    cr_assert_eq(bulk_qps.far->chunks, 0);
 }
 
 Test(rc, send__to_a_closed_path_fails_once_and_later_sends_vanish)

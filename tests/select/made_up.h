@@ -2,7 +2,7 @@
 #ifndef VERVE_TESTS_SELECT_MADE_UP_H
 #define VERVE_TESTS_SELECT_MADE_UP_H
 
-#include "verbs/choose.h"
+#include "verbs/device/choose.h"
 #include "verve.h"
 
 #include <criterion/criterion.h>

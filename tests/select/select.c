@@ -1,5 +1,5 @@
 /* Runs in the lab, and changes the guest's interfaces. */
-#include "verbs/select.h"
+#include "verbs/device/select.h"
 
 #include "verve.h"
 

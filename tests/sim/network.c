@@ -61,7 +61,7 @@ static void depart(void *arg)
     cross_switch(sim, packet);
 }
 
-static void queue(struct link *link, struct path *path, size_t len, struct piece payload)
+static void queue(struct link *link, struct path *path, size_t len, struct sge payload)
 {
     struct sim_node *node = sim_node_of(link);
     SIM_REQUIRE(node->sim, link->packet && len + payload.len <= path->mtu);
@@ -79,10 +79,10 @@ static void queue(struct link *link, struct path *path, size_t len, struct piece
 
 static void send_packet(struct link *link, struct path *path, size_t len)
 {
-    queue(link, path, len, (struct piece){0});
+    queue(link, path, len, (struct sge){0});
 }
 
-static void send_from(struct link *link, struct path *path, size_t len, const struct piece *payload)
+static void send_from(struct link *link, struct path *path, size_t len, const struct sge *payload)
 {
     link->posted++;
     queue(link, path, len, *payload);
@@ -115,7 +115,7 @@ static int poll_link(struct link *link)
         if (++work == LINK_BATCH)
             break;
     }
-    return work + sim_lanes_poll(node);
+    return work + sim_bulk_qps_poll(node);
 }
 
 static bool find_key(struct link *link, const void *base, size_t len, uint32_t *key)
@@ -146,10 +146,10 @@ static const struct link_ops reliable_ops = {
     .flush = flush,
     .find_key = find_key,
     .path_close = path_close,
-    .lane_open = sim_lane_open,
-    .lane_connect = sim_lane_connect,
-    .lane_post = sim_lane_post,
-    .lane_close = sim_lane_close,
+    .bulk_qp_open = sim_bulk_qp_open,
+    .bulk_qp_connect = sim_bulk_qp_connect,
+    .bulk_qp_post = sim_bulk_qp_post,
+    .bulk_qp_close = sim_bulk_qp_close,
 };
 
 void network_attach(struct sim_node *node)
@@ -159,15 +159,15 @@ void network_attach(struct sim_node *node)
         .ops = reliable ? &reliable_ops : &datagram_ops,
         .packet = node->packet,
         .reliable = reliable,
-        .lane_pieces = LANE_PIECES,
+        .bulk_qp_sges = BULK_QP_SGES,
     };
     if (reliable)
-        node->link.bounce = (struct piece){malloc((size_t)BOUNCES * LANE_BOUNCE_SIZE),
-                                           BOUNCES * LANE_BOUNCE_SIZE, 1};
+        node->link.bounce = (struct sge){malloc((size_t)BOUNCES * BULK_QP_BOUNCE_SIZE),
+                                         BOUNCES * BULK_QP_BOUNCE_SIZE, 1};
     list_init(&node->queued);
     list_init(&node->sending);
     list_init(&node->arrived);
-    list_init(&node->lanes);
+    list_init(&node->bulk_qps);
 }
 
 bool network_holds(const struct sim_node *node, const void *memory, size_t len)
@@ -177,5 +177,5 @@ bool network_holds(const struct sim_node *node, const void *memory, size_t len)
         list_for_each (posted, lists[i])
             if (sim_overlaps(&container_of(posted, struct sim_packet, link)->payload, memory, len))
                 return true;
-    return sim_lanes_hold(node, memory, len);
+    return sim_bulk_qps_hold(node, memory, len);
 }

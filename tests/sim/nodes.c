@@ -231,7 +231,7 @@ void sim_finish(struct sim *sim)
         struct sim_node *node = container_of(link, struct sim_node, among);
         SIM_REQUIRE(sim, !counter_get(&node->engine.counters, VERVE_BUFFER_BYTES));
         SIM_REQUIRE(sim, !node->engine.bounce_in_use[0] && !node->engine.bounce_in_use[1]);
-        SIM_REQUIRE(sim, list_empty(&node->lanes) && list_empty(&node->queued));
+        SIM_REQUIRE(sim, list_empty(&node->bulk_qps) && list_empty(&node->queued));
         engine_destroy(&node->engine);
         free(node->link.bounce.base);
         free(node);

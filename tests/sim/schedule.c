@@ -239,7 +239,7 @@ static void build_network(struct world *world)
     sim->network.loss = some_rate(sim);
     sim->network.duplication = some_rate(sim);
     sim->network.reordering = some_rate(sim);
-    sim->network.lane_failure = some_rate(sim);
+    sim->network.bulk_qp_failure = some_rate(sim);
     sim->network.registered = sim_chance(sim, 0.7);
     sim->network.mark_above = sim->network.reliable ? 0 : sim_below(sim, 2) * 8 * KIB;
     sim->max_reassembly = sim_chance(sim, 0.3) ? 90000 : GIB;

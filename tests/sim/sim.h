@@ -23,7 +23,7 @@ struct sim_node;
 struct sim_packet {
     struct list link; /* in a node's `queued`, `sending` or `arrived` */
     struct sim_node *from, *to;
-    struct piece payload; /* read when the packet leaves the NIC */
+    struct sge payload; /* read when the packet leaves the NIC */
     uint64_t posted;
     size_t len;
     bool marked;
@@ -32,13 +32,13 @@ struct sim_packet {
 
 /* Any field may change during a run, but the first two only before there are nodes. */
 struct sim_network {
-    bool reliable; /* as RC, with lanes */
+    bool reliable; /* as RC, with bulk QPs */
     uint32_t mtu;
     double gbps;
     int64_t round_trip;                   /* ns, without serialisation and queues */
     size_t buffer, mark_above;            /* bytes at each switch port; 0: no limit */
     double loss, duplication, reordering; /* chances for each packet */
-    double lane_failure;                  /* the chance for each chunk, and each lane's set-up */
+    double bulk_qp_failure;               /* the chance for each chunk, and each bulk QP's set-up */
     bool registered;                      /* whether the NICs can reach all memory, or none */
     bool (*drops)(struct sim_packet *packet, void *arg); /* sees each packet as it leaves */
     void *arg;
@@ -56,7 +56,7 @@ struct sim_node {
     uint32_t unsent;
     uint64_t departed; /* becomes link.completed at the next poll */
     int64_t nic_free_at, port_free_at;
-    struct list lanes;
+    struct list bulk_qps;
     struct list errands; /* finished ones */
     uint64_t packet[(LINK_MTU_MAX + LINK_SLACK) / 8];
 };
@@ -94,7 +94,7 @@ struct sim {
     uint64_t next_order;
     struct list nodes, pairs;
     uint32_t sessions; /* not yet released */
-    uint64_t next_lane;
+    uint64_t next_bulk_qp;
     bool ending;
 };
 
@@ -134,24 +134,26 @@ void sim_finish(struct sim *sim);
 void network_attach(struct sim_node *node);
 bool network_holds(const struct sim_node *node, const void *memory, size_t len);
 
-/* lanes.c */
-int sim_lane_open(struct link *link, struct path *path, bool sending, struct lane **lane,
-                  struct link_address *local);
-int sim_lane_connect(struct link *link, struct lane *lane, const struct link_address *remote);
-void sim_lane_post(struct link *link, struct lane *lane, const struct piece *pieces, int count);
-void sim_lane_close(struct link *link, struct lane *lane);
-int sim_lanes_poll(struct sim_node *node);
-bool sim_lanes_hold(const struct sim_node *node, const void *memory, size_t len);
+/* bulk_qp.c */
+int sim_bulk_qp_open(struct link *link, struct path *path, bool sending, struct bulk_qp **bulk_qp,
+                     struct link_address *local);
+int sim_bulk_qp_connect(struct link *link, struct bulk_qp *bulk_qp,
+                        const struct link_address *remote);
+void sim_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sge *sges,
+                      int count);
+void sim_bulk_qp_close(struct link *link, struct bulk_qp *bulk_qp);
+int sim_bulk_qps_poll(struct sim_node *node);
+bool sim_bulk_qps_hold(const struct sim_node *node, const void *memory, size_t len);
 
 static inline struct sim_node *sim_node_of(struct link *link)
 {
     return container_of(link, struct sim_node, link);
 }
 
-static inline bool sim_overlaps(const struct piece *piece, const void *memory, size_t len)
+static inline bool sim_overlaps(const struct sge *sge, const void *memory, size_t len)
 {
-    uintptr_t base = (uintptr_t)piece->base;
-    return piece->len && base < (uintptr_t)memory + len && (uintptr_t)memory < base + piece->len;
+    uintptr_t base = (uintptr_t)sge->base;
+    return sge->len && base < (uintptr_t)memory + len && (uintptr_t)memory < base + sge->len;
 }
 
 #endif

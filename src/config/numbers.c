@@ -1,0 +1,259 @@
+/* Values that are one integer: counts, sizes, times and named choices. */
+#include "base/error.h"
+#include "config/values.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <netinet/ip.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DIGITS         "0123456789"
+#define FRACTION_LIMIT 1000000 /* six decimal places, so that a fraction of 1TiB fits 64 bits */
+#define PKEY_BASE      0x7fff
+
+struct unit {
+    const char *names[7]; /* the first is the one printed */
+    int64_t scale;        /* 0 ends a list, which runs from large to small */
+};
+
+static const struct unit count_units[] = {{{""}, 1}, {{NULL}, 0}};
+
+static const struct unit size_units[] = {
+    {{"TiB", "TB", "Ti", "T"}, 1LL << 40},
+    {{"GiB", "GB", "Gi", "G"}, 1LL << 30},
+    {{"MiB", "MB", "Mi", "M"}, 1LL << 20},
+    {{"KiB", "KB", "Ki", "K"}, 1LL << 10},
+    {{"", "B", "bytes"}, 1},
+    {{NULL}, 0},
+};
+
+static const struct unit time_units[] = {
+    {{"h", "hour", "hours"}, 3600 * SECOND},
+    {{"min", "m", "minute", "minutes"}, 60 * SECOND},
+    {{"s", "sec", "secs", "second", "seconds"}, SECOND},
+    {{"ms", "msec"}, MILLISECOND},
+    {{"us", "usec", "\u00b5s", "\u03bcs"}, MICROSECOND},
+    {{"ns", "nsec"}, 1},
+    {{NULL}, 0},
+};
+
+/* Returns 0 if `name` is none of `units`. */
+static int64_t scale_of(const struct unit *units, const char *name)
+{
+    for (const struct unit *unit = units; unit->scale; unit++)
+        for (const char *const *spelling = unit->names; *spelling; spelling++)
+            if (strcasecmp(*spelling, name) == 0)
+                return unit->scale;
+    return 0;
+}
+
+/* False if `text` is not a whole number of the smallest unit. Overflow gives INT64_MAX. */
+static bool read_quantity(const char *text, const struct unit *units, int64_t *value)
+{
+    bool negative = *text == '-';
+    text += negative || *text == '+';
+    if (!isdigit((unsigned char)*text))
+        return false;
+    bool hex = strncasecmp(text, "0x", 2) == 0;
+    char *rest;
+    int64_t whole = strtoll(text, &rest, hex ? 16 : 10);
+
+    int64_t fraction = 0;
+    int64_t divisor = 1;
+    if (!hex && *rest == '.') {
+        for (rest++; isdigit((unsigned char)*rest) && divisor < FRACTION_LIMIT; rest++) {
+            fraction = fraction * 10 + (*rest - '0');
+            divisor *= 10;
+        }
+    }
+    int64_t scale = scale_of(units, rest + strspn(rest, BLANKS));
+    if (!scale && !*rest && !whole && !fraction)
+        scale = 1; /* zero needs no unit */
+    /* "1.000" is a thousand in much of the world, so a fraction needs a unit. */
+    if (!scale || (divisor > 1 && scale == 1) || fraction * scale % divisor)
+        return false;
+    if (__builtin_mul_overflow(whole, scale, value) ||
+        __builtin_add_overflow(*value, fraction * scale / divisor, value))
+        *value = INT64_MAX;
+    *value = negative ? -*value : *value;
+    return true;
+}
+
+static void format_quantity(int64_t value, const struct unit *units, struct text *out)
+{
+    /* Packet sizes read better as 4096 than as 4KiB. */
+    if (!value || (units == size_units && value < 64 * (int64_t)KIB))
+        units = count_units;
+    while (value % units->scale)
+        units++;
+    text_add(out, "%" PRId64 "%s", value / units->scale, units->names[0]);
+}
+
+int count_parse(const char *text, int64_t min, int64_t max, int64_t *value)
+{
+    if (!read_quantity(text, count_units, value) || *value < min || *value > max)
+        return fail(-EINVAL, "'%s' is not a number from %" PRId64 " to %" PRId64, text, min, max);
+    return 0;
+}
+
+static void store(const struct key *key, void *field, int64_t value)
+{
+    if (key->size == sizeof(bool))
+        *(bool *)field = value;
+    else if (key->size == sizeof(uint32_t))
+        *(uint32_t *)field = (uint32_t)value;
+    else
+        *(int64_t *)field = value;
+}
+
+/* No key's range goes beyond INT32_MAX unless its field has 64 bits. */
+static int64_t load(const struct key *key, const void *field)
+{
+    if (key->size == sizeof(bool))
+        return *(const bool *)field;
+    return key->size == sizeof(int32_t) ? *(const int32_t *)field : *(const int64_t *)field;
+}
+
+void key_describe(const struct key *key, struct text *out)
+{
+    const char *separator = "";
+    for (const struct word *word = key->words; word && word->name; word++) {
+        if (word->synonym)
+            continue;
+        text_add(out, "%s%s", separator, word->name);
+        separator = ", ";
+    }
+    if (key->type->syntax) {
+        text_add(out, "%s%s", *separator ? ", or " : "", key->type->syntax);
+    } else if (key->type->units) {
+        text_add(out, "%s", *separator ? ", or " : "");
+        format_quantity(key->min, key->type->units, out);
+        text_add(out, " to ");
+        format_quantity(key->max, key->type->units, out);
+    }
+}
+
+static int refuse_word(const struct key *key, const char *text)
+{
+    struct text valid = {0};
+    key_describe(key, &valid);
+    struct nearest nearest = {.typed = text};
+    for (const struct word *word = key->words; word && word->name; word++)
+        if (!word->synonym)
+            nearest_offer(&nearest, word->name);
+
+    bool numeric = key->type->units && strpbrk(text, DIGITS);
+    if (nearest.name && !numeric && *text)
+        return fail(-EINVAL, "'%s' is not valid; did you mean '%s'? It takes %s", text,
+                    nearest.name, valid.chars);
+    const char *hint = "";
+    if (key->type->units == time_units)
+        hint = ", with a unit: ns, us, ms, s, min or h";
+    else if (key->type->units == size_units)
+        hint = ", in bytes or with a unit: K, M, G, KiB, MiB or GiB";
+    return fail(-EINVAL, "'%s' is not valid; it takes %s%s", text, valid.chars, hint);
+}
+
+static int refuse_range(const struct key *key, const char *text, int64_t value)
+{
+    struct text valid = {0};
+    struct text limit = {0};
+    key_describe(key, &valid);
+    format_quantity(value < key->min ? key->min : key->max, key->type->units, &limit);
+    return fail(-EINVAL, "'%s' is out of range; the nearest valid value is %s. It takes %s", text,
+                limit.chars, valid.chars);
+}
+
+static int parse_number(const struct key *key, const char *text, void *field)
+{
+    for (const struct word *word = key->words; word && word->name; word++) {
+        if (strcasecmp(word->name, text) == 0) {
+            store(key, field, word->value);
+            return 0;
+        }
+    }
+    const struct unit *units = key->type->units;
+    if (units == count_units && key->max >= (int64_t)KIB)
+        units = size_units; /* "64K" sessions */
+    int64_t value;
+    if (!units || !read_quantity(text, units, &value))
+        return refuse_word(key, text);
+    if (value < key->min || value > key->max)
+        return refuse_range(key, text, value);
+    store(key, field, value);
+    return 0;
+}
+
+static void format_number(const struct key *key, const void *field, struct text *out)
+{
+    int64_t value = load(key, field);
+    for (const struct word *word = key->words; word && word->name; word++) {
+        if (word->value == value) {
+            text_add(out, "%s", word->name);
+            return;
+        }
+    }
+    format_quantity(value, key->type->units, out);
+}
+
+static int parse_tos(const struct key *key, const char *text, void *field)
+{
+    int error = parse_number(key, text, field);
+    uint32_t tos = *(uint32_t *)field;
+    if (!error && IPTOS_ECN(tos) == IPTOS_ECN_CE)
+        return fail(-EINVAL,
+                    "'%s' has both ECN bits set, which marks every packet as congested (CE); the "
+                    "nearest valid value is %u, which is DSCP %u with ECT(0)",
+                    text, tos - 1, tos >> 2);
+    return error;
+}
+
+static int parse_dscp(const struct key *key, const char *text, void *field)
+{
+    uint32_t *tos = field;
+    int error = parse_number(key, text, tos);
+    *tos = *tos << 2 | IPTOS_ECN_ECT0;
+    return error;
+}
+
+static void format_dscp(const struct key *key, const void *field, struct text *out)
+{
+    text_add(out, "%" PRId64, load(key, field) >> 2);
+}
+
+static int parse_pkey(const struct key *key, const char *text, void *field)
+{
+    int error = parse_number(key, text, field);
+    if (!error && !(load(key, field) & PKEY_BASE))
+        return fail(-EINVAL, "'%s' names no partition; the default one is 0xffff", text);
+    return error;
+}
+
+static void format_pkey(const struct key *key, const void *field, struct text *out)
+{
+    if (load(key, field) < 0)
+        format_number(key, field, out);
+    else
+        text_add(out, "0x%04" PRIx64, (uint64_t)load(key, field));
+}
+
+static int parse_page_size(const struct key *key, const char *text, void *field)
+{
+    int error = parse_number(key, text, field);
+    int64_t size = load(key, field);
+    if (!error && (size & (size - 1)))
+        return fail(-EINVAL, "'%s' is not a power of two, such as 2MiB or 1GiB", text);
+    return error;
+}
+
+const struct value_type type_choice = {parse_number, format_number, NULL, NULL, "#;"};
+const struct value_type type_count = {parse_number, format_number, count_units, NULL, "#;"};
+const struct value_type type_size = {parse_number, format_number, size_units, NULL, "#;"};
+const struct value_type type_time = {parse_number, format_number, time_units, NULL, "#;"};
+const struct value_type type_tos = {parse_tos, format_number, count_units, NULL, "#;"};
+const struct value_type type_dscp = {parse_dscp, format_dscp, count_units, NULL, "#;"};
+const struct value_type type_pkey = {parse_pkey, format_pkey, count_units, "0x0001 to 0xffff",
+                                     "#;"};
+const struct value_type type_page_size = {parse_page_size, format_number, size_units, NULL, "#;"};

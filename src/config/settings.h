@@ -1,0 +1,100 @@
+/* A configuration as typed values. keys.c declares the key, default and range behind each. */
+#ifndef VERVE_CONFIG_SETTINGS_H
+#define VERVE_CONFIG_SETTINGS_H
+
+#include "config/nic_request.h"
+#include "memory/pages.h"
+#include "verve.h"
+
+#define ENDPOINT_NAME_SIZE 64
+#define ALLOW_MAX          32
+
+#define TRANSPORT_BIT(transport) (1u << (transport))
+#define TRANSPORTS_AUTO          0u
+#define TRANSPORTS_VERBS         (TRANSPORT_BIT(VERVE_TRANSPORT_RC) | TRANSPORT_BIT(VERVE_TRANSPORT_UD))
+
+/* The keys that verve_connect's overrides may set. Times are in ns, sizes in bytes. */
+struct session_settings {
+    unsigned transports; /* TRANSPORT_BITs, or TRANSPORTS_AUTO */
+    uint32_t tos, service_level, hop_limit;
+    uint32_t mtu; /* 0: the link's */
+    uint32_t slots;
+    uint32_t window; /* packets */
+    uint32_t max_queued;
+    uint64_t max_message;
+    int64_t call_timeout; /* VERVE_FOREVER: none */
+    bool congestion_control;
+    char peer_endpoint[ENDPOINT_NAME_SIZE]; /* empty: the least loaded */
+};
+
+enum roce_mode {
+    ROCE_SEMI_LOSSLESS,
+    ROCE_LOSSLESS,
+    ROCE_LOSSY,
+};
+
+/* For a setting of the host that is left alone unless the configuration speaks. */
+enum host_switch {
+    HOST_UNCHANGED,
+    HOST_ON,
+    HOST_OFF,
+};
+
+/* Read by verve-roce only. */
+struct host_settings {
+    enum roce_mode roce_mode;
+    uint32_t link_mtu; /* 0: unchanged */
+    bool force_tclass;
+    enum host_switch selective_repeat, rttcc, ecn;
+    uint32_t cnp_dscp, cnp_priority;
+    uint32_t roce_version;      /* rdma_cm's default, 1 or 2; 0: unchanged */
+    uint64_t reserve_hugepages; /* bytes on the NIC's node; 0: unchanged */
+    bool nccl;                  /* write NCCL's class and GID index */
+};
+
+struct settings {
+    struct nic_request nic;
+    struct page_policy pages; /* numa_node -1: the NIC's */
+    struct session_settings session;
+    struct host_settings host;
+
+    char endpoint_name[ENDPOINT_NAME_SIZE];
+    uint32_t expected_peers, rc_max_sessions;
+    uint32_t receive_ring; /* packets; 0: automatic */
+    uint32_t udp_port;
+    uint32_t workers;
+    int64_t peer_timeout;
+    int64_t spin; /* how long verve_wait polls before it sleeps */
+
+    uint32_t max_sessions, max_handshakes;
+    uint64_t max_reassembly;
+    uint64_t pinned_pool; /* the most that the library pins by itself for large messages */
+
+    char key_file[256];
+    struct ip_prefix allow[ALLOW_MAX];
+    uint32_t allow_count;  /* 0: every address */
+    uint64_t allow_tos[4]; /* a bit for each TOS byte; all set by default */
+};
+
+/* Valid until `config` is changed or freed. */
+const struct settings *config_settings(const verve_config *config);
+
+/* Lays the keys that were set in `overrides` over `session`. -EINVAL, naming the key, if one that
+ * is not per-session was set. */
+int config_override_session(const verve_config *overrides, struct session_settings *session);
+
+/* Calls `visit` with the name of each [profile] of the file that verve_config_load(path) reads,
+ * and stops at the first non-zero result, which it returns. */
+int config_each_profile(const char *path, int (*visit)(const char *name, void *arg), void *arg);
+
+/* The TRANSPORT_BITs that `transports` stands for on this machine. */
+unsigned transports_allowed(unsigned transports, const struct nic_request *nic, bool rdma_present);
+
+/* Which of `allowed` an endpoint would choose alone, while it has `rc_sessions` on RC. */
+enum verve_transport transport_preferred(unsigned allowed, const struct settings *settings,
+                                         uint32_t rc_sessions);
+
+/* "rc, ud". Returns `text`. */
+const char *transports_format(unsigned allowed, char text[16]);
+
+#endif

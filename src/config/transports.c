@@ -1,0 +1,39 @@
+/* From the `transports` key to the transport of a session. */
+#include "base/compiler.h"
+#include "config/settings.h"
+
+#include <stdio.h>
+
+#define RC  TRANSPORT_BIT(VERVE_TRANSPORT_RC)
+#define UD  TRANSPORT_BIT(VERVE_TRANSPORT_UD)
+#define UDP TRANSPORT_BIT(VERVE_TRANSPORT_UDP)
+
+unsigned transports_allowed(unsigned transports, const struct nic_request *nic, bool rdma_present)
+{
+    /* A NIC that is named but missing must end in an error, so verbs stay allowed. */
+    bool without_rdma = !rdma_present && nic->by == NIC_BY_DEFAULT;
+    if (transports == TRANSPORTS_AUTO)
+        return without_rdma ? UDP : TRANSPORTS_VERBS;
+    return without_rdma && (transports & UDP) ? UDP : transports;
+}
+
+enum verve_transport transport_preferred(unsigned allowed, const struct settings *settings,
+                                         uint32_t rc_sessions)
+{
+    bool rc_suits = settings->expected_peers <= settings->rc_max_sessions &&
+                    rc_sessions < settings->rc_max_sessions;
+    if ((allowed & RC) && (rc_suits || !(allowed & UD)))
+        return VERVE_TRANSPORT_RC;
+    if (allowed & UD)
+        return VERVE_TRANSPORT_UD;
+    return allowed & UDP ? VERVE_TRANSPORT_UDP : VERVE_TRANSPORT_NONE;
+}
+
+const char *transports_format(unsigned allowed, char text[16])
+{
+    char list[16];
+    int len = snprintf(list, sizeof(list), "%s%s%s", allowed & RC ? ", rc" : "",
+                       allowed & UD ? ", ud" : "", allowed & UDP ? ", udp" : "");
+    snprintf(text, 16, "%s", len ? list + 2 : "none");
+    return text;
+}

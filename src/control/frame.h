@@ -1,0 +1,52 @@
+/* The frames of a control connection, as docs/control.md lays them out. */
+#ifndef VERVE_CONTROL_FRAME_H
+#define VERVE_CONTROL_FRAME_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define FRAME_LENGTH_SIZE 2
+#define FRAME_MAX         4096 /* bytes after the length */
+#define NONCE_SIZE        32
+#define REASON_SIZE       1024 /* bytes, with the terminator */
+
+enum frame_type {
+    FRAME_HELLO = 1,
+    FRAME_PROOF,
+    FRAME_REFUSE,
+    FRAME_HEARTBEAT,
+    FRAME_OPEN,
+    FRAME_MESSAGE,
+    FRAME_CLOSE,
+    FRAME_RETIRE,
+};
+
+enum hello_flag {
+    HELLO_FROM_SERVER = 1,
+    HELLO_KEYED = 2,
+};
+
+struct frame {
+    uint8_t type;
+    uint64_t channel; /* OPEN, MESSAGE, CLOSE */
+    int error;        /* REFUSE, CLOSE: a negative errno, or 0 */
+    const void *data; /* a nonce, a reason, an endpoint's name or a message */
+    size_t len;
+    struct {
+        uint16_t oldest, newest; /* versions */
+        uint8_t flags;
+        int64_t peer_timeout; /* ns */
+    } hello;
+};
+
+/* Writes the type and fields, at most FRAME_MAX bytes, and returns how many. */
+size_t frame_encode(const struct frame *frame, uint8_t *body);
+
+/* False if a field is cut short or out of range. frame->data points into `body`. */
+bool frame_decode(struct frame *frame, const uint8_t *body, size_t len);
+
+/* The frame's data as a string of printable ASCII. Returns `text`. */
+const char *frame_text(const struct frame *frame, char *text, size_t size);
+
+#endif

@@ -1,0 +1,424 @@
+#include "control/listener.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define ACCEPT_BATCH 16
+#define ACCEPT_RETRY (100 * MILLISECOND)
+#define BACKLOG      65535               /* the kernel caps it at net.core.somaxconn */
+#define GRACE_MAX    (500 * MILLISECOND) /* how long a place in a full lobby is safe */
+
+struct listener {
+    struct watch watch;
+    struct list link; /* in `listeners`, while it has controls */
+    struct sockaddr_in6 address;
+    struct list controls;
+    struct list connections;
+    struct list lobby; /* the next to be evicted first */
+    size_t lobby_count;
+    int64_t backlog_wait; /* ns that the latest client waited to be accepted */
+};
+
+static struct list listeners = {&listeners, &listeners};
+
+/* It speaks for all of them, since they agree. */
+static struct control *first_control(const struct listener *listener)
+{
+    return container_of(listener->controls.next, struct control, listening);
+}
+
+void listener_note_refusal(struct listener *listener, const char *client)
+{
+    plane_warn(listener->watch.plane, "refused %s: %s", client, verve_errmsg());
+    if (!list_empty(&listener->controls))
+        first_control(listener)->refusals++;
+}
+
+/* ---- The lobby ---- */
+
+void lobby_enter(struct connection *connection)
+{
+    list_append(&connection->listener->lobby, &connection->link);
+    connection->listener->lobby_count++;
+}
+
+void lobby_leave(struct connection *connection)
+{
+    struct listener *listener = connection->listener;
+    if (!list_linked(&connection->link))
+        return;
+    list_remove(&connection->link);
+    listener->lobby_count--;
+    if (!listener->watch.interest)
+        watch_wake(&listener->watch);
+}
+
+static size_t lobby_size(const struct listener *listener)
+{
+    size_t size = 1;
+    list_for_each (node, &listener->controls)
+        size = MAX(size, container_of(node, struct control, listening)->settings->max_handshakes);
+    return size;
+}
+
+/* The grace shrinks as clients wait longer in the kernel's queue. Otherwise a queue full of idle
+ * strangers would hold up a real client for many graces. */
+static int64_t grace_ends(const struct connection *connection)
+{
+    int64_t grace = MIN(connection->dialogue.own_timeout / 4, GRACE_MAX);
+    return connection->since + MAX(grace - connection->listener->backlog_wait, grace / 10);
+}
+
+/* In ns. The clock of a socket that has sent no data runs from its creation. */
+static int64_t time_in_backlog(int fd)
+{
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info.tcpi_last_data_sent * MILLISECOND;
+}
+
+/* Returns 0 if there is room, or else when there will be. Meanwhile clients wait in the kernel. */
+static int64_t make_room(struct listener *listener)
+{
+    size_t size = lobby_size(listener);
+    while (listener->lobby_count >= size) {
+        struct connection *oldest = container_of(listener->lobby.next, struct connection, link);
+        if (clock_from_kernel() < grace_ends(oldest))
+            return grace_ends(oldest);
+        int64_t since = oldest->since;
+        connection_receive(oldest); /* the delay may have been ours */
+        watch_wake(&oldest->watch);
+        if (!list_linked(&oldest->link) || oldest->since != since)
+            continue;
+        error_set("the server has max_handshakes (%zu) connections that have opened no session, "
+                  "and this was the oldest",
+                  size);
+        connection_refuse(oldest, -EUSERS);
+    }
+    return 0;
+}
+
+/* ---- Accepting ---- */
+
+static bool is_allowed(const struct settings *settings, const struct in6_addr *address)
+{
+    for (uint32_t i = 0; i < settings->allow_count; i++)
+        if (ip_prefix_contains(&settings->allow[i], address))
+            return true;
+    return !settings->allow_count;
+}
+
+static void turn_away(struct listener *listener, int fd, const struct sockaddr_in6 *peer, int error)
+{
+    char text[ADDRESS_TEXT_SIZE];
+    listener_note_refusal(listener, address_format(peer, text));
+    socket_refuse(fd, error);
+}
+
+static void admit(struct listener *listener, int fd, const struct sockaddr_in6 *peer)
+{
+    const struct control *control = first_control(listener);
+    char text[ADDRESS_TEXT_SIZE];
+    if (!is_allowed(control->settings, &peer->sin6_addr)) {
+        error_set("the server's allow list does not include %s", ip_format(&peer->sin6_addr, text));
+        turn_away(listener, fd, peer, -EACCES);
+        return;
+    }
+    struct connection *connection = connection_new(control->plane, true, address_format(peer, text),
+                                                   &control->key, control->settings->peer_timeout);
+    if (!connection) {
+        turn_away(listener, fd, peer, -ENOMEM);
+        return;
+    }
+    listener->backlog_wait = time_in_backlog(fd);
+    connection->peer = *peer;
+    connection->listener = listener;
+    list_append(&listener->connections, &connection->accepted);
+    lobby_enter(connection);
+    int error = watch_open(&connection->watch, fd, EPOLLIN);
+    if (error) {
+        connection_refuse(connection, error);
+        return;
+    }
+    connection_greet(connection);
+    connection_receive(connection);
+}
+
+static int accept_socket(struct listener *listener, struct sockaddr_in6 *peer)
+{
+    union native_address native = {0};
+    int fd = accept4(listener->watch.fd, &native.any, &(socklen_t){sizeof(native)},
+                     SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    *peer = address_from_native(&native.any);
+    return fd;
+}
+
+static int refuse_for_descriptors(struct listener *listener, int shortage)
+{
+    if (!plane_free_spare(listener->watch.plane))
+        return shortage;
+    struct sockaddr_in6 peer;
+    int fd = accept_socket(listener, &peer);
+    if (fd >= 0) {
+        struct rlimit limit = {0};
+        getrlimit(RLIMIT_NOFILE, &limit);
+        if (shortage == -ENFILE)
+            error_set("the server's host is out of file descriptors; raise sysctl fs.file-max");
+        else
+            error_set("the server is out of file descriptors; raise its ulimit -n, now %llu",
+                      (unsigned long long)limit.rlim_cur);
+        turn_away(listener, fd, &peer, -EUSERS);
+    }
+    plane_restore_spare(listener->watch.plane);
+    return MIN(fd, 0);
+}
+
+static int accept_one(struct listener *listener)
+{
+    struct sockaddr_in6 peer;
+    plane_restore_spare(listener->watch.plane);
+    int fd = accept_socket(listener, &peer);
+    if (fd == -EMFILE || fd == -ENFILE)
+        return refuse_for_descriptors(listener, fd);
+    if (fd < 0)
+        return fd == -ECONNABORTED ? 0 : fd;
+    admit(listener, fd, &peer);
+    return 0;
+}
+
+static bool client_waits(const struct listener *listener)
+{
+    return poll(&(struct pollfd){.fd = listener->watch.fd, .events = POLLIN}, 1, 0) > 0;
+}
+
+/* Returns 0, or the time until which the socket is to be ignored. */
+static int64_t accept_batch(struct listener *listener)
+{
+    for (int i = 0; i < ACCEPT_BATCH && client_waits(listener); i++) {
+        int64_t room_at = make_room(listener);
+        if (room_at)
+            return room_at;
+        int error = accept_one(listener);
+        if (error && error != -EAGAIN) {
+            errno = -error;
+            fail_errno("cannot accept connections for now");
+            plane_warn(listener->watch.plane, "%s", verve_errmsg());
+            return clock_from_kernel() + ACCEPT_RETRY;
+        }
+    }
+    return 0;
+}
+
+static void run(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct listener *listener = container_of(watch, struct listener, watch);
+    if (watch->fd >= 0) {
+        int64_t resume_at = accept_batch(listener);
+        watch_set_interest(watch, resume_at ? 0 : EPOLLIN);
+        watch_set_deadline(watch, resume_at ? resume_at : NEVER);
+    } else if (list_empty(&listener->connections)) {
+        watch_remove(watch);
+        free(listener);
+    }
+}
+
+void listener_forget(struct connection *connection)
+{
+    list_remove(&connection->accepted);
+    if (connection->listener->watch.fd < 0)
+        watch_wake(&connection->listener->watch);
+}
+
+/* ---- Routing channels ---- */
+
+static bool is_named(const struct control *control, const struct frame *open)
+{
+    const char *name = control->settings->endpoint_name;
+    return !open->len || (strlen(name) == open->len && !memcmp(name, open->data, open->len));
+}
+
+static bool is_full(const struct control *control)
+{
+    return control->accepted >= control->settings->max_sessions;
+}
+
+static bool is_better(const struct control *control, const struct control *best)
+{
+    if (is_full(control) != is_full(best))
+        return is_full(best);
+    return control->accepted < best->accepted;
+}
+
+static int route(struct connection *connection, const struct frame *open)
+{
+    if (list_empty(&connection->listener->controls))
+        return fail(-ESHUTDOWN, "the server has stopped listening");
+    struct control *best = NULL;
+    list_for_each (node, &connection->listener->controls) {
+        struct control *control = container_of(node, struct control, listening);
+        if (is_named(control, open) && (!best || is_better(control, best)))
+            best = control;
+    }
+    char name[ENDPOINT_NAME_SIZE];
+    if (!best)
+        return fail(-ENXIO, "no endpoint of the server has the endpoint_name '%s'",
+                    frame_text(open, name, sizeof(name)));
+    if (is_full(best))
+        return fail(-EUSERS, "the server has reached its max_sessions (%u)",
+                    best->settings->max_sessions);
+    return channel_accept(best, connection, open->channel);
+}
+
+void listener_route(struct connection *connection, const struct frame *open)
+{
+    int error = route(connection, open);
+    if (!error)
+        return;
+    const char *reason = verve_errmsg();
+    listener_note_refusal(connection->listener, connection->address);
+    connection_send(connection, &(struct frame){.type = FRAME_CLOSE,
+                                                .channel = open->channel,
+                                                .error = error,
+                                                .data = reason,
+                                                .len = strlen(reason)});
+}
+
+/* ---- Joining and leaving ---- */
+
+static bool covers(const struct settings *wide, const struct settings *narrow)
+{
+    for (uint32_t i = 0; i < narrow->allow_count; i++) {
+        bool covered = false;
+        for (uint32_t j = 0; j < wide->allow_count; j++)
+            covered |= wide->allow[j].length <= narrow->allow[i].length &&
+                       ip_prefix_contains(&wide->allow[j], &narrow->allow[i].address);
+        if (!covered)
+            return false;
+    }
+    return true;
+}
+
+/* The key on which two controls differ, or NULL. */
+static const char *disagreement(const struct control *a, const struct control *b)
+{
+    if (!key_equal(&a->key, &b->key))
+        return "key_file";
+    if (!covers(a->settings, b->settings) || !covers(b->settings, a->settings))
+        return "allow";
+    return a->settings->peer_timeout != b->settings->peer_timeout ? "peer_timeout" : NULL;
+}
+
+static struct listener *find(const struct plane *plane, const struct address_list *addresses)
+{
+    list_for_each (node, &listeners) {
+        struct listener *listener = container_of(node, struct listener, link);
+        for (unsigned i = 0; i < addresses->count && listener->watch.plane == plane; i++)
+            if (address_equal(&listener->address, &addresses->at[i]))
+                return listener;
+    }
+    return NULL;
+}
+
+/* Returns the socket. */
+static int bind_socket(const struct sockaddr_in6 *address)
+{
+    union native_address native;
+    socklen_t len = address_to_native(address, &native);
+    int fd = socket(native.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd >= 0) {
+        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+        if (native.any.sa_family == AF_INET6)
+            setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+        if (!bind(fd, &native.any, len) && !listen(fd, BACKLOG))
+            return fd;
+    }
+    int cause = errno;
+    if (fd >= 0)
+        close(fd);
+    char text[ADDRESS_TEXT_SIZE];
+    address_format(address, text);
+    errno = cause;
+    return fail_errno("cannot listen at %s%s", text, cause == EMFILE ? " (see ulimit -n)" : "");
+}
+
+static int open_listener(struct plane *plane, const struct address_list *addresses,
+                         struct listener **opened)
+{
+    int fd = -EADDRNOTAVAIL;
+    for (unsigned i = 0; i < addresses->count && (fd == -EADDRNOTAVAIL || fd == -EAFNOSUPPORT); i++)
+        fd = bind_socket(&addresses->at[i]);
+    if (fd < 0)
+        return fd;
+    struct listener *listener = calloc(1, sizeof(*listener));
+    if (!listener) {
+        close(fd);
+        return fail(-ENOMEM, "out of memory for a listener");
+    }
+    listener->address = address_of_socket(fd);
+    list_init(&listener->controls);
+    list_init(&listener->connections);
+    list_init(&listener->lobby);
+    watch_add(&listener->watch, plane, run);
+    int error = watch_open(&listener->watch, fd, EPOLLIN);
+    if (error) {
+        watch_wake(&listener->watch); /* to be freed */
+        return error;
+    }
+    list_append(&listeners, &listener->link);
+    *opened = listener;
+    return 0;
+}
+
+int listener_join(struct control *control, const struct address_list *addresses,
+                  char bound[ADDRESS_TEXT_SIZE])
+{
+    char text[ADDRESS_TEXT_SIZE];
+    if (control->listener)
+        return fail(-EALREADY, "this endpoint already listens at %s; open another endpoint",
+                    address_format(&control->listener->address, text));
+    struct listener *listener = find(control->plane, addresses);
+    const char *key = listener ? disagreement(control, first_control(listener)) : NULL;
+    if (key)
+        return fail(-EINVAL,
+                    "another endpoint listens at %s with a different %s; endpoints that share an "
+                    "address must agree on key_file, allow and peer_timeout",
+                    address_format(&listener->address, text), key);
+    int error = listener ? 0 : open_listener(control->plane, addresses, &listener);
+    if (!listener)
+        return error;
+    control->listener = listener;
+    list_append(&listener->controls, &control->listening);
+    address_format(&listener->address, bound);
+    return 0;
+}
+
+void listener_leave(struct control *control)
+{
+    struct listener *listener = control->listener;
+    if (!listener)
+        return;
+    control->listener = NULL;
+    list_remove(&control->listening);
+    if (!list_empty(&listener->controls))
+        return;
+
+    list_remove(&listener->link);
+    shutdown(listener->watch.fd, SHUT_RDWR); /* frees the port even if a new child has a copy */
+    watch_close(&listener->watch);
+    watch_wake(&listener->watch);
+    /* New sessions must find whoever listens here next, not these connections. */
+    list_for_each (node, &listener->connections)
+        connection_send(container_of(node, struct connection, accepted),
+                        &(struct frame){.type = FRAME_RETIRE});
+}

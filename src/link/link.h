@@ -1,0 +1,158 @@
+/*
+ * What the protocol needs from a network. A link is one endpoint's queues for one transport, a
+ * path is one session's way to its peer, and a bulk QP is a one-way bulk queue beside an RC path.
+ *
+ * Everything runs on the endpoint's thread, except operations marked "may block": those run on
+ * other threads, several at once and beside all the rest, but never two on one path or bulk QP.
+ * Upcalls happen only inside `poll`. They may send, flush and post, but never poll or close.
+ */
+#ifndef VERVE_LINK_LINK_H
+#define VERVE_LINK_LINK_H
+
+#include "memory/pages.h"
+#include "verve.h"
+
+#include <netinet/in.h>
+#include <stdbool.h>
+
+#define LINK_MTU_MIN 256
+#define LINK_MTU_MAX 4096
+
+/* Readable bytes after the end of any received packet, and writable ones after `mtu` in
+ * link->packet, so that short messages can be copied in whole words. */
+#define LINK_SLACK 16
+
+/* The most packets that one `poll` delivers. */
+#define LINK_BATCH 32
+
+#define BULK_QP_DEPTH       16           /* chunks posted at once on one bulk QP */
+#define BULK_QP_SGES        6            /* the most SGEs in a chunk; `bulk_qp_sges` may be lower */
+#define BULK_QP_CHUNK_MAX   (1024 << 10) /* bytes */
+#define BULK_QP_BOUNCE_SIZE (64 << 10)   /* bytes */
+
+struct link;
+
+/* Goes to the peer as it is, so the link defines its byte order and checks all of it. */
+struct link_address {
+    uint8_t bytes[64];
+};
+
+struct path_options {
+    uint8_t tos, service_level, hop_limit;
+    uint32_t mtu;                          /* cap in bytes; 0: none */
+    int64_t peer_timeout;                  /* ns; RC gives up retrying at about this */
+    struct sockaddr_in6 local_ip, peer_ip; /* of the control connection; UDP follows it */
+};
+
+/* The link embeds these two in its own structs. */
+struct path {
+    void *owner;  /* set by the caller; the link makes no upcall about the path while it is NULL */
+    uint32_t mtu; /* after path_connect: bytes in the largest packet, the same at both ends */
+    bool full;    /* on a reliable link: its own send queue has no room; `poll` clears this */
+};
+
+struct bulk_qp {
+    void *owner; /* as for a path */
+};
+
+/* A stretch of registered memory. */
+struct sge {
+    void *base;
+    uint32_t len;
+    uint32_t key;
+};
+
+/* `data` is aligned to 8 bytes and lasts until this returns. `marked`: it came with ECN CE. */
+typedef void packet_upcall(void *arg, const void *data, size_t len, bool marked);
+
+struct link_upcalls {
+    packet_upcall *packet;
+    /* Once; verve_errmsg() has the reason. Later sends vanish, and the owner closes the path. When
+     * a whole link dies, every path and bulk QP fails, and `completed` catches up with `posted`. */
+    void (*path_failed)(void *owner, int error);
+    /* The oldest chunk posted on the bulk QP was sent, or was received with `len` bytes. */
+    void (*chunk_done)(void *owner, size_t len);
+    /* Once; no chunk completes after it, and the owner closes the bulk QP. */
+    void (*bulk_qp_failed)(void *owner, int error);
+};
+
+struct link_options {
+    const struct link_upcalls *upcalls;
+    void *arg; /* for upcalls->packet */
+    struct page_policy pages;
+    uint32_t receive_ring; /* packets; 0: as many as suit the memlock limit */
+    uint16_t udp_port;     /* 0: any */
+};
+
+struct link_ops {
+    /* Delivers a batch of packets and reaps completions. Returns how many of both it saw. */
+    int (*poll)(struct link *link);
+
+    /* Queues the first `len` bytes of link->packet, and moves link->packet on. The caller has
+     * checked that link->packet is set and the path is not full. May transmit. */
+    void (*send)(struct link *link, struct path *path, size_t len);
+
+    /* The same with `payload` appended, which the link reads until `completed` reaches the value
+     * that `posted` has on return. NULL on a reliable link. */
+    void (*send_from)(struct link *link, struct path *path, size_t len, const struct sge *payload);
+
+    /* Transmits all that is queued, chunks too. */
+    void (*flush)(struct link *link);
+
+    /* Makes link->fd readable on whatever `poll` would see next, and clears old readiness. The
+     * caller polls once more before it sleeps. */
+    void (*arm)(struct link *link);
+
+    /* Follows a rise of link->windows. NULL on a link whose whole ring is always ready. */
+    void (*grow)(struct link *link);
+
+    /* Whether all of the range can be an SGE, and with which key. Takes a lock. */
+    bool (*find_key)(struct link *link, const void *base, size_t len, uint32_t *key);
+
+    /* May block. Nothing is sent on a path before path_connect has returned, but packets can
+     * arrive from then on. -ENOSPC: the device is out of queue pairs or address handles. */
+    int (*path_open)(struct link *link, const struct path_options *options, struct path **path,
+                     struct link_address *local);
+    int (*path_connect)(struct link *link, struct path *path, const struct link_address *remote);
+
+    /* Packets already queued may still leave, and `completed` still advances. */
+    void (*path_close)(struct link *link, struct path *path);
+
+    /* Bulk QPs, on a reliable link only. These two may block. `path` is connected, and stays open
+     * until bulk_qp_open returns; the bulk QP keeps no reference to it. */
+    int (*bulk_qp_open)(struct link *link, struct path *path, bool sending,
+                        struct bulk_qp **bulk_qp, struct link_address *local);
+    int (*bulk_qp_connect)(struct link *link, struct bulk_qp *bulk_qp,
+                           const struct link_address *remote);
+
+    /* Posts one chunk: a send (of 0 SGEs for an empty one) or a receive, by the bulk QP's kind.
+     * The nth send lands in the nth receive. Errors come through bulk_qp_failed. */
+    void (*bulk_qp_post)(struct link *link, struct bulk_qp *bulk_qp, const struct sge *sges,
+                         int count);
+
+    /* On return the NIC has let go of every chunk, and no upcall about the bulk QP follows. */
+    void (*bulk_qp_close)(struct link *link, struct bulk_qp *bulk_qp);
+
+    /* Every path and bulk QP is closed by now. */
+    void (*close)(struct link *link);
+};
+
+struct link {
+    const struct link_ops *ops;
+    void *packet;               /* where to build the next one, 8-aligned; NULL while no room */
+    uint64_t posted, completed; /* see send_from; only `poll` and `flush` advance `completed` */
+    uint64_t windows;           /* packets; the caller keeps the sum of its live paths' windows */
+
+    /* Fixed when the link opens. */
+    enum verve_transport transport;
+    bool reliable;         /* packets on a path arrive once and in order, or it fails */
+    int fd;                /* for epoll; see `arm` */
+    uint32_t receive_ring; /* packets that can wait for `poll`, given enough `windows` */
+    uint32_t bulk_qp_sges;
+    size_t page_size;    /* bytes, of the rings' pages */
+    size_t pinned_bytes; /* registered for rings and `bounce` */
+    struct sge
+        bounce; /* with bulk QPs: an even number of BULK_QP_BOUNCE_SIZE buffers, the caller's */
+};
+
+#endif

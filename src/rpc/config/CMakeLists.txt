@@ -1,2 +1,0 @@
-pkg_check_modules(INIH REQUIRED IMPORTED_TARGET inih)
-verve_layer(config USES verve_base PkgConfig::INIH)

@@ -1,0 +1,38 @@
+/* What the ends of a path or bulk QP tell each other, and the address vector that follows from it.
+ */
+#ifndef VERVE_VERBS_DEVICE_ADDRESS_H
+#define VERVE_VERBS_DEVICE_ADDRESS_H
+
+#include "verbs/device/qp_base.h"
+
+#define QP_NUMBER_MASK 0xffffffU   /* PSNs have 24 bits too */
+#define Q_KEY_MASK     0x7fffffffU /* bit 31 needs CAP_NET_RAW */
+
+struct queue_address {
+    uint32_t qp_number;
+    uint32_t key; /* UD: the Q_Key; RC: the first PSN */
+    uint8_t read_depth;
+};
+
+struct peer {
+    struct queue_address queue;
+    uint32_t wire_mtu, message_mtu; /* bytes */
+    struct in6_addr gid;
+    uint16_t lid;
+    bool wants_grh;
+};
+
+void address_write(struct link_address *address, const struct member *member,
+                   const struct queue_address *queue);
+
+/* Checks every field, and that the two ends can reach each other. */
+int address_read(const struct link_address *address, const struct member *member,
+                 struct peer *peer);
+
+struct ibv_ah_attr address_vector(const struct member *member, const struct peer *peer);
+
+/* For a verb that failed with `cause`, a positive errno, to resolve the peer. */
+COLD int address_error(const struct verbs_link *base, const struct member *member,
+                       const struct peer *peer, const char *action, int cause);
+
+#endif

@@ -1,0 +1,27 @@
+/* One endpoint's hold on a port. Endpoints on the same device share its context, protection
+ * domain and registrations. */
+#ifndef VERVE_VERBS_DEVICE_NIC_H
+#define VERVE_VERBS_DEVICE_NIC_H
+
+#include "link/link.h"
+#include "verbs/device/select.h"
+
+struct nic;
+
+int nic_open(struct nic **result, const struct nic_request *request);
+
+/* After its links are closed. */
+void nic_close(struct nic *nic);
+
+/* What is selected now; it follows GID, LID and MTU changes. Any thread. */
+void nic_current(struct nic *nic, struct nic_choice *choice);
+
+/* For local access only. Any thread; may block. Running short of locked memory gives the need, the
+ * limit and the command that raises it. Registering the same range again only counts it. */
+int nic_register(struct nic *nic, void *memory, size_t len);
+int nic_unregister(struct nic *nic, void *memory);
+
+int ud_link_open(struct link **link, struct nic *nic, const struct link_options *options);
+int rc_link_open(struct link **link, struct nic *nic, const struct link_options *options);
+
+#endif

@@ -1,0 +1,51 @@
+#include "verbs/device/select.h"
+
+#include "base/log.h"
+#include "verbs/device/choose.h"
+
+#include <errno.h>
+#include <string.h>
+
+bool nic_any_present(void)
+{
+    int count = 0;
+    struct ibv_device **devices = ibv_get_device_list(&count);
+    if (!devices)
+        return errno != ENOSYS; /* any other failure is for nic_select to report */
+    ibv_free_device_list(devices);
+    return count > 0;
+}
+
+static int select_among(const char *device, const struct nic_request *request,
+                        const struct in6_addr *current, struct nic_choice *choice)
+{
+    struct survey survey;
+    struct selection selection;
+    int error = survey_take(&survey, device);
+    if (!error)
+        error = choose_nic(&survey, request, current, &selection);
+    if (!error)
+        *choice = selection.choice;
+    survey_free(&survey);
+    return error;
+}
+
+int nic_select(const struct nic_request *request, struct nic_choice *choice)
+{
+    /* Opening a device is slow, so the others are opened only to list them in an error. */
+    if (request->by == NIC_BY_DEVICE && select_among(request->device, request, NULL, choice) == 0)
+        return 0;
+    int error = select_among(NULL, request, NULL, choice);
+    if (!error && request->by == NIC_BY_PORT_INDEX)
+        log_info("port_index %d is %s:%u", request->port_index, choice->device, choice->port);
+    return error;
+}
+
+int nic_reselect(const struct nic_request *request, struct nic_choice *choice)
+{
+    struct nic_request same_port = *request;
+    same_port.by = NIC_BY_DEVICE;
+    same_port.port = choice->port;
+    memcpy(same_port.device, choice->device, sizeof(same_port.device));
+    return select_among(same_port.device, &same_port, &choice->gid, choice);
+}

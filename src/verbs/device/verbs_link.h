@@ -1,0 +1,116 @@
+/* What the UD and RC links share: one CQ for everything, its descriptor, and a receive ring. */
+#ifndef VERVE_VERBS_DEVICE_VERBS_LINK_H
+#define VERVE_VERBS_DEVICE_VERBS_LINK_H
+
+#include "verbs/device/events.h"
+#include "verbs/device/memory.h"
+
+/* Bytes from one packet buffer to the next. The odd line holds a GRH and LINK_SLACK, and spreads
+ * the buffers over the cache's sets. */
+#define BUFFER_STRIDE ((size_t)LINK_MTU_MAX + CACHE_LINE)
+
+/* Used buffers go back to the NIC in `flush`, after the reply has left, once there are
+ * REFILL_BATCH. `poll` steps in at REFILL_LIMIT, so a ring has that many beyond what it promises.
+ */
+#define REFILL_BATCH 32
+#define REFILL_LIMIT 64
+
+/* In a wr_id: it is not the address of a receive_buffer. */
+#define WR_ID_OTHER 1
+
+struct rc_queue;
+
+struct receive_buffer {
+    struct ibv_recv_wr wr; /* filled in once */
+    struct ibv_sge sge;
+    const uint8_t *data;
+    struct rc_queue *queue; /* NULL unless it belongs to one RC queue pair */
+};
+
+struct verbs_link {
+    struct link link;
+    struct ibv_cq *cq;
+    struct ibv_recv_wr *spent; /* buffers to post again, the warmest first */
+    uint32_t spent_count;
+    uint32_t inline_max; /* bytes */
+    void *arg;
+    struct link_upcalls upcalls;
+    struct watcher watcher;
+    struct ibv_wc completions[LINK_BATCH];
+
+    struct nic *nic;
+    struct device *device;
+    struct ibv_comp_channel *channel;
+    bool armed;
+    atomic_bool dead; /* for good; its CQ is no longer polled */
+    struct pinned memory;
+    struct receive_buffer *ring;
+    uint32_t ring_size;
+    uint32_t ring_used; /* the first so many are posted or spent */
+
+    pthread_mutex_t lock; /* against threads that open and connect; never held for long */
+    struct list live;     /* of struct member, under `lock` */
+    struct list failing;  /* of struct member, whose owner has not been told */
+};
+
+static inline struct verbs_link *verbs_link_of(struct link *link)
+{
+    return container_of(link, struct verbs_link, link);
+}
+
+static inline void *wr_id_pointer(uint64_t wr_id)
+{
+    return (void *)(uintptr_t)wr_id; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static ALWAYS_INLINE void buffer_spend(struct verbs_link *base, struct receive_buffer *buffer)
+{
+    buffer->wr.next = base->spent;
+    base->spent = &buffer->wr;
+    base->spent_count++;
+}
+
+/* Whether the memlock limit has room for large rings. */
+bool memlock_is_roomy(void);
+
+/* Sizes a ring for `wanted` packets (0: `usual`, and more in reserve if memlock allows), with at
+ * most `device_max` entries. */
+void verbs_link_size_ring(struct verbs_link *base, uint32_t wanted, uint32_t usual, int device_max);
+
+/* After this, verbs_link_close undoes whatever the others did, even if they failed. */
+void verbs_link_init(struct verbs_link *base, struct nic *nic, const struct link_options *options);
+int verbs_link_open_cq(struct verbs_link *base, uint32_t entries);
+
+/* Maps and registers base->ring_size buffers, followed by `extra` bytes at *rest. The NIC writes
+ * `header` bytes in front of each packet. */
+int verbs_link_map(struct verbs_link *base, const struct page_policy *policy, uint32_t header,
+                   size_t extra, char **rest);
+
+/* Creates a queue pair with the most inline data, up to `inline_wanted` bytes, that the device
+ * grants, and notes that in base->inline_max. */
+int verbs_link_probe_qp(struct verbs_link *base, struct ibv_qp_init_attr attributes,
+                        uint32_t inline_wanted, struct ibv_qp **qp);
+
+/* After its queue pairs and SRQ are destroyed. */
+void verbs_link_close(struct verbs_link *base);
+
+void buffer_init(struct receive_buffer *buffer, uint8_t *memory, uint32_t header, uint32_t key);
+void verbs_link_spend_all(struct verbs_link *base);
+
+/* Spends as many buffers of the reserve as link.windows needs. Returns whether it took any. */
+bool verbs_link_draw_reserve(struct verbs_link *base);
+
+void verbs_link_arm(struct link *link);
+bool verbs_link_find_key(struct link *link, const void *base, size_t len, uint32_t *key);
+
+/* Takes the news, and fails the paths and bulk QPs that it breaks. */
+unsigned verbs_link_take_news(struct verbs_link *base);
+
+/* The link dies at its next poll. Returns 1, as work done. */
+COLD int verbs_link_give_up(struct verbs_link *base);
+COLD int verbs_link_dead_error(const struct verbs_link *base);
+
+uint32_t random_word(void);
+int64_t monotonic_now(void); /* ns */
+
+#endif

@@ -1,0 +1,172 @@
+/* Opens and closes the RC link. */
+#include "verbs/rc/rc.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define USUAL_RING       128 /* packets */
+#define RC_INLINE_WANTED 236 /* bytes: four 64-byte blocks on mlx5 */
+#define SRQ_ENTRY_SIZE   32  /* bytes, on most NICs */
+
+struct sizes {
+    uint32_t slots, bounce_buffers, own_receives;
+    int cq_entries; /* to start with; NICs add one and round up to a power of two */
+};
+
+static const struct sizes tight = {96, 8, RC_OWN_RECEIVES / 2, 2047};
+static const struct sizes roomy = {256, 32, RC_OWN_RECEIVES, 32767};
+
+static void rc_grow(struct link *link)
+{
+    struct rc_link *rc = rc_link_of(link);
+    if (!rc->base.dead && verbs_link_draw_reserve(&rc->base))
+        rc_refill(rc);
+}
+
+static void rc_close(struct link *link)
+{
+    struct rc_link *rc = rc_link_of(link);
+    if (device_inherited(rc->base.device))
+        return;
+    rc_closing_finish(rc);
+    if (rc->srq)
+        ibv_destroy_srq(rc->srq);
+    verbs_link_close(&rc->base);
+    rc_pool_free(rc);
+    pthread_mutex_destroy(&rc->growth_lock);
+    free(rc->slots);
+    free(rc);
+}
+
+static const struct link_ops rc_ops = {
+    .poll = rc_poll,
+    .send = rc_send,
+    .flush = rc_flush,
+    .arm = verbs_link_arm,
+    .grow = rc_grow,
+    .find_key = verbs_link_find_key,
+    .path_open = rc_path_open,
+    .path_connect = rc_path_connect,
+    .path_close = rc_path_close,
+    .bulk_qp_open = rc_bulk_qp_open,
+    .bulk_qp_connect = rc_bulk_qp_connect,
+    .bulk_qp_post = rc_bulk_qp_post,
+    .bulk_qp_close = rc_bulk_qp_close,
+    .close = rc_close,
+};
+
+static int create_slots(struct rc_link *rc, char *memory, uint32_t count)
+{
+    rc->slots = calloc(count, sizeof(*rc->slots));
+    if (!rc->slots)
+        return fail(-ENOMEM, "out of memory for the RC send buffers");
+    for (size_t i = 0; i < count; i++) {
+        struct rc_slot *slot = &rc->slots[i];
+        slot->next = i + 1 < count ? slot + 1 : NULL;
+        slot->packet = memory + i * BUFFER_STRIDE;
+        slot->sge.addr = (uintptr_t)slot->packet;
+        slot->sge.lkey = rc->base.memory.mr->lkey;
+        slot->wr = (struct ibv_send_wr){.sg_list = &slot->sge, .num_sge = 1, .opcode = IBV_WR_SEND};
+    }
+    rc->building = rc->slots;
+    rc->free = rc->slots->next;
+    rc->unheld_count = count;
+    rc->base.link.packet = rc->building->packet;
+    return 0;
+}
+
+static int map_buffers(struct rc_link *rc, const struct sizes *sizes)
+{
+    size_t slot_bytes = sizes->slots * BUFFER_STRIDE;
+    uint32_t bounce_bytes = sizes->bounce_buffers * BULK_QP_BOUNCE_SIZE;
+    char *memory;
+    int error = verbs_link_map(&rc->base, &rc->pages, 0, slot_bytes + bounce_bytes, &memory);
+    if (error)
+        return error;
+    rc->base.link.bounce =
+        (struct sge){memory + slot_bytes, bounce_bytes, rc->base.memory.mr->lkey};
+    return create_slots(rc, memory, sizes->slots);
+}
+
+static int create_srq(struct rc_link *rc)
+{
+    struct verbs_link *base = &rc->base;
+    struct ibv_srq_init_attr attributes = {
+        .srq_context = &base->watcher,
+        .attr = {.max_wr = base->ring_size, .max_sge = 1},
+    };
+    rc->srq = ibv_create_srq(base->device->pd, &attributes);
+    if (!rc->srq)
+        return creation_error(base->device, "a shared receive queue",
+                              (size_t)base->ring_size * SRQ_ENTRY_SIZE);
+    rc->cq_reserved = base->ring_size;
+    verbs_link_spend_all(base);
+    errno = rc_refill(rc);
+    return errno ? fail_errno("cannot post receives on %s", base->device->name) : 0;
+}
+
+static int probe_inline_size(struct rc_link *rc)
+{
+    atomic_uint events = 0;
+    struct ibv_qp_init_attr attributes = {
+        .qp_context = &events,
+        .send_cq = rc->base.cq,
+        .recv_cq = rc->base.cq,
+        .srq = rc->srq,
+        .cap = {.max_send_wr = MIN(RC_DEEP_SENDS, rc->base.device->limits.max_qp_wr),
+                .max_recv_wr = rc->srq ? 0 : rc->base.link.receive_ring,
+                .max_send_sge = 1,
+                .max_recv_sge = 1},
+        .qp_type = IBV_QPT_RC,
+    };
+    struct ibv_qp *qp;
+    int error = verbs_link_probe_qp(&rc->base, attributes, RC_INLINE_WANTED, &qp);
+    if (!error)
+        ibv_destroy_qp(qp);
+    return error;
+}
+
+static int set_up(struct rc_link *rc, const struct link_options *options)
+{
+    struct verbs_link *base = &rc->base;
+    const struct ibv_device_attr *limits = &base->device->limits;
+    const struct sizes *sizes = memlock_is_roomy() ? &roomy : &tight;
+    bool has_srq = limits->max_srq > 0 && limits->max_srq_wr > REFILL_LIMIT;
+    if (has_srq)
+        verbs_link_size_ring(base, options->receive_ring, USUAL_RING,
+                             MIN(limits->max_srq_wr, limits->max_cqe / 2));
+    base->link.receive_ring = has_srq ? base->ring_size - REFILL_LIMIT : sizes->own_receives;
+    base->link.bulk_qp_sges = MIN(BULK_QP_SGES, limits->max_sge);
+
+    int cq_entries = MAX(sizes->cq_entries, 2 * (int)base->ring_size);
+    int error = map_buffers(rc, sizes);
+    if (!error)
+        error = verbs_link_open_cq(base, MIN(cq_entries, limits->max_cqe));
+    if (!error && has_srq)
+        error = create_srq(rc);
+    return error ? error : probe_inline_size(rc);
+}
+
+int rc_link_open(struct link **link, struct nic *nic, const struct link_options *options)
+{
+    struct rc_link *rc = calloc(1, sizeof(*rc));
+    if (!rc)
+        return fail(-ENOMEM, "out of memory for the RC link");
+    verbs_link_init(&rc->base, nic, options);
+    rc->base.link.ops = &rc_ops;
+    rc->base.link.transport = VERVE_TRANSPORT_RC;
+    rc->base.link.reliable = true;
+    rc->pages = options->pages;
+    list_init(&rc->closing);
+    pthread_mutex_init(&rc->growth_lock, NULL);
+
+    int error = set_up(rc, options);
+    if (error) {
+        rc_close(&rc->base.link);
+        return error;
+    }
+    *link = &rc->base.link;
+    return 0;
+}

@@ -1,0 +1,182 @@
+/*
+ * What the parts of the RC link share. Every path and bulk QP has a queue pair, and all use one CQ.
+ *
+ * A queue pair reserves room in the CQ for all of its work requests, since even unsignalled ones
+ * complete when it fails. The reservation and the struct that wr_ids point to both last until the
+ * CQ has been drained after the queue pair's destruction, so no completion is ever stale.
+ */
+#ifndef VERVE_VERBS_RC_RC_H
+#define VERVE_VERBS_RC_RC_H
+
+#include "verbs/device/address.h"
+
+#include <stdalign.h>
+
+/* Work requests in a path's send queue. The first RC_DEEP_PATHS get deep queues; the rest get
+ * shallow ones, so that thousands fit one CQ. */
+#define RC_DEEP_PATHS    128
+#define RC_DEEP_SENDS    32
+#define RC_SHALLOW_SENDS 8
+
+/* The most receive buffers that a path has to itself, on a device without an SRQ. */
+#define RC_OWN_RECEIVES 16
+
+/* A path may hold send buffers up to this fraction of those still free, so that stalled peers take
+ * ever smaller shares. */
+#define RC_SHARE_DIVISOR 4
+
+/* The wr_id of a send or chunk is its queue's address, plus its number (modulo RC_DEEP_SENDS)
+ * shifted by one, plus WR_ID_OTHER. */
+#define RC_QUEUE_ALIGNMENT (2 * RC_DEEP_SENDS)
+
+struct rc_slot {
+    struct ibv_send_wr wr;
+    struct ibv_sge sge;
+    struct rc_slot *next; /* among the free, the copied, or those that its queue holds */
+    void *packet;
+    uint32_t number; /* of its send, while its queue holds it */
+};
+
+enum rc_stage {
+    RC_OPEN,
+    RC_STOPPING,  /* in ERR, and may still take buffers from the SRQ */
+    RC_STOPPED,   /* destroying it now could erase their completions */
+    RC_DESTROYED, /* the CQ may still have completions that point here */
+};
+
+struct rc_queue {
+    alignas(RC_QUEUE_ALIGNMENT) struct member member;
+    struct ibv_qp *qp;
+    struct ibv_send_wr *first_queued; /* NULL when there is nothing to flush */
+    struct ibv_send_wr *last_queued;
+    struct rc_queue *next_queued;
+    uint32_t sent, confirmed; /* counts of sends or chunks, which wrap */
+    uint32_t signal_due;      /* the list that takes `sent` this far ends signalled */
+    uint32_t send_depth;
+
+    struct rc_slot *first_held, *last_held; /* buffers that the NIC may still read */
+    uint32_t held_count;
+
+    uint32_t receive_depth; /* 0 with an SRQ */
+    uint32_t first_psn;
+    uint8_t ack_timeout; /* as in ibv_qp_attr */
+    enum rc_stage stage;
+    int64_t stage_end; /* RC_STOPPING: ns; later: the value of `drained` that ends the stage */
+    union {
+        struct receive_buffer *own[RC_OWN_RECEIVES]; /* of a path without an SRQ */
+        uint32_t chunk_len[BULK_QP_DEPTH];           /* of a sending bulk QP; bytes */
+    };
+};
+
+struct rc_pool_block;
+
+struct rc_link {
+    struct rc_slot *building; /* behind link->packet; NULL when that is */
+    struct rc_slot *free;     /* the warmest first */
+    struct rc_slot *copied;   /* queued inline, so free again after `flush` */
+    struct rc_queue *queued;  /* those with something to flush */
+    uint32_t unheld_count;    /* slots that no queue holds */
+    struct ibv_srq *srq;      /* NULL: the device has none */
+    struct verbs_link base;
+
+    struct rc_slot *slots;
+    struct list closing; /* of rc_queue, by member.node */
+    int64_t drained;     /* completions polled while some queue was waiting for that */
+
+    pthread_mutex_t growth_lock; /* held while the CQ or the pool grows, which is slow */
+    atomic_uint cq_reserved;     /* entries */
+    atomic_uint deep_paths;
+
+    /* Receive buffers for paths without an SRQ. */
+    struct page_policy pages;
+    struct rc_pool_block *blocks; /* under growth_lock */
+    struct ibv_recv_wr *pool;     /* under the link's lock, as is the count */
+    uint32_t pool_count;
+};
+
+static inline struct rc_link *rc_link_of(struct link *link)
+{
+    return container_of(link, struct rc_link, base.link);
+}
+
+static inline struct rc_queue *rc_queue_of_path(struct path *path)
+{
+    return container_of(path, struct rc_queue, member.path);
+}
+
+static inline struct rc_queue *rc_queue_of_bulk_qp(struct bulk_qp *bulk_qp)
+{
+    return container_of(bulk_qp, struct rc_queue, member.bulk_qp);
+}
+
+static inline uint64_t rc_wr_id(const struct rc_queue *queue, uint32_t number)
+{
+    return (uintptr_t)queue + (uint64_t)(number % RC_DEEP_SENDS) * 2 + WR_ID_OTHER;
+}
+
+int rc_poll(struct link *link);
+void rc_send(struct link *link, struct path *path, size_t len);
+void rc_flush(struct link *link);
+void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sge *sges, int count);
+
+/* Posts the spent buffers on the SRQ. Returns 0, or a positive errno. */
+int rc_refill(struct rc_link *rc);
+
+/* Takes back the send buffers of the sends up to queue->confirmed. */
+void rc_release_slots(struct rc_link *rc, struct rc_queue *queue);
+
+int rc_path_open(struct link *link, const struct path_options *options, struct path **path,
+                 struct link_address *local);
+int rc_path_connect(struct link *link, struct path *path, const struct link_address *remote);
+int rc_bulk_qp_open(struct link *link, struct path *path, bool sending, struct bulk_qp **bulk_qp,
+                    struct link_address *local);
+int rc_bulk_qp_connect(struct link *link, struct bulk_qp *bulk_qp,
+                       const struct link_address *remote);
+
+/* Gives back all that the queue has reserved. Its queue pair is destroyed. */
+void rc_queue_free(struct rc_link *rc, struct rc_queue *queue);
+
+void rc_path_close(struct link *link, struct path *path);
+void rc_bulk_qp_close(struct link *link, struct bulk_qp *bulk_qp);
+
+/* Moves closing queues on, after a poll of the CQ that gave `polled` completions. Returns how many
+ * send buffers came back. */
+int rc_closing_advance(struct rc_link *rc, int polled);
+
+/* Ends them all at once. The CQ is never polled again. */
+void rc_closing_finish(struct rc_link *rc);
+
+/* Fills queue->own with queue->receive_depth buffers. May block. */
+int rc_pool_take(struct rc_link *rc, struct rc_queue *queue);
+void rc_pool_return(struct rc_link *rc, struct rc_queue *queue);
+void rc_pool_free(struct rc_link *rc);
+
+/* Any completion but that of a good receive on a path. */
+void rc_complete_other(struct rc_link *rc, const struct ibv_wc *completion);
+void rc_repost_own(struct rc_link *rc, struct receive_buffer *buffer);
+
+/* All of `poll` while there is no news. Inline, so that a caller's own `deliver` can be too. */
+static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver, void *arg)
+{
+    const struct ibv_wc *completion = rc->base.completions;
+    int count = ibv_poll_cq(rc->base.cq, LINK_BATCH, rc->base.completions);
+    if (count <= 0)
+        return count ? verbs_link_give_up(&rc->base) : 0;
+    for (int left = count; left; left--, completion++) {
+        if (unlikely(completion->status != IBV_WC_SUCCESS || completion->wr_id & WR_ID_OTHER)) {
+            rc_complete_other(rc, completion);
+            continue;
+        }
+        struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
+        deliver(arg, buffer->data, completion->byte_len, false);
+        if (likely(!buffer->queue))
+            buffer_spend(&rc->base, buffer);
+        else
+            rc_repost_own(rc, buffer);
+    }
+    if (unlikely(rc->base.spent_count >= REFILL_LIMIT))
+        rc_refill(rc);
+    return count;
+}
+
+#endif

@@ -1,0 +1,288 @@
+/* Opens and connects the queue pairs of paths and bulk QPs. All of it runs off the endpoint's
+ * thread.
+ */
+#include "base/error.h"
+#include "base/log.h"
+#include "verbs/rc/rc.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define RETRY_COUNT       6 /* 7 means for ever on Soft-RoCE */
+#define RNR_RETRY_ENDLESS 7 /* a busy peer is not a dead one */
+#define RNR_TIMER_160_US  8
+
+/* An acknowledgement is awaited for ACK_TIMEOUT_UNIT << ack_timeout. */
+#define ACK_TIMEOUT_UNIT 4096LL /* ns */
+#define ACK_TIMEOUT_MIN  8
+#define ACK_TIMEOUT_MAX  31
+
+#define SHALLOW_RECEIVES 4
+#define READ_DEPTH_MAX   16
+#define QUEUE_PAIR_SIZE  (16 * KIB) /* about what a NIC pins for one */
+
+static uint8_t ack_timeout_for(int64_t peer_timeout)
+{
+    uint8_t exponent = ACK_TIMEOUT_MIN;
+    while (exponent < ACK_TIMEOUT_MAX &&
+           (RETRY_COUNT + 1) * (ACK_TIMEOUT_UNIT << (exponent + 1)) <= peer_timeout)
+        exponent++;
+    return exponent;
+}
+
+static enum ibv_mtu path_mtu_for(uint32_t bytes)
+{
+    enum ibv_mtu mtu = IBV_MTU_4096;
+    for (uint32_t size = 4096; size > bytes && mtu > IBV_MTU_256; size /= 2)
+        mtu--;
+    return mtu;
+}
+
+static uint8_t read_depth_of(const struct device *device)
+{
+    int depth = MIN(device->limits.max_qp_rd_atom, device->limits.max_qp_init_rd_atom);
+    return (uint8_t)MIN(depth, READ_DEPTH_MAX);
+}
+
+static uint32_t cq_entries_of(const struct rc_queue *queue)
+{
+    return queue->send_depth + queue->receive_depth;
+}
+
+/* The caller has added the entries to cq_reserved. Providers lock a CQ while they resize it. */
+static int fit_cq(struct rc_link *rc)
+{
+    const struct device *device = rc->base.device;
+    int error = 0;
+    pthread_mutex_lock(&rc->growth_lock);
+    int size = rc->base.cq->cqe;
+    int needed = (int)rc->cq_reserved;
+    int larger = MIN(MAX(2 * size + 1, needed), device->limits.max_cqe);
+    if (needed > size && (needed > larger || ibv_resize_cq(rc->base.cq, larger)))
+        error = fail(-ENOSPC,
+                     "%s has no room for another RC queue pair: the completion queue cannot grow "
+                     "beyond %d entries (max_cqe is %d; see also ulimit -l); allow UD or use more "
+                     "endpoints",
+                     device->name, size, device->limits.max_cqe);
+    pthread_mutex_unlock(&rc->growth_lock);
+    return error;
+}
+
+static int create_queue_pair(struct rc_link *rc, struct rc_queue *queue)
+{
+    const struct device *device = rc->base.device;
+    enum role role = queue->member.role;
+    struct ibv_qp_init_attr attributes = {
+        .qp_context = &queue->member.qp_events,
+        .send_cq = rc->base.cq,
+        .recv_cq = rc->base.cq,
+        .srq = role == ROLE_RC_PATH ? rc->srq : NULL,
+        .cap = {.max_send_wr = queue->send_depth,
+                .max_recv_wr = queue->receive_depth,
+                .max_send_sge = role == ROLE_SENDING_BULK_QP ? rc->base.link.bulk_qp_sges : 1,
+                .max_recv_sge = role == ROLE_RECEIVING_BULK_QP ? rc->base.link.bulk_qp_sges : 1,
+                .max_inline_data = role == ROLE_RC_PATH ? rc->base.inline_max : 0},
+        .qp_type = IBV_QPT_RC,
+    };
+    queue->qp = ibv_create_qp(device->pd, &attributes);
+    if (queue->qp)
+        return 0;
+    /* The link has made one like it before, so this is a shortage, whatever the errno. */
+    if (creation_error(device, "an RC queue pair", QUEUE_PAIR_SIZE) == -ENODEV)
+        return -ENODEV;
+    return fail(-ENOSPC, "%s; the device's max_qp is %d", verve_errmsg(), device->limits.max_qp);
+}
+
+/* No access flags: the peer can neither read nor write our memory. */
+static int move_to_init(struct rc_link *rc, struct rc_queue *queue)
+{
+    struct ibv_qp_attr attributes = {
+        .qp_state = IBV_QPS_INIT,
+        .pkey_index = queue->member.source->choice.pkey_index,
+        .port_num = rc->base.nic->port,
+    };
+    int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+    errno = verbs_errno(ibv_modify_qp(queue->qp, &attributes, mask));
+    if (errno)
+        return fail_errno("cannot prepare an RC queue pair on %s port %u", rc->base.device->name,
+                          rc->base.nic->port);
+    return 0;
+}
+
+void rc_queue_free(struct rc_link *rc, struct rc_queue *queue)
+{
+    if (queue->member.role == ROLE_RC_PATH) {
+        rc_pool_return(rc, queue);
+        rc->deep_paths -= queue->send_depth > RC_SHALLOW_SENDS;
+    }
+    rc->cq_reserved -= cq_entries_of(queue);
+    free(queue);
+}
+
+/* Builds a queue after `plan`, which has its member, depths and timeout. */
+static int queue_open(struct rc_link *rc, const struct rc_queue *plan, struct rc_queue **result,
+                      struct link_address *local)
+{
+    struct rc_queue *queue = aligned_alloc(alignof(struct rc_queue), sizeof(*queue));
+    if (!queue)
+        return fail(-ENOMEM, "out of memory for an RC queue pair");
+    memcpy(queue, plan, sizeof(*queue));
+    queue->signal_due = queue->send_depth / 2;
+    queue->first_psn = random_word() & QP_NUMBER_MASK;
+    bool is_path = queue->member.role == ROLE_RC_PATH;
+    rc->deep_paths += is_path && queue->send_depth > RC_SHALLOW_SENDS;
+    rc->cq_reserved += cq_entries_of(queue);
+
+    int error = fit_cq(rc);
+    if (!error && is_path && !rc->srq)
+        error = rc_pool_take(rc, queue);
+    if (!error)
+        error = create_queue_pair(rc, queue);
+    if (!error)
+        error = move_to_init(rc, queue);
+    if (error) {
+        if (queue->qp)
+            ibv_destroy_qp(queue->qp); /* nothing was posted, so nothing can complete */
+        rc_queue_free(rc, queue);
+        return rc->base.device->dead ? device_dead_error(rc->base.device) : error;
+    }
+
+    struct queue_address address = {queue->qp->qp_num, queue->first_psn,
+                                    read_depth_of(rc->base.device)};
+    address_write(local, &queue->member, &address);
+    member_join(&rc->base, &queue->member);
+    *result = queue;
+    return 0;
+}
+
+static void warn_of_forced_class(struct nic *nic, const struct member *member)
+{
+    const struct nic_choice *own = &member->source->choice;
+    if (own->forced_class < 0 || own->forced_class >> 2 == member->tos >> 2 ||
+        atomic_exchange(&nic->class_warned, true))
+        return;
+    log_warning("the driver's global traffic class %d on %s port %u overrides TOS %u on RC; write "
+                "-1 to /sys/class/infiniband/%s/tc/%u/traffic_class to clear it",
+                own->forced_class, own->device, own->port, member->tos, own->device, own->port);
+}
+
+int rc_path_open(struct link *link, const struct path_options *options, struct path **path,
+                 struct link_address *local)
+{
+    struct rc_link *rc = rc_link_of(link);
+    bool deep = rc->deep_paths < RC_DEEP_PATHS;
+    uint32_t sends = deep ? RC_DEEP_SENDS : RC_SHALLOW_SENDS;
+    struct rc_queue plan = {
+        .send_depth = MIN(sends, (uint32_t)rc->base.device->limits.max_qp_wr),
+        .ack_timeout = ack_timeout_for(options->peer_timeout),
+    };
+    if (!rc->srq)
+        plan.receive_depth = deep ? link->receive_ring : MIN(link->receive_ring, SHALLOW_RECEIVES);
+
+    struct rc_queue *queue = NULL;
+    int error = member_init(&rc->base, &plan.member, ROLE_RC_PATH, options);
+    if (!error)
+        error = queue_open(rc, &plan, &queue, local);
+    if (error)
+        return error;
+    warn_of_forced_class(rc->base.nic, &plan.member);
+    *path = &queue->member.path;
+    return 0;
+}
+
+int rc_bulk_qp_open(struct link *link, struct path *path, bool sending, struct bulk_qp **bulk_qp,
+                    struct link_address *local)
+{
+    struct rc_link *rc = rc_link_of(link);
+    if (rc->base.dead)
+        return verbs_link_dead_error(&rc->base);
+    const struct rc_queue *model = rc_queue_of_path(path);
+    struct rc_queue plan = {
+        .member = {.path.mtu = path->mtu,
+                   .role = sending ? ROLE_SENDING_BULK_QP : ROLE_RECEIVING_BULK_QP,
+                   .tos = model->member.tos,
+                   .service_level = model->member.service_level,
+                   .hop_limit = model->member.hop_limit,
+                   .wire_mtu = model->member.wire_mtu,
+                   .source = model->member.source},
+        .send_depth = sending ? BULK_QP_DEPTH : 1, /* not every provider takes 0 */
+        .receive_depth = sending ? 1 : BULK_QP_DEPTH,
+        .ack_timeout = model->ack_timeout,
+    };
+    struct rc_queue *queue = NULL;
+    int error = queue_open(rc, &plan, &queue, local);
+    if (!error)
+        *bulk_qp = &queue->member.bulk_qp;
+    return error;
+}
+
+/* Returns 0, or a positive errno. */
+static int move_to_rts(struct rc_link *rc, struct rc_queue *queue, const struct peer *peer)
+{
+    uint8_t read_depth = MIN(read_depth_of(rc->base.device), peer->queue.read_depth);
+    struct ibv_qp_attr attributes = {
+        .qp_state = IBV_QPS_RTR,
+        .ah_attr = address_vector(&queue->member, peer),
+        .path_mtu = path_mtu_for(queue->member.wire_mtu),
+        .dest_qp_num = peer->queue.qp_number,
+        .rq_psn = peer->queue.key,
+        .max_dest_rd_atomic = read_depth,
+        .min_rnr_timer = RNR_TIMER_160_US,
+        .sq_psn = queue->first_psn,
+        .max_rd_atomic = read_depth,
+        .timeout = queue->ack_timeout,
+        .retry_cnt = RETRY_COUNT,
+        .rnr_retry = RNR_RETRY_ENDLESS,
+    };
+    int result =
+        ibv_modify_qp(queue->qp, &attributes,
+                      IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    if (result)
+        return verbs_errno(result);
+    attributes.qp_state = IBV_QPS_RTS;
+    return verbs_errno(ibv_modify_qp(queue->qp, &attributes,
+                                     IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
+                                         IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY));
+}
+
+static int post_own_receives(struct rc_link *rc, struct rc_queue *queue)
+{
+    for (uint32_t i = 0; i < queue->receive_depth; i++) {
+        struct ibv_recv_wr *refused;
+        errno = verbs_errno(ibv_post_recv(queue->qp, &queue->own[i]->wr, &refused));
+        if (errno)
+            return fail_errno("cannot post a receive on %s", rc->base.device->name);
+    }
+    return 0;
+}
+
+static int queue_connect(struct rc_link *rc, struct rc_queue *queue,
+                         const struct link_address *remote)
+{
+    struct peer peer;
+    int error = address_read(remote, &queue->member, &peer);
+    if (!error)
+        error = member_settle(&rc->base, &queue->member, peer.wire_mtu);
+    if (!error && queue->member.role == ROLE_RC_PATH)
+        error = post_own_receives(rc, queue); /* before RTR: the peer may send at once */
+    if (error)
+        return error;
+    queue->member.path.mtu = MIN(queue->member.path.mtu, peer.message_mtu);
+    int cause = move_to_rts(rc, queue, &peer);
+    if (cause)
+        return address_error(&rc->base, &queue->member, &peer, "connect an RC queue pair", cause);
+    return 0;
+}
+
+int rc_path_connect(struct link *link, struct path *path, const struct link_address *remote)
+{
+    return queue_connect(rc_link_of(link), rc_queue_of_path(path), remote);
+}
+
+int rc_bulk_qp_connect(struct link *link, struct bulk_qp *bulk_qp,
+                       const struct link_address *remote)
+{
+    return queue_connect(rc_link_of(link), rc_queue_of_bulk_qp(bulk_qp), remote);
+}

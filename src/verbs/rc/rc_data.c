@@ -1,0 +1,261 @@
+/* The RC link's fast path. */
+#include "verbs/rc/rc.h"
+
+#include <errno.h>
+
+static ALWAYS_INLINE void build_in_free_slot(struct rc_link *rc)
+{
+    struct rc_slot *slot = rc->free;
+    rc->free = slot->next;
+    rc->building = slot;
+    rc->base.link.packet = slot->packet;
+}
+
+static ALWAYS_INLINE void free_slot(struct rc_link *rc, struct rc_slot *slot)
+{
+    slot->next = rc->free;
+    rc->free = slot;
+}
+
+static COLD void run_out_of_slots(struct rc_link *rc)
+{
+    rc_flush(&rc->base.link); /* frees the inline ones */
+    rc->building = NULL;
+    rc->base.link.packet = NULL;
+    if (rc->free)
+        build_in_free_slot(rc);
+}
+
+/* Its list ends signalled: an unsignalled tail would keep shared buffers on an idle path. */
+static ALWAYS_INLINE void hold_slot(struct rc_link *rc, struct rc_queue *queue,
+                                    struct rc_slot *slot)
+{
+    slot->number = queue->sent;
+    slot->next = NULL;
+    if (queue->held_count++)
+        queue->last_held->next = slot;
+    else
+        queue->first_held = slot;
+    queue->last_held = slot;
+    queue->signal_due = queue->sent;
+    if (queue->held_count * RC_SHARE_DIVISOR >= --rc->unheld_count)
+        queue->member.path.full = true;
+}
+
+void rc_release_slots(struct rc_link *rc, struct rc_queue *queue)
+{
+    while (queue->held_count && (int32_t)(queue->confirmed - queue->first_held->number) >= 0) {
+        struct rc_slot *slot = queue->first_held;
+        queue->first_held = slot->next;
+        queue->held_count--;
+        rc->unheld_count++;
+        free_slot(rc, slot);
+    }
+    if (!rc->building && rc->free)
+        build_in_free_slot(rc);
+}
+
+void rc_send(struct link *link, struct path *path, size_t len)
+{
+    struct rc_link *rc = rc_link_of(link);
+    struct rc_queue *queue = rc_queue_of_path(path);
+    if (unlikely(queue->member.fault))
+        return;
+    struct rc_slot *slot = rc->building;
+    slot->sge.length = (uint32_t)len;
+    slot->wr.wr_id = rc_wr_id(queue, queue->sent);
+    if (unlikely(++queue->sent - queue->confirmed == queue->send_depth))
+        path->full = true;
+
+    if (likely(len <= rc->base.inline_max)) {
+        slot->wr.send_flags = IBV_SEND_INLINE;
+        slot->next = rc->copied;
+        rc->copied = slot;
+    } else {
+        slot->wr.send_flags = 0;
+        hold_slot(rc, queue, slot);
+    }
+
+    if (queue->first_queued) {
+        queue->last_queued->next = &slot->wr;
+    } else {
+        queue->first_queued = &slot->wr;
+        queue->next_queued = rc->queued;
+        rc->queued = queue;
+    }
+    queue->last_queued = &slot->wr;
+
+    if (likely(rc->free))
+        build_in_free_slot(rc);
+    else
+        run_out_of_slots(rc);
+}
+
+static COLD void post_failed(struct rc_link *rc, struct rc_queue *queue, int result)
+{
+    int cause = verbs_errno(result);
+    if (cause == EIO || cause == ENODEV)
+        verbs_link_give_up(&rc->base);
+    member_fail(&rc->base, &queue->member, IBV_WC_LOC_QP_OP_ERR);
+}
+
+NOINLINE int rc_refill(struct rc_link *rc)
+{
+    struct ibv_recv_wr *refused = rc->base.spent;
+    int error = ibv_post_srq_recv(rc->srq, rc->base.spent, &refused);
+    rc->base.spent = error ? refused : NULL;
+    rc->base.spent_count = 0;
+    if (likely(!error))
+        return 0;
+    int cause = verbs_errno(error);
+    for (; refused; refused = refused->next)
+        rc->base.spent_count++;
+    watcher_remind(&rc->base.watcher);
+    return cause;
+}
+
+static ALWAYS_INLINE void post_queued(struct rc_link *rc, struct rc_queue *queue)
+{
+    struct ibv_send_wr *first = queue->first_queued;
+    queue->first_queued = NULL;
+    queue->last_queued->next = NULL;
+    if (unlikely((int32_t)(queue->sent - queue->signal_due) >= 0)) {
+        queue->last_queued->send_flags |= IBV_SEND_SIGNALED;
+        queue->signal_due = queue->sent + queue->send_depth / 2;
+    }
+    struct ibv_send_wr *refused;
+    int error = ibv_post_send(queue->qp, first, &refused);
+    if (unlikely(error))
+        post_failed(rc, queue, error);
+}
+
+void rc_flush(struct link *link)
+{
+    struct rc_link *rc = rc_link_of(link);
+    if (rc->queued) {
+        for (struct rc_queue *queue = rc->queued; queue; queue = queue->next_queued)
+            post_queued(rc, queue);
+        rc->queued = NULL;
+        for (struct rc_slot *slot = rc->copied, *next; slot; slot = next) {
+            next = slot->next;
+            free_slot(rc, slot);
+        }
+        rc->copied = NULL;
+    }
+    if (unlikely(rc->base.spent_count >= REFILL_BATCH))
+        rc_refill(rc);
+}
+
+/* A chunk is large enough to be worth a doorbell, so it does not wait for `flush`. */
+void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sge *sges, int count)
+{
+    struct rc_queue *queue = rc_queue_of_bulk_qp(bulk_qp);
+    if (unlikely(queue->member.fault))
+        return;
+    struct ibv_sge list[BULK_QP_SGES];
+    int used = 0;
+    uint32_t len = 0;
+    for (const struct sge *sge = sges; count > 0; sge++, count--) {
+        if (sge->len) /* some NICs read a length of 0 as 2 GiB */
+            list[used++] = (struct ibv_sge){(uintptr_t)sge->base, sge->len, sge->key};
+        len += sge->len;
+    }
+    uint64_t wr_id = rc_wr_id(queue, queue->sent);
+    queue->chunk_len[queue->sent++ % BULK_QP_DEPTH] = len;
+
+    int error;
+    if (queue->member.role == ROLE_SENDING_BULK_QP) {
+        struct ibv_send_wr *refused;
+        struct ibv_send_wr wr = {.wr_id = wr_id, .sg_list = list, .num_sge = used};
+        wr.opcode = IBV_WR_SEND;
+        wr.send_flags = IBV_SEND_SIGNALED;
+        error = ibv_post_send(queue->qp, &wr, &refused);
+    } else {
+        struct ibv_recv_wr *refused;
+        struct ibv_recv_wr wr = {.wr_id = wr_id, .sg_list = list, .num_sge = used};
+        error = ibv_post_recv(queue->qp, &wr, &refused);
+    }
+    if (unlikely(error))
+        post_failed(rc_link_of(link), queue, error);
+}
+
+static void complete_send(struct rc_link *rc, struct rc_queue *queue, uint64_t wr_id)
+{
+    if (unlikely(queue->stage == RC_DESTROYED))
+        return;
+    uint32_t number = (uint32_t)(wr_id % RC_QUEUE_ALIGNMENT / 2);
+    queue->confirmed += (number - queue->confirmed) % RC_DEEP_SENDS + 1;
+    rc_release_slots(rc, queue);
+    /* While it holds a buffer, another completion is on its way. */
+    queue->member.path.full =
+        queue->held_count && queue->held_count * RC_SHARE_DIVISOR >= rc->unheld_count;
+}
+
+static void complete_chunk(struct rc_link *rc, struct rc_queue *queue, uint32_t received)
+{
+    uint32_t len = queue->chunk_len[queue->confirmed++ % BULK_QP_DEPTH];
+    if (!queue->member.fault && queue->member.bulk_qp.owner)
+        rc->base.upcalls.chunk_done(queue->member.bulk_qp.owner,
+                                    queue->member.role == ROLE_SENDING_BULK_QP ? len : received);
+}
+
+NOINLINE void rc_complete_other(struct rc_link *rc, const struct ibv_wc *completion)
+{
+    uint64_t wr_id = completion->wr_id;
+    if (!(wr_id & WR_ID_OTHER)) {
+        /* A failed receive. With an SRQ, an event or the next send names the queue pair. */
+        struct receive_buffer *buffer = wr_id_pointer(wr_id);
+        if (buffer->queue)
+            member_fail(&rc->base, &buffer->queue->member, completion->status);
+        else
+            buffer_spend(&rc->base, buffer);
+        return;
+    }
+    struct rc_queue *queue = wr_id_pointer(wr_id - wr_id % RC_QUEUE_ALIGNMENT);
+    if (unlikely(completion->status != IBV_WC_SUCCESS))
+        member_fail(&rc->base, &queue->member, completion->status);
+    if (queue->member.role == ROLE_RC_PATH)
+        complete_send(rc, queue, wr_id);
+    else
+        complete_chunk(rc, queue, completion->byte_len);
+}
+
+/* A path has too few of its own to wait for a batch. */
+NOINLINE void rc_repost_own(struct rc_link *rc, struct receive_buffer *buffer)
+{
+    struct ibv_recv_wr *refused;
+    if (buffer->queue->member.fault)
+        return;
+    int error = ibv_post_recv(buffer->queue->qp, &buffer->wr, &refused);
+    if (unlikely(error))
+        post_failed(rc, buffer->queue, error);
+}
+
+static int poll_cq(struct rc_link *rc)
+{
+    return rc_poll_cq(rc, rc->base.upcalls.packet, rc->base.arg);
+}
+
+/* The CQ comes first: a completion says more about a failure than an event does. */
+static COLD int poll_with_news(struct rc_link *rc)
+{
+    bool alive = !(rc->base.watcher.news & NEWS_FATAL);
+    int polled = alive ? poll_cq(rc) : 0;
+    verbs_link_take_news(&rc->base);
+    int work = polled + members_report(&rc->base);
+    if (rc->base.dead) {
+        rc_closing_finish(rc);
+        return work;
+    }
+    if (rc->base.spent_count >= REFILL_BATCH)
+        rc_refill(rc);
+    return work + rc_closing_advance(rc, polled);
+}
+
+NOINLINE int rc_poll(struct link *link)
+{
+    struct rc_link *rc = rc_link_of(link);
+    if (unlikely(watcher_has_news(&rc->base.watcher)))
+        return poll_with_news(rc);
+    return poll_cq(rc);
+}

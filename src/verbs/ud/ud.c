@@ -1,0 +1,243 @@
+/* Opens and closes the UD link, and brings its queue pair back after an error. */
+#include "verbs/ud/ud.h"
+
+#include "base/error.h"
+#include "base/log.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define USUAL_RING       256 /* packets */
+#define SLOTS_TIGHT      64
+#define SLOTS_ROOMY      128
+#define SIGNAL_INTERVAL  32  /* slots */
+#define UD_INLINE_WANTED 188 /* bytes: four 64-byte blocks on mlx5 */
+
+/* An IPv4 header fills the last 20 bytes of the GRH's place, and the first 20 may hold anything. */
+static void locate_ecn_field(struct ud_link *ud, const struct nic_choice *choice)
+{
+    bool ipv4 = choice->ethernet && !choice->roce_v1 && IN6_IS_ADDR_V4MAPPED(&choice->gid);
+    ud->mark_offset = (ipv4 ? 21 : 1) - UD_GRH_SIZE;
+    ud->mark_mask = ipv4 ? 0x03 : 0x30;
+}
+
+static void forget_sends(struct ud_link *ud)
+{
+    ud->building = ud->oldest = ud->unposted = ud->slots;
+    ud->last_queued = NULL;
+    ud->base.link.packet = ud->slots->packet;
+    ud->base.link.completed = ud->posted_at_flush = ud->base.link.posted;
+    for (uint32_t i = 0; i < ud->slot_count; i++)
+        ud->slots[i].wr.wr.ud.ah = NULL;
+}
+
+static int move_to(struct ud_link *ud, enum ibv_qp_state state, int mask)
+{
+    struct ibv_qp_attr attributes = {
+        .qp_state = state,
+        .qkey = ud->q_key,
+        .pkey_index = ud->pkey_index,
+        .port_num = ud->base.nic->port,
+    };
+    return verbs_errno(ibv_modify_qp(ud->qp, &attributes, IBV_QP_STATE | mask));
+}
+
+/* From RESET to RTS, with the ring posted. */
+static int start(struct ud_link *ud)
+{
+    ud->pkey_index = ud->base.nic->current->choice.pkey_index;
+    int cause = move_to(ud, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+    if (!cause) {
+        verbs_link_draw_reserve(&ud->base); /* for sessions that began while it was down */
+        verbs_link_spend_all(&ud->base);
+        cause = ud_refill(ud);
+    }
+    if (!cause)
+        cause = move_to(ud, IBV_QPS_RTR, 0);
+    if (!cause)
+        cause = move_to(ud, IBV_QPS_RTS, IBV_QP_SQ_PSN);
+    if (!cause)
+        return 0;
+    errno = cause;
+    return fail_errno("cannot start a UD queue pair on %s port %u", ud->base.device->name,
+                      ud->base.nic->port);
+}
+
+/* Some providers erase a queue pair's completions at RESET and some do not, so all bookkeeping
+ * starts afresh. */
+static bool stop(struct ud_link *ud)
+{
+    bool stopped = move_to(ud, IBV_QPS_RESET, 0) == 0;
+    while (stopped && !ud->base.dead &&
+           ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions) > 0)
+        ;
+    ud->base.spent = NULL;
+    ud->base.spent_count = 0;
+    if (stopped || ud->base.dead)
+        forget_sends(ud);
+    return stopped;
+}
+
+/* The number and the Q_Key stay, so peers see only lost packets. RESET works from SQE and ERR. */
+static void restart(struct ud_link *ud)
+{
+    if (!stop(ud)) {
+        verbs_link_give_up(&ud->base);
+    } else if (start(ud)) {
+        log_debug("%s", verve_errmsg());
+        ud->base.link.packet = NULL; /* nothing may be posted before RTS */
+        watcher_remind(&ud->base.watcher);
+    } else {
+        log_debug("restarted the UD queue pair on %s", ud->base.device->name);
+        ud->needs_restart = false;
+    }
+}
+
+void ud_request_restart(struct ud_link *ud)
+{
+    if (!ud->needs_restart)
+        watcher_tell(&ud->base.watcher, NEWS_CHORES);
+    ud->needs_restart = true;
+}
+
+int ud_attend(struct ud_link *ud)
+{
+    bool was_dead = ud->base.dead;
+    verbs_link_take_news(&ud->base);
+    const struct nic_choice *choice = &ud->base.nic->current->choice;
+    locate_ecn_field(ud, choice);
+    if (atomic_exchange(&ud->qp_events, 0) || choice->pkey_index != ud->pkey_index)
+        ud->needs_restart = true;
+
+    int work = 0;
+    if (ud->base.dead && !was_dead) {
+        stop(ud);
+        work++;
+    } else if (!ud->base.dead && ud->needs_restart) {
+        restart(ud);
+        work += !ud->needs_restart;
+    }
+    ud_routes_tidy(ud);
+    return work + members_report(&ud->base);
+}
+
+static void ud_grow(struct link *link)
+{
+    struct ud_link *ud = ud_link_of(link);
+    if (!ud->base.dead && !ud->needs_restart && verbs_link_draw_reserve(&ud->base))
+        ud_refill(ud);
+}
+
+static void ud_close(struct link *link)
+{
+    struct ud_link *ud = ud_link_of(link);
+    if (device_inherited(ud->base.device))
+        return;
+    if (ud->qp) {
+        ibv_destroy_qp(ud->qp);
+        ud->base.spent_count = 0;
+        forget_sends(ud);
+        ud_routes_tidy(ud);
+    }
+    verbs_link_close(&ud->base);
+    free(ud->slots);
+    free(ud);
+}
+
+static const struct link_ops ud_ops = {
+    .poll = ud_poll,
+    .send = ud_send,
+    .send_from = ud_send_from,
+    .flush = ud_flush,
+    .arm = verbs_link_arm,
+    .grow = ud_grow,
+    .find_key = verbs_link_find_key,
+    .path_open = ud_path_open,
+    .path_connect = ud_path_connect,
+    .path_close = ud_path_close,
+    .close = ud_close,
+};
+
+static int create_slots(struct ud_link *ud, char *memory)
+{
+    ud->slots = calloc(ud->slot_count, sizeof(*ud->slots));
+    if (!ud->slots)
+        return fail(-ENOMEM, "out of memory for the UD send queue");
+    uint32_t interval = MIN(SIGNAL_INTERVAL, ud->slot_count / 2);
+    for (size_t i = 0; i < ud->slot_count; i++) {
+        struct ud_slot *slot = &ud->slots[i];
+        slot->next = &ud->slots[(i + 1) % ud->slot_count];
+        slot->packet = memory + i * BUFFER_STRIDE;
+        slot->flags = (i + 1) % interval ? 0 : IBV_SEND_SIGNALED;
+        slot->sge[0].addr = (uintptr_t)slot->packet;
+        slot->sge[0].lkey = ud->base.memory.mr->lkey;
+        slot->wr.wr_id = (uintptr_t)slot + WR_ID_OTHER;
+        slot->wr.next = &slot->next->wr;
+        slot->wr.sg_list = slot->sge;
+        slot->wr.opcode = IBV_WR_SEND;
+    }
+    forget_sends(ud);
+    return 0;
+}
+
+static int create_queue_pair(struct ud_link *ud)
+{
+    struct ibv_qp_init_attr attributes = {
+        .qp_context = &ud->qp_events,
+        .send_cq = ud->base.cq,
+        .recv_cq = ud->base.cq,
+        .cap = {.max_send_wr = ud->slot_count,
+                .max_recv_wr = ud->base.ring_size,
+                .max_send_sge = COUNT_OF(ud->slots->sge),
+                .max_recv_sge = 1},
+        .qp_type = IBV_QPT_UD,
+    };
+    return verbs_link_probe_qp(&ud->base, attributes, UD_INLINE_WANTED, &ud->qp);
+}
+
+static int set_up(struct ud_link *ud, const struct link_options *options)
+{
+    struct verbs_link *base = &ud->base;
+    const struct ibv_device_attr *limits = &base->device->limits;
+    int slots = memlock_is_roomy() ? SLOTS_ROOMY : SLOTS_TIGHT;
+    ud->slot_count = MIN(slots, limits->max_qp_wr);
+    verbs_link_size_ring(base, options->receive_ring, USUAL_RING,
+                         MIN(limits->max_qp_wr, limits->max_cqe - slots));
+    if (base->ring_size <= REFILL_LIMIT)
+        return fail(-ENOTSUP, "%s has receive queues of only %u entries, and UD needs over %d",
+                    base->device->name, base->ring_size, REFILL_LIMIT);
+    base->link.receive_ring = base->ring_size - REFILL_LIMIT;
+
+    char *slot_memory = NULL;
+    int error = verbs_link_map(base, &options->pages, UD_GRH_SIZE, ud->slot_count * BUFFER_STRIDE,
+                               &slot_memory);
+    if (!error)
+        error = create_slots(ud, slot_memory);
+    if (!error)
+        error = verbs_link_open_cq(base, base->ring_size + ud->slot_count);
+    if (!error)
+        error = create_queue_pair(ud);
+    return error ? error : start(ud);
+}
+
+int ud_link_open(struct link **link, struct nic *nic, const struct link_options *options)
+{
+    struct ud_link *ud = calloc(1, sizeof(*ud));
+    if (!ud)
+        return fail(-ENOMEM, "out of memory for the UD link");
+    verbs_link_init(&ud->base, nic, options);
+    ud->base.link.ops = &ud_ops;
+    ud->base.link.transport = VERVE_TRANSPORT_UD;
+    ud->q_key = random_word() & Q_KEY_MASK;
+    locate_ecn_field(ud, &nic->current->choice);
+    list_init(&ud->renewals);
+    list_init(&ud->retired);
+
+    int error = set_up(ud, options);
+    if (error) {
+        ud_close(&ud->base.link);
+        return error;
+    }
+    *link = &ud->base.link;
+    return 0;
+}

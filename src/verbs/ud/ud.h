@@ -1,0 +1,141 @@
+/* What the parts of the UD link share. One queue pair serves every path. */
+#ifndef VERVE_VERBS_UD_UD_H
+#define VERVE_VERBS_UD_UD_H
+
+#include "verbs/device/address.h"
+
+#define UD_GRH_SIZE 40 /* bytes that the NIC keeps in front of each received packet */
+
+/* The slots form a ring, in the order of the send queue. */
+struct ud_slot {
+    struct ibv_send_wr wr; /* filled in and chained once */
+    struct ibv_sge sge[2];
+    struct ud_slot *next;
+    void *packet;
+    uint64_t posted; /* when this slot completes, link->completed is at least this */
+    unsigned flags;  /* IBV_SEND_SIGNALED at fixed intervals, so a full ring always drains */
+};
+
+/* Compared as bytes, so it has no padding. */
+struct route_key {
+    struct in6_addr gid;
+    const struct source *source;
+    uint16_t lid, tos;
+    uint16_t hop_limit;
+    uint8_t service_level, wants_grh;
+};
+
+/* An address handle, shared by the paths with one destination and class. */
+struct ud_route {
+    struct route_key key;
+    struct ibv_ah *ah; /* only the endpoint's thread reads it once the route is shared */
+
+    /* Under the link's lock. */
+    uint32_t users;
+    bool suspect;            /* a path has closed since `created`, perhaps after timing out */
+    int64_t created;         /* ns */
+    struct ud_route *renews; /* on `renewals`: the route that is to take this handle */
+    struct list node;        /* on `renewals` or `retired` */
+};
+
+struct ud_path {
+    struct member member;
+    struct ud_route *route; /* NULL until connected */
+    uint32_t qp_number, q_key;
+};
+
+struct ud_link {
+    struct ibv_qp *qp;
+    struct ud_slot *building;    /* behind link->packet */
+    struct ud_slot *oldest;      /* not known to have completed; `building` when none or all are */
+    struct ud_slot *unposted;    /* the first that `flush` has not posted */
+    struct ud_slot *last_queued; /* NULL when there is nothing to flush */
+    uint64_t posted_at_flush;    /* link->posted */
+    int mark_offset;             /* of the byte with the ECN field, from the packet */
+    uint8_t mark_mask;
+    bool needs_restart;
+    struct verbs_link base;
+
+    struct ud_slot *slots;
+    uint32_t slot_count;
+    uint32_t q_key;
+    uint16_t pkey_index;
+    atomic_uint qp_events; /* enum qp_event */
+
+    void *routes;         /* a tsearch tree, under the link's lock */
+    struct list renewals; /* of ud_route, under the link's lock */
+    struct list retired;  /* of ud_route, whose handle sends may still use */
+    atomic_int handle_count;
+};
+
+static inline struct ud_link *ud_link_of(struct link *link)
+{
+    return container_of(link, struct ud_link, base.link);
+}
+
+static inline struct ud_path *ud_path_of(struct path *path)
+{
+    return container_of(path, struct ud_path, member.path);
+}
+
+int ud_poll(struct link *link);
+void ud_send(struct link *link, struct path *path, size_t len);
+void ud_send_from(struct link *link, struct path *path, size_t len, const struct sge *payload);
+void ud_flush(struct link *link);
+
+/* Posts the spent buffers. Returns 0, or a positive errno. */
+int ud_refill(struct ud_link *ud);
+
+/* Whether a send that has not completed uses `ah`. If so, makes sure that a completion will come.
+ */
+bool ud_still_sending(struct ud_link *ud, const struct ibv_ah *ah);
+
+/* Acts on the news, and returns the work done. */
+COLD int ud_attend(struct ud_link *ud);
+COLD void ud_request_restart(struct ud_link *ud);
+
+int ud_path_open(struct link *link, const struct path_options *options, struct path **result,
+                 struct link_address *local);
+int ud_path_connect(struct link *link, struct path *opened, const struct link_address *remote);
+void ud_path_close(struct link *link, struct path *opened);
+
+/* Installs renewed handles, and destroys the retired ones that no send uses any more. */
+void ud_routes_tidy(struct ud_link *ud);
+
+/* Any completion but that of a good receive. */
+void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion);
+
+static ALWAYS_INLINE void ud_receive(struct ud_link *ud, const struct ibv_wc *completion,
+                                     packet_upcall *deliver, void *arg)
+{
+    struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
+    size_t len = completion->byte_len;
+    bool looks_marked = !(~buffer->data[ud->mark_offset] & ud->mark_mask);
+    /* The first test lets the compiler drop the protocol's own for a header cut short. */
+    if (likely(len >= CACHE_LINE && !looks_marked))
+        deliver(arg, buffer->data, len - UD_GRH_SIZE, false);
+    else if (len > UD_GRH_SIZE) /* without a GRH, the mark is only what was left there */
+        ud->base.upcalls.packet(arg, buffer->data, len - UD_GRH_SIZE,
+                                looks_marked && completion->wc_flags & IBV_WC_GRH);
+    buffer_spend(&ud->base, buffer);
+}
+
+/* All of `poll` while there is no news. Inline, so that a caller's own `deliver` can be too. */
+static ALWAYS_INLINE int ud_poll_cq(struct ud_link *ud, packet_upcall *deliver, void *arg)
+{
+    const struct ibv_wc *completion = ud->base.completions;
+    int count = ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions);
+    if (count <= 0)
+        return count ? verbs_link_give_up(&ud->base) : 0;
+    for (int left = count; left; left--, completion++) {
+        if (likely(completion->status == IBV_WC_SUCCESS && !(completion->wr_id & WR_ID_OTHER)))
+            ud_receive(ud, completion, deliver, arg);
+        else
+            ud_complete_other(ud, completion);
+    }
+    if (unlikely(ud->base.spent_count >= REFILL_LIMIT))
+        ud_refill(ud);
+    return count;
+}
+
+#endif

@@ -1,0 +1,133 @@
+/* The UD link's fast path. */
+#include "verbs/ud/ud.h"
+
+static ALWAYS_INLINE struct ud_slot *take_slot(struct ud_link *ud, struct ibv_ah *ah,
+                                               uint32_t qp_number, uint32_t q_key)
+{
+    struct ud_slot *slot = ud->building;
+    struct ud_slot *next = slot->next;
+    slot->wr.wr.ud.ah = ah;
+    slot->wr.wr.ud.remote_qpn = qp_number;
+    slot->wr.wr.ud.remote_qkey = q_key;
+    ud->last_queued = slot;
+    ud->building = next;
+    ud->base.link.packet = likely(next != ud->oldest) ? next->packet : NULL;
+    return slot;
+}
+
+void ud_send(struct link *link, struct path *path, size_t len)
+{
+    struct ud_link *ud = ud_link_of(link);
+    const struct ud_path *to = ud_path_of(path);
+    if (unlikely(to->member.fault))
+        return;
+    struct ud_slot *slot = take_slot(ud, to->route->ah, to->qp_number, to->q_key);
+    slot->sge[0].length = (uint32_t)len;
+    slot->wr.num_sge = 1;
+    slot->wr.send_flags = len <= ud->base.inline_max ? slot->flags | IBV_SEND_INLINE : slot->flags;
+}
+
+void ud_send_from(struct link *link, struct path *path, size_t len, const struct sge *payload)
+{
+    struct ud_link *ud = ud_link_of(link);
+    const struct ud_path *to = ud_path_of(path);
+    if (unlikely(to->member.fault))
+        return;
+    struct ud_slot *slot = take_slot(ud, to->route->ah, to->qp_number, to->q_key);
+    slot->sge[0].length = (uint32_t)len;
+    slot->sge[1] = (struct ibv_sge){(uintptr_t)payload->base, payload->len, payload->key};
+    slot->wr.num_sge = payload->len ? 2 : 1; /* some NICs read a length of 0 as 2 GiB */
+    slot->wr.send_flags = slot->flags;
+    slot->posted = ++link->posted;
+}
+
+NOINLINE int ud_refill(struct ud_link *ud)
+{
+    struct ibv_recv_wr *refused;
+    int error = ibv_post_recv(ud->qp, ud->base.spent, &refused);
+    ud->base.spent = NULL;
+    ud->base.spent_count = 0;
+    if (unlikely(error))
+        ud_request_restart(ud); /* which posts the whole ring */
+    return error ? verbs_errno(error) : 0;
+}
+
+static ALWAYS_INLINE void post_queued(struct ud_link *ud, struct ud_slot *last)
+{
+    if (unlikely(ud->posted_at_flush != ud->base.link.posted)) {
+        ud->posted_at_flush = last->posted = ud->base.link.posted;
+        last->wr.send_flags |= IBV_SEND_SIGNALED;
+    }
+    struct ud_slot *first = ud->unposted;
+    ud->unposted = ud->building;
+    ud->last_queued = NULL;
+
+    struct ibv_send_wr *refused;
+    last->wr.next = NULL;
+    int error = ibv_post_send(ud->qp, &first->wr, &refused);
+    last->wr.next = &last->next->wr;
+    if (unlikely(error))
+        ud_request_restart(ud); /* which frees the slots; their packets are lost */
+}
+
+void ud_flush(struct link *link)
+{
+    struct ud_link *ud = ud_link_of(link);
+    if (ud->last_queued)
+        post_queued(ud, ud->last_queued);
+    if (unlikely(ud->base.spent_count >= REFILL_BATCH))
+        ud_refill(ud);
+}
+
+/* Only a later signalled send shows that an unsignalled one is over. On an idle link that has to
+ * be an empty packet, which the peer's link drops. */
+static void send_empty_packet(struct ud_link *ud, const struct ibv_send_wr *like)
+{
+    struct ud_slot *slot =
+        take_slot(ud, like->wr.ud.ah, like->wr.ud.remote_qpn, like->wr.ud.remote_qkey);
+    slot->wr.num_sge = 0;
+    slot->wr.send_flags = IBV_SEND_SIGNALED;
+    ud_flush(&ud->base.link);
+}
+
+bool ud_still_sending(struct ud_link *ud, const struct ibv_ah *ah)
+{
+    ud_flush(&ud->base.link);
+    if (ud->oldest == ud->building && ud->base.link.packet)
+        return false;
+
+    const struct ud_slot *user = NULL;
+    bool covered = false;
+    const struct ud_slot *slot = ud->oldest;
+    do {
+        if (slot->wr.wr.ud.ah == ah) {
+            user = slot;
+            covered = false;
+        }
+        covered |= (slot->wr.send_flags & IBV_SEND_SIGNALED) != 0;
+        slot = slot->next;
+    } while (slot != ud->building);
+
+    if (user && !covered && ud->base.link.packet)
+        send_empty_packet(ud, &user->wr);
+    return user != NULL;
+}
+
+NOINLINE void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion)
+{
+    if (unlikely(completion->status != IBV_WC_SUCCESS)) {
+        ud_request_restart(ud);
+        return;
+    }
+    const struct ud_slot *slot = wr_id_pointer(completion->wr_id - WR_ID_OTHER);
+    ud->oldest = slot->next;
+    ud->base.link.packet = ud->building->packet;
+    ud->base.link.completed = MAX(ud->base.link.completed, slot->posted);
+}
+
+NOINLINE int ud_poll(struct link *link)
+{
+    struct ud_link *ud = ud_link_of(link);
+    int work = unlikely(watcher_has_news(&ud->base.watcher)) ? ud_attend(ud) : 0;
+    return ud->base.dead ? work : work + ud_poll_cq(ud, ud->base.upcalls.packet, ud->base.arg);
+}
