@@ -6,7 +6,6 @@
 #include <libgen.h>
 #include <limits.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +17,7 @@
 #include <unistd.h>
 
 #include "alloc.h"
+#include "base/spawn.h"
 #include "bench/stop.h"
 #include "bench/ticks.h"
 
@@ -152,28 +152,6 @@ static _Noreturn void cannot_start(int error)
     exit(app_error(APP_FAILED, "cannot start a process: %s", strerror(error)));
 }
 
-/* In a session of its own, so that Ctrl-C reaches only this process, which stops jobs in order. */
-static int spawn(struct job *job, int input, char **words)
-{
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t defaults;
-
-    sigemptyset(&defaults);
-    sigaddset(&defaults, SIGPIPE);
-    if (posix_spawn_file_actions_init(&actions) || posix_spawnattr_init(&attributes) ||
-        posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO) ||
-        posix_spawn_file_actions_adddup2(&actions, job->output, STDOUT_FILENO) ||
-        posix_spawn_file_actions_adddup2(&actions, job->errors, STDERR_FILENO))
-        cannot_start(ENOMEM);
-    posix_spawnattr_setsigdefault(&attributes, &defaults);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF);
-    int error = posix_spawnp(&job->pid, words[0], &actions, &attributes, words, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    return error;
-}
-
 static int connecting_to(const struct host *host)
 {
     int count = 0;
@@ -200,10 +178,15 @@ struct job *job_start(const struct host *host, const struct command *command)
     job->control = ends[1];
 
     struct command words = launcher(host, command);
-    int error = spawn(job, ends[0], words.words);
+    /* In a session of its own: Ctrl-C reaches only this process, which stops jobs in order. */
+    job->pid = spawn_program(&(struct spawn){.argv = (const char *const *)words.words,
+                                             .input = ends[0],
+                                             .output = job->output,
+                                             .errors = job->errors,
+                                             .own_session = true});
     close(ends[0]);
-    if (error) {
-        dprintf(job->errors, "cannot run %s here: %s", words.words[0], strerror(error));
+    if (job->pid < 0) {
+        dprintf(job->errors, "cannot run %s here: %s", words.words[0], strerror(-job->pid));
         job->pid = 0;
         job->status = SSH_FAILED;
     } else {

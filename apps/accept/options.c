@@ -181,7 +181,7 @@ static void on_own_option(int code, const char *value, struct options *options)
         break;
     case OPTION_CORES:
         options->cores_given = options->pinned = strcasecmp(value, "none") != 0;
-        if (options->pinned && !parse_cpu_list(value, &options->cores))
+        if (options->pinned && !cpu_list_parse(value, &options->cores))
             app_usage_error("--cores takes a list such as 2-5,8, or none, not '%s'", value);
         break;
     case OPTION_PORT:

@@ -44,7 +44,7 @@ static cpu_set_t usable_cores(const struct host *host)
     char list[FACT_SIZE];
     cpu_set_t cores;
 
-    if (!parse_cpu_list(host_fact(host, list, "allowed"), &cores))
+    if (!cpu_list_parse(host_fact(host, list, "allowed"), &cores))
         CPU_ZERO(&cores);
     if (CPU_COUNT(&cores) > 2)
         CPU_CLR(0, &cores);
@@ -56,7 +56,7 @@ static cpu_set_t cores_on_node(const struct host *host, int node, const cpu_set_
     char list[FACT_SIZE];
     cpu_set_t cores;
 
-    if (!parse_cpu_list(host_fact(host, list, "node%d/cpulist", node), &cores))
+    if (!cpu_list_parse(host_fact(host, list, "node%d/cpulist", node), &cores))
         CPU_ZERO(&cores);
     CPU_AND(&cores, &cores, among);
     return cores;

@@ -3,7 +3,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 # What verve-accept uses too.
 set(basics console.c stop.c ticks.c units.c values.c)
 add_library(verve_bench_basics STATIC ${basics})
-target_link_libraries(verve_bench_basics PUBLIC verve_app_common PkgConfig::JANSSON m)
+target_link_libraries(verve_bench_basics PUBLIC verve_app_common verve_base PkgConfig::JANSSON m)
 
 # The rest but main(), for the tests.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c)

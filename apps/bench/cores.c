@@ -1,29 +1,16 @@
 #include "cores.h"
 
 #include <limits.h>
-#include <stdio.h>
 #include <string.h>
 
-#include "values.h"
-
-static bool read_cpu_list(const char *path, cpu_set_t *cpus)
-{
-    char line[4096];
-    FILE *file = fopen(path, "re");
-
-    if (!file)
-        return false;
-    bool found = fgets(line, sizeof(line), file) && parse_cpu_list(line, cpus);
-    fclose(file);
-    return found;
-}
+#include "base/sysfs.h"
 
 void topology_read(struct topology *topology, int node)
 {
-    char path[96];
+    char list[SYSFS_LINE_SIZE];
 
-    snprintf(path, sizeof(path), "/sys/devices/system/node/node%d/cpulist", node);
-    if (!read_cpu_list(path, &topology->near))
+    sysfs_line(list, "/sys/devices/system/node/node%d/cpulist", node);
+    if (!cpu_list_parse(list, &topology->near))
         memset(&topology->near, 0xff, sizeof(topology->near));
 
     cpu_set_t allowed, threads;
@@ -33,9 +20,8 @@ void topology_read(struct topology *topology, int node)
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
         if (!CPU_ISSET(cpu, &allowed))
             continue;
-        snprintf(path, sizeof(path), "/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list",
-                 cpu);
-        if (!read_cpu_list(path, &threads))
+        sysfs_line(list, "/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
+        if (!cpu_list_parse(list, &threads))
             continue;
         for (int lower = 0; lower < cpu; lower++)
             if (CPU_ISSET(lower, &threads))

@@ -140,7 +140,7 @@ static void take_cores(struct options *options, const char *value)
     options->pinned = strcasecmp(value, "none") != 0;
     sched_getaffinity(0, sizeof(allowed), &allowed);
     options->cores = allowed;
-    if (options->pinned && !parse_cpu_list(value, &options->cores))
+    if (options->pinned && !cpu_list_parse(value, &options->cores))
         app_usage_error("--cores takes a list such as 2-5,8, or none, not '%s'", value);
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET(cpu, &options->cores) && !CPU_ISSET(cpu, &allowed))

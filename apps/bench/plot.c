@@ -3,42 +3,26 @@
 #include <errno.h>
 #include <libgen.h>
 #include <limits.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/spawn.h"
 #include "common/app.h"
-
-static int spawn_gnuplot(pid_t *pid, int input, int output)
-{
-    char *const argv[] = {"gnuplot", "--default-settings", NULL};
-    posix_spawn_file_actions_t actions;
-    int error = posix_spawn_file_actions_init(&actions);
-
-    if (error)
-        return error;
-    error = posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-    if (!error)
-        error = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    if (!error)
-        error = posix_spawnp(pid, argv[0], &actions, NULL, argv, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    return error;
-}
 
 static int run_gnuplot(FILE *script, FILE *picture)
 {
-    pid_t pid;
+    static const char *const argv[] = {"gnuplot", "--default-settings", NULL};
     int status;
 
     if (!script || !picture || fflush(script) || fseek(script, 0, SEEK_SET))
         return app_error(APP_FAILED, "cannot write a temporary file: %s", strerror(errno));
-    int error = spawn_gnuplot(&pid, fileno(script), fileno(picture));
-    if (error)
+    pid_t pid = spawn_program(&(struct spawn){
+        .argv = argv, .input = fileno(script), .output = fileno(picture), .errors = STDERR_FILENO});
+    if (pid < 0)
         return app_error(APP_BAD_USAGE, "--plot cannot run gnuplot: %s; install gnuplot-nox",
-                         strerror(error));
+                         strerror(-pid));
     if (waitpid(pid, &status, 0) < 0 || status != 0)
         return app_error(APP_FAILED, "gnuplot could not draw the results");
     return APP_OK;

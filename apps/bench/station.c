@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/sysfs.h"
 #include "common/app.h"
 #include "console.h"
 #include "cores.h"
@@ -140,12 +141,7 @@ bool station_join(struct station *station, int64_t timeout_ns)
 const char *machine_id(void)
 {
     static char id[40];
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
 
-    if (file) {
-        if (fgets(id, sizeof(id), file))
-            id[strcspn(id, "\n")] = '\0';
-        fclose(file);
-    }
+    sysfs_read("/proc/sys/kernel/random/boot_id", id, sizeof(id));
     return id;
 }

@@ -2,17 +2,11 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "base/number.h"
 #include "common/app.h"
-
-struct unit {
-    const char *name;
-    double factor;
-};
 
 static char *trim(char *text)
 {
@@ -39,34 +33,11 @@ void option_list(const char *flag, const char *text, struct list *list)
     }
 }
 
-/* NAN, which lies in no range, if it is not a number and one of `units`. */
-static double scaled(const char *text, const struct unit *units)
-{
-    char *end;
-    double number = strtod(text, &end);
-
-    if (end == text)
-        return NAN;
-    end += strspn(end, " ");
-    if (!*end)
-        return number;
-    for (; units && units->name; units++)
-        if (strcasecmp(end, units->name) == 0)
-            return number * units->factor;
-    return NAN;
-}
-
 uint64_t option_size(const char *flag, const char *text, uint64_t highest)
 {
-    static const struct unit units[] = {
-        {"B", 1},        {"K", 0x1p10}, {"KB", 0x1p10},
-        {"KiB", 0x1p10}, {"M", 0x1p20}, {"MB", 0x1p20},
-        {"MiB", 0x1p20}, {"G", 0x1p30}, {"GB", 0x1p30},
-        {"GiB", 0x1p30}, {0},
-    };
-    double size = scaled(text, units);
+    int64_t size;
 
-    if (!(size >= 0 && size <= (double)highest) || size != floor(size))
+    if (!number_parse(text, size_units, &size) || size < 0 || (uint64_t)size > highest)
         app_usage_error("%s takes a size from 0 to %" PRIu64 " bytes, such as 4096 or 4K, not '%s'",
                         flag, highest, text);
     return (uint64_t)size;
@@ -74,21 +45,23 @@ uint64_t option_size(const char *flag, const char *text, uint64_t highest)
 
 uint64_t option_count(const char *flag, const char *text, uint64_t lowest, uint64_t highest)
 {
-    static const struct unit units[] = {{"k", 1e3}, {"M", 1e6}, {"G", 1e9}, {0}};
-    double count = scaled(text, units);
+    static const struct unit units[] = {
+        {{"G"}, 1000000000}, {{"M"}, 1000000}, {{"k"}, 1000}, {{""}, 1}, {{NULL}, 0},
+    };
+    int64_t count;
 
-    if (!(count >= (double)lowest && count <= (double)highest) || fabs(count - round(count)) > 1e-4)
+    if (!number_parse(text, units, &count) || count < 0 || (uint64_t)count < lowest ||
+        (uint64_t)count > highest)
         app_usage_error("%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'", flag,
                         lowest, highest, text);
-    return (uint64_t)round(count);
+    return (uint64_t)count;
 }
 
 double option_seconds(const char *flag, const char *text, double lowest, double highest)
 {
-    static const struct unit units[] = {{"ms", 1e-3}, {"s", 1}, {"min", 60}, {"h", 3600}, {0}};
-    double seconds = scaled(text, units);
+    double seconds;
 
-    if (!(seconds >= lowest && seconds <= highest))
+    if (!seconds_parse(text, &seconds) || seconds < lowest || seconds > highest)
         app_usage_error("%s takes %g to %.0f seconds, such as 2 or 250ms, not '%s'", flag, lowest,
                         highest, text);
     return seconds;
@@ -96,41 +69,9 @@ double option_seconds(const char *flag, const char *text, double lowest, double 
 
 double option_number(const char *flag, const char *text, double lowest, double highest)
 {
-    double number = scaled(text, NULL);
+    double number;
 
-    if (!(number >= lowest && number <= highest))
+    if (!decimal_parse(text, &number) || number < lowest || number > highest)
         app_usage_error("%s takes a number from %g to %.0f, not '%s'", flag, lowest, highest, text);
     return number;
-}
-
-static bool parse_cpu(const char **text, unsigned long *cpu)
-{
-    char *end;
-
-    *text += strspn(*text, " ");
-    if (!isdigit((unsigned char)**text))
-        return false;
-    *cpu = strtoul(*text, &end, 10);
-    *text = end + strspn(end, " \n");
-    return *cpu < CPU_SETSIZE;
-}
-
-bool parse_cpu_list(const char *text, cpu_set_t *cpus)
-{
-    CPU_ZERO(cpus);
-    for (;; text++) {
-        unsigned long first, last;
-        if (!parse_cpu(&text, &first))
-            return false;
-        last = first;
-        if (*text == '-') {
-            text++;
-            if (!parse_cpu(&text, &last) || last < first)
-                return false;
-        }
-        while (first <= last)
-            CPU_SET(first++, cpus);
-        if (*text != ',')
-            return *text == '\0';
-    }
 }

@@ -2,9 +2,9 @@
 #ifndef VERVE_BENCH_VALUES_H
 #define VERVE_BENCH_VALUES_H
 
-#include <sched.h>
-#include <stdbool.h>
 #include <stdint.h>
+
+#include "base/sysfs.h"
 
 #define LIST_MAX 64
 
@@ -27,8 +27,5 @@ uint64_t option_count(const char *flag, const char *text, uint64_t lowest, uint6
 double option_seconds(const char *flag, const char *text, double lowest, double highest);
 
 double option_number(const char *flag, const char *text, double lowest, double highest);
-
-/* "1-3,8", as the kernel writes it, with or without a newline. */
-bool parse_cpu_list(const char *text, cpu_set_t *cpus);
 
 #endif

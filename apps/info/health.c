@@ -65,17 +65,12 @@ static void add_pcie(json_t *health, json_t *checks, const struct surveyed_port 
 /* `list` is as in "0-7,16-23". True also when that cannot be known. */
 static bool may_run_on_any(const char *list)
 {
+    cpu_set_t listed;
     cpu_set_t allowed;
-    if (!*list || sched_getaffinity(0, sizeof(allowed), &allowed))
+    if (!cpu_list_parse(list, &listed) || sched_getaffinity(0, sizeof(allowed), &allowed))
         return true;
-    for (char *end; *list; list = end + (*end != '\0')) {
-        unsigned long first = strtoul(list, &end, 10);
-        unsigned long last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
-        for (unsigned long cpu = first; cpu <= last && cpu < CPU_SETSIZE; cpu++)
-            if (CPU_ISSET(cpu, &allowed))
-                return true;
-    }
-    return false;
+    CPU_AND(&listed, &listed, &allowed);
+    return CPU_COUNT(&listed) > 0;
 }
 
 static void add_numa(json_t *health, json_t *checks, const struct surveyed_port *port)

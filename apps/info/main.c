@@ -29,10 +29,8 @@ static void on_option(int code, const char *value, void *arg)
         options->mode = code;
         return;
     }
-    char *end;
-    options->seconds = strtod(value, &end);
-    if (end == value || end[*end == 's'] ||
-        !(options->seconds >= 0 && options->seconds <= SECONDS_MAX))
+    if (!seconds_parse(value, &options->seconds) || options->seconds < 0 ||
+        options->seconds > SECONDS_MAX)
         app_usage_error("-D takes 0 to %d seconds, not '%s'", SECONDS_MAX, value);
 }
 

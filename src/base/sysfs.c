@@ -1,5 +1,7 @@
 #include "base/sysfs.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
@@ -8,19 +10,26 @@
 #include <string.h>
 #include <unistd.h>
 
+int sysfs_read(const char *path, char *line, size_t size)
+{
+    *line = '\0';
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -1;
+    ssize_t len = read(fd, line, size - 1);
+    int error = errno;
+    close(fd);
+    errno = error;
+    line[MAX(len, 0)] = '\0';
+    line[strcspn(line, "\n")] = '\0';
+    return (int)len;
+}
+
 static PRINTF_LIKE(2, 0) bool read_line(char *line, const char *path_format, va_list args)
 {
     char path[PATH_MAX];
-    line[0] = '\0';
     vsnprintf(path, sizeof(path), path_format, args);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    ssize_t len = read(fd, line, SYSFS_LINE_SIZE - 1);
-    close(fd);
-    line[MAX(len, 0)] = '\0';
-    line[strcspn(line, "\n")] = '\0';
-    return len > 0;
+    return sysfs_read(path, line, SYSFS_LINE_SIZE) > 0;
 }
 
 bool sysfs_line(char line[SYSFS_LINE_SIZE], const char *path_format, ...)
@@ -42,4 +51,36 @@ long long sysfs_number(long long missing, const char *path_format, ...)
     char *end;
     long long number = strtoll(line, &end, strncmp(line, "0x", 2) == 0 ? 16 : 10);
     return end == line ? missing : number;
+}
+
+static bool parse_cpu(const char **text, unsigned long *cpu)
+{
+    char *end;
+
+    *text += strspn(*text, " ");
+    if (!isdigit((unsigned char)**text))
+        return false;
+    *cpu = strtoul(*text, &end, 10);
+    *text = end + strspn(end, " \n");
+    return *cpu < CPU_SETSIZE;
+}
+
+bool cpu_list_parse(const char *text, cpu_set_t *cpus)
+{
+    CPU_ZERO(cpus);
+    for (;; text++) {
+        unsigned long first, last;
+        if (!parse_cpu(&text, &first))
+            return false;
+        last = first;
+        if (*text == '-') {
+            text++;
+            if (!parse_cpu(&text, &last) || last < first)
+                return false;
+        }
+        while (first <= last)
+            CPU_SET(first++, cpus);
+        if (*text != ',')
+            return *text == '\0';
+    }
 }

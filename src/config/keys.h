@@ -2,6 +2,7 @@
 #ifndef VERVE_CONFIG_KEYS_H
 #define VERVE_CONFIG_KEYS_H
 
+#include "base/number.h"
 #include "base/text.h"
 #include "config/settings.h"
 

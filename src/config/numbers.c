@@ -2,84 +2,13 @@
 #include "base/error.h"
 #include "config/values.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <netinet/ip.h>
-#include <stdlib.h>
 #include <string.h>
 
-#define DIGITS         "0123456789"
-#define FRACTION_LIMIT 1000000 /* six decimal places, so that a fraction of 1TiB fits 64 bits */
-#define PKEY_BASE      0x7fff
-
-struct unit {
-    const char *names[7]; /* the first is the one printed */
-    int64_t scale;        /* 0 ends a list, which runs from large to small */
-};
-
-static const struct unit count_units[] = {{{""}, 1}, {{NULL}, 0}};
-
-static const struct unit size_units[] = {
-    {{"TiB", "TB", "Ti", "T"}, 1LL << 40},
-    {{"GiB", "GB", "Gi", "G"}, 1LL << 30},
-    {{"MiB", "MB", "Mi", "M"}, 1LL << 20},
-    {{"KiB", "KB", "Ki", "K"}, 1LL << 10},
-    {{"", "B", "bytes"}, 1},
-    {{NULL}, 0},
-};
-
-static const struct unit time_units[] = {
-    {{"h", "hour", "hours"}, 3600 * SECOND},
-    {{"min", "m", "minute", "minutes"}, 60 * SECOND},
-    {{"s", "sec", "secs", "second", "seconds"}, SECOND},
-    {{"ms", "msec"}, MILLISECOND},
-    {{"us", "usec", "\u00b5s", "\u03bcs"}, MICROSECOND},
-    {{"ns", "nsec"}, 1},
-    {{NULL}, 0},
-};
-
-/* Returns 0 if `name` is none of `units`. */
-static int64_t scale_of(const struct unit *units, const char *name)
-{
-    for (const struct unit *unit = units; unit->scale; unit++)
-        for (const char *const *spelling = unit->names; *spelling; spelling++)
-            if (strcasecmp(*spelling, name) == 0)
-                return unit->scale;
-    return 0;
-}
-
-/* False if `text` is not a whole number of the smallest unit. Overflow gives INT64_MAX. */
-static bool read_quantity(const char *text, const struct unit *units, int64_t *value)
-{
-    bool negative = *text == '-';
-    text += negative || *text == '+';
-    if (!isdigit((unsigned char)*text))
-        return false;
-    bool hex = strncasecmp(text, "0x", 2) == 0;
-    char *rest;
-    int64_t whole = strtoll(text, &rest, hex ? 16 : 10);
-
-    int64_t fraction = 0;
-    int64_t divisor = 1;
-    if (!hex && *rest == '.') {
-        for (rest++; isdigit((unsigned char)*rest) && divisor < FRACTION_LIMIT; rest++) {
-            fraction = fraction * 10 + (*rest - '0');
-            divisor *= 10;
-        }
-    }
-    int64_t scale = scale_of(units, rest + strspn(rest, BLANKS));
-    if (!scale && !*rest && !whole && !fraction)
-        scale = 1; /* zero needs no unit */
-    /* "1.000" is a thousand in much of the world, so a fraction needs a unit. */
-    if (!scale || (divisor > 1 && scale == 1) || fraction * scale % divisor)
-        return false;
-    if (__builtin_mul_overflow(whole, scale, value) ||
-        __builtin_add_overflow(*value, fraction * scale / divisor, value))
-        *value = INT64_MAX;
-    *value = negative ? -*value : *value;
-    return true;
-}
+#define DIGITS    "0123456789"
+#define PKEY_BASE 0x7fff
 
 static void format_quantity(int64_t value, const struct unit *units, struct text *out)
 {
@@ -93,7 +22,7 @@ static void format_quantity(int64_t value, const struct unit *units, struct text
 
 int count_parse(const char *text, int64_t min, int64_t max, int64_t *value)
 {
-    if (!read_quantity(text, count_units, value) || *value < min || *value > max)
+    if (!number_parse(text, count_units, value) || *value < min || *value > max)
         return fail(-EINVAL, "'%s' is not a number from %" PRId64 " to %" PRId64, text, min, max);
     return 0;
 }
@@ -178,7 +107,7 @@ static int parse_number(const struct key *key, const char *text, void *field)
     if (units == count_units && key->max >= (int64_t)KIB)
         units = size_units; /* "64K" sessions */
     int64_t value;
-    if (!units || !read_quantity(text, units, &value))
+    if (!units || !number_parse(text, units, &value))
         return refuse_word(key, text);
     if (value < key->min || value > key->max)
         return refuse_range(key, text, value);

@@ -1,6 +1,7 @@
 #include "host/files.h"
 
 #include "base/error.h"
+#include "base/sysfs.h"
 #include "host/kernel.h"
 
 #include <dirent.h>
@@ -36,31 +37,12 @@ bool is_plain_name(const char *name)
 
 int attribute_read(const char *path, char *value, size_t size)
 {
-    *value = '\0';
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return fail_errno("cannot read %s", path);
-    ssize_t len = read(fd, value, size - 1);
-    int error = len < 0 ? fail_errno("cannot read %s", path) : 0;
-    close(fd);
-    value[MAX(len, 0)] = '\0';
-    value[strcspn(value, "\n")] = '\0';
-    return error;
+    return sysfs_read(path, value, size) < 0 ? fail_errno("cannot read %s", path) : 0;
 }
 
 int attribute_write(const char *path, const char *value)
 {
     return kernel_store(path, value) ? fail_errno("cannot write '%s' to %s", value, path) : 0;
-}
-
-long attribute_number(const char *path, long fallback)
-{
-    char text[32];
-    char *end;
-    if (attribute_read(path, text, sizeof(text)))
-        return fallback;
-    long number = strtol(text, &end, 10);
-    return end == text ? fallback : number;
 }
 
 const char *link_name(const char *path, char *name, size_t size)

@@ -2,7 +2,7 @@
 #ifndef VERVE_HOST_FILES_H
 #define VERVE_HOST_FILES_H
 
-#include "base/compiler.h"
+#include "base/sysfs.h"
 
 #include <jansson.h>
 #include <limits.h>
@@ -18,17 +18,20 @@ PRINTF_LIKE(1, 2) struct path host_path(const char *format, ...);
 /* The same as a string, which lasts to the end of the statement. */
 #define AT(...) (host_path(__VA_ARGS__).text)
 
+/* `missing` if the file cannot be read or holds no number. */
+static inline long attribute_number(const char *path, long missing)
+{
+    return (long)sysfs_number(missing, "%s", path);
+}
+
 bool file_exists(const char *path);
 
 /* Whether `name` can stand in a path without leading anywhere else. */
 bool is_plain_name(const char *name);
 
-/* The first line, without its end. */
+/* The first line, without its end. Unlike sysfs_line, it says why it failed. */
 int attribute_read(const char *path, char *value, size_t size);
 int attribute_write(const char *path, const char *value);
-
-/* `fallback` if the file cannot be read or holds no number. */
-long attribute_number(const char *path, long fallback);
 
 /* The last component of a symbolic link's target; empty if there is no link. Returns `name`. */
 const char *link_name(const char *path, char *name, size_t size);

@@ -2,13 +2,13 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/spawn.h"
 #include "host/files.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -37,23 +37,6 @@ bool tool_present(const char *name)
 {
     struct path found;
     return find(name, &found);
-}
-
-/* Returns a positive errno, as posix_spawn does. */
-static int start(pid_t *pid, const char *program, const char *const argv[], int output_fd)
-{
-    posix_spawn_file_actions_t actions;
-    int error = posix_spawn_file_actions_init(&actions);
-    if (error)
-        return error;
-    if (posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO) ||
-        posix_spawn_file_actions_adddup2(&actions, output_fd, STDERR_FILENO) ||
-        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0))
-        error = ENOMEM;
-    else
-        error = posix_spawn(pid, program, &actions, NULL, (char *const *)argv, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    return error;
 }
 
 /* False if the tool fell silent without ending. */
@@ -94,19 +77,22 @@ int tool_run(const char *const argv[], struct tool_output *output)
 {
     struct path program;
     int ends[2];
-    pid_t pid;
     output->text[0] = '\0';
     if (!find(argv[0], &program))
         return fail(-ENOPKG, "%s is not installed", argv[0]);
     if (pipe2(ends, O_CLOEXEC))
         return fail_errno("cannot start %s", argv[0]);
     log_command(argv);
-    int error = start(&pid, program.text, argv, ends[1]);
+    pid_t pid = spawn_program(&(struct spawn){.program = program.text,
+                                              .argv = argv,
+                                              .input = SPAWN_DEV_NULL,
+                                              .output = ends[1],
+                                              .errors = ends[1]});
     close(ends[1]);
-    bool ended = error || collect(ends[0], output);
+    bool ended = pid < 0 || collect(ends[0], output);
     close(ends[0]);
-    if (error)
-        return fail(-error, "cannot start %s: %s", program.text, strerror(error));
+    if (pid < 0)
+        return fail(pid, "cannot start %s: %s", program.text, strerror(-pid));
 
     int status;
     if (!ended)

@@ -37,3 +37,12 @@ Test(sysfs, sysfs_number__decimal_hex_or_missing)
     cr_assert_eq(sysfs_number(7, PATH, file_with("max\n")), 7);
     cr_assert_eq(sysfs_number(7, PATH, -1), 7);
 }
+
+Test(sysfs, cpu_list_parse__refuses_what_is_not_one)
+{
+    static const char *const bad[] = {"", "1,", "3-1", "-1", "1-", "x", "1 2", "0-99999"};
+    cpu_set_t cpus;
+
+    for (size_t i = 0; i < sizeof(bad) / sizeof(bad[0]); i++)
+        cr_assert_not(cpu_list_parse(bad[i], &cpus), "'%s'", bad[i]);
+}

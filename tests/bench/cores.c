@@ -10,9 +10,9 @@ Test(cores, take_core__prefers_near_whole_cores_and_avoids_core_0)
     struct topology topology;
     cpu_set_t vacant;
 
-    cr_assert(parse_cpu_list("0-7", &vacant));
-    cr_assert(parse_cpu_list("0-1,4-5\n", &topology.near));
-    cr_assert(parse_cpu_list("4-7", &topology.siblings));
+    cr_assert(cpu_list_parse("0-7", &vacant));
+    cr_assert(cpu_list_parse("0-1,4-5\n", &topology.near));
+    cr_assert(cpu_list_parse("4-7", &topology.siblings));
     for (size_t i = 0; i < sizeof(order) / sizeof(order[0]); i++)
         cr_assert_eq(take_core(&vacant, &topology), order[i], "choice %zu", i);
 }

@@ -20,15 +20,6 @@ Test(values, option__takes_what_people_type)
     cr_assert_str_eq(list.items[1], "b c");
 }
 
-Test(values, parse_cpu_list__refuses_what_is_not_one)
-{
-    static const char *const bad[] = {"", "1,", "3-1", "-1", "1-", "x", "1 2", "0-99999"};
-    cpu_set_t cpus;
-
-    for (size_t i = 0; i < sizeof(bad) / sizeof(bad[0]); i++)
-        cr_assert_not(parse_cpu_list(bad[i], &cpus), "'%s'", bad[i]);
-}
-
 Test(values, format__keeps_three_digits_across_each_step)
 {
     char text[UNITS_SIZE];

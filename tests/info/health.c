@@ -83,8 +83,8 @@ Test(health, health_of_port__of_a_virtual_function_shows_the_cards_link)
 
 Test(health, health_of_port__away_from_the_cards_cpus)
 {
-    write_sysfs(port, "device/local_cpulist", "2000-2003,2008");
-    expect_health("none of the card's CPUs (2000-2003,2008)");
+    write_sysfs(port, "device/local_cpulist", "1000-1003,1008");
+    expect_health("none of the card's CPUs (1000-1003,1008)");
     write_sysfs(port, "device/local_cpulist", "2000-2003,0-1023");
     expect_health("!warning");
 }
