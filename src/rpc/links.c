@@ -4,7 +4,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "udp/udp.h"
-#include "verbs/device/nic.h"
+#include "verbs/rc/rc.h"
+#include "verbs/ud/ud.h"
 
 #include <errno.h>
 

@@ -61,7 +61,7 @@ static ALWAYS_INLINE int turn_on_verbs(struct verve_endpoint *endpoint, bool rel
 {
     struct engine *engine = &endpoint->engine;
     struct link *link = engine->links[0];
-    if (unlikely(watcher_has_news(&verbs_link_of(link)->watcher)))
+    if (unlikely(async_events_pending(&verbs_link_of(link)->events)))
         return turn_on_any(endpoint);
     begin(endpoint, clock_from_counter());
     int work = reliable ? rc_poll_cq(rc_link_of(link), receive_reliably, engine)

@@ -2,7 +2,7 @@
 #define VERVE_TESTS_INFO_RIG_H
 
 #include "info/info.h"
-#include "select/made_up.h"
+#include "verbs/device/made_up.h"
 
 #include <stdlib.h>
 

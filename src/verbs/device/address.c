@@ -37,19 +37,19 @@ static enum fabric fabric_of(const struct nic_choice *choice)
     return choice->roce_v1 ? FABRIC_ROCE_V1 : FABRIC_ROCE_V2;
 }
 
-void address_write(struct link_address *address, const struct member *member,
+void address_write(struct link_address *address, const struct qp_base *qp,
                    const struct queue_address *queue)
 {
-    const struct nic_choice *own = &member->source->choice;
+    const struct nic_choice *own = &qp->sgid->choice;
     struct wire_address wire = {
-        .role = member->role,
+        .role = qp->role,
         .fabric = fabric_of(own),
         .wants_grh = own->grh_required,
         .read_depth = queue->read_depth,
         .lid = htons(own->lid),
         .pkey = htons(own->pkey),
-        .wire_mtu = htons(member->wire_mtu),
-        .message_mtu = htons(member->path.mtu),
+        .wire_mtu = htons(qp->wire_mtu),
+        .message_mtu = htons(qp->path.mtu),
         .qp_number = htonl(queue->qp_number),
         .key = htonl(queue->key),
         .gid = own->gid,
@@ -119,7 +119,7 @@ static int check_reachable(const struct wire_address *wire, const struct nic_cho
     return 0;
 }
 
-int address_read(const struct link_address *address, const struct member *member, struct peer *peer)
+int address_read(const struct link_address *address, const struct qp_base *qp, struct peer *peer)
 {
     struct wire_address wire;
     memcpy(&wire, address, sizeof(wire));
@@ -131,35 +131,35 @@ int address_read(const struct link_address *address, const struct member *member
         .lid = wire.fabric == FABRIC_INFINIBAND ? ntohs(wire.lid) : 0,
         .wants_grh = wire.wants_grh != 0,
     };
-    if (!well_formed(&wire, peer, member->role))
+    if (!well_formed(&wire, peer, qp->role))
         return fail(-EPROTO, "the peer sent a malformed RDMA address");
-    return check_reachable(&wire, &member->source->choice);
+    return check_reachable(&wire, &qp->sgid->choice);
 }
 
-struct ibv_ah_attr address_vector(const struct member *member, const struct peer *peer)
+struct ibv_ah_attr address_vector(const struct qp_base *qp, const struct peer *peer)
 {
-    const struct nic_choice *own = &member->source->choice;
+    const struct nic_choice *own = &qp->sgid->choice;
     struct ibv_ah_attr vector = {
         .dlid = peer->lid,
-        .sl = member->service_level,
+        .sl = qp->service_level,
         .is_global = own->ethernet || own->grh_required || peer->wants_grh,
         .port_num = own->port,
     };
     if (vector.is_global) {
         memcpy(&vector.grh.dgid, &peer->gid, sizeof(vector.grh.dgid));
         vector.grh.sgid_index = own->gid_index;
-        vector.grh.hop_limit = member->hop_limit;
-        vector.grh.traffic_class = member->tos;
+        vector.grh.hop_limit = qp->hop_limit;
+        vector.grh.traffic_class = qp->tos;
     }
     return vector;
 }
 
-int address_error(const struct verbs_link *base, const struct member *member,
-                  const struct peer *peer, const char *action, int cause)
+int address_error(const struct verbs_link *base, const struct qp_base *qp, const struct peer *peer,
+                  const char *action, int cause)
 {
     if (base->device->dead)
         return device_dead_error(base->device);
-    const struct nic_choice *own = &member->source->choice;
+    const struct nic_choice *own = &qp->sgid->choice;
     char ours[IP_TEXT_SIZE];
     char theirs[IP_TEXT_SIZE];
     char reason[128];

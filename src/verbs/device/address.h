@@ -1,5 +1,4 @@
-/* What the ends of a path or bulk QP tell each other, and the address vector that follows from it.
- */
+/* What the two ends of a path or bulk QP exchange, and the address vector that follows. */
 #ifndef VERVE_VERBS_DEVICE_ADDRESS_H
 #define VERVE_VERBS_DEVICE_ADDRESS_H
 
@@ -22,17 +21,16 @@ struct peer {
     bool wants_grh;
 };
 
-void address_write(struct link_address *address, const struct member *member,
+void address_write(struct link_address *address, const struct qp_base *qp,
                    const struct queue_address *queue);
 
 /* Checks every field, and that the two ends can reach each other. */
-int address_read(const struct link_address *address, const struct member *member,
-                 struct peer *peer);
+int address_read(const struct link_address *address, const struct qp_base *qp, struct peer *peer);
 
-struct ibv_ah_attr address_vector(const struct member *member, const struct peer *peer);
+struct ibv_ah_attr address_vector(const struct qp_base *qp, const struct peer *peer);
 
 /* For a verb that failed with `cause`, a positive errno, to resolve the peer. */
-COLD int address_error(const struct verbs_link *base, const struct member *member,
+COLD int address_error(const struct verbs_link *base, const struct qp_base *qp,
                        const struct peer *peer, const char *action, int cause);
 
 #endif

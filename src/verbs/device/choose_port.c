@@ -12,6 +12,47 @@ struct search {
     const char *device; /* as the survey spells it; NULL: any */
 };
 
+/* The address that each interface of a RoCE port would give. */
+static void describe_interfaces(const struct surveyed_port *port, struct text *out)
+{
+    for (size_t i = 0; i < port->gid_count; i++) {
+        const struct surveyed_gid *gid = &port->gids[i];
+        struct nic_request request = {.by = NIC_BY_NETDEV};
+        memcpy(request.netdev, gid->netdev, sizeof(request.netdev));
+        if (!gid->netdev[0] || choose_best_gid(port, &request, NULL) != gid)
+            continue;
+        char address[IP_TEXT_SIZE];
+        text_add(out, ", %s", gid->netdev);
+        if (!gid_is_link_local(gid))
+            text_add(out, " %s", ip_format(&gid->address, address));
+    }
+}
+
+static void describe_port(const struct survey *survey, const struct surveyed_port *port,
+                          struct text *out)
+{
+    text_separate(out, ", ");
+    text_add(out, "%s:%u (%s", port->device, port->number, port_state_name(port));
+    if (port->attr.state == IBV_PORT_ACTIVE)
+        text_add(out, ", port_index %d", survey_port_index(survey, port));
+    if (port->kind == PORT_ROCE)
+        describe_interfaces(port, out);
+    else
+        text_add(out, ", %s",
+                 port->kind == PORT_UNKNOWN ? "cannot be opened" : port_kind_name(port));
+    if (port->ipoib_count)
+        text_add(out, ", %s", port->ipoib[0].netdev);
+    text_add(out, ")");
+}
+
+void describe_ports(const struct survey *survey, struct text *out)
+{
+    for (int active = 1; active >= 0; active--)
+        for (size_t i = 0; i < survey->count; i++)
+            if ((survey->ports[i].attr.state == IBV_PORT_ACTIVE) == active)
+                describe_port(survey, &survey->ports[i], out);
+}
+
 /* Ends the sentence that is already set with the list of ports. */
 static int with_ports(int error, const struct survey *survey)
 {

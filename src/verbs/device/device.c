@@ -1,30 +1,12 @@
 #include "verbs/device/device.h"
 
 #include "base/error.h"
-#include "verbs/device/events.h"
-#include "verbs/device/memory.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_once_t fork_guard = PTHREAD_ONCE_INIT;
-static struct list table = {&table, &table};
-
-/* The parent's contexts are of no use to a child, and their threads do not exist in it. */
-static void forget_parent(void)
-{
-    pthread_mutex_init(&table_lock, NULL);
-    list_init(&table);
-}
-
-static void guard_against_fork(void)
-{
-    pthread_atfork(NULL, NULL, forget_parent);
-}
 
 int verbs_errno(int result)
 {
@@ -75,30 +57,23 @@ static int set_up(struct device *device)
     device->pd = ibv_alloc_pd(device->context);
     if (!device->pd)
         return fail_errno("cannot allocate a protection domain on %s", device->name);
-    return events_start(device);
+    return 0;
 }
 
-static void destroy(struct device *device)
+void device_close(struct device *device)
 {
-    regions_release(device);
     if (device->pd)
         ibv_dealloc_pd(device->pd);
     if (device->context)
         ibv_close_device(device->context);
     pthread_mutex_destroy(&device->regions_lock);
     pthread_mutex_destroy(&device->nics_lock);
-    pthread_mutex_destroy(&device->watchers_lock);
+    pthread_mutex_destroy(&device->links_lock);
     free(device);
 }
 
-static int find_or_open(struct device **result, const char *name)
+int device_open(struct device **result, const char *name)
 {
-    list_for_each (node, &table) {
-        *result = container_of(node, struct device, node);
-        if (!(*result)->dead && strcmp((*result)->name, name) == 0)
-            return 0;
-    }
-
     struct device *device = calloc(1, sizeof(*device));
     if (!device)
         return fail(-ENOMEM, "out of memory for RDMA device %s", name);
@@ -106,40 +81,15 @@ static int find_or_open(struct device **result, const char *name)
     device->process = getpid();
     pthread_mutex_init(&device->regions_lock, NULL);
     pthread_mutex_init(&device->nics_lock, NULL);
-    pthread_mutex_init(&device->watchers_lock, NULL);
+    pthread_mutex_init(&device->links_lock, NULL);
     list_init(&device->regions);
     list_init(&device->nics);
-    list_init(&device->watchers);
+    list_init(&device->links);
     int error = set_up(device);
     if (error) {
-        destroy(device);
+        device_close(device);
         return error;
     }
-    list_append(&table, &device->node);
     *result = device;
     return 0;
-}
-
-int device_acquire(struct device **device, const char *name)
-{
-    pthread_once(&fork_guard, guard_against_fork);
-    pthread_mutex_lock(&table_lock);
-    int error = find_or_open(device, name);
-    if (!error)
-        (*device)->users++;
-    pthread_mutex_unlock(&table_lock);
-    return error;
-}
-
-void device_release(struct device *device)
-{
-    pthread_mutex_lock(&table_lock);
-    bool last = --device->users == 0;
-    if (last)
-        list_remove(&device->node);
-    pthread_mutex_unlock(&table_lock);
-    if (last) {
-        events_stop(device);
-        destroy(device);
-    }
 }

@@ -26,18 +26,18 @@ struct device {
     pthread_mutex_t nics_lock; /* held while looking at a port, which is slow */
     struct list nics;
 
-    pthread_mutex_t watchers_lock;
-    struct list watchers;
+    pthread_mutex_t links_lock;
+    struct list links; /* of struct async_events */
     bool timer_set;
     int timer_fd, stop_fd;
     pthread_t thread;
 };
 
 /* A local address that paths have been opened from. It lasts as long as its nic. */
-struct source {
+struct local_gid {
     struct nic_choice choice;
     atomic_bool gone; /* the port no longer has this GID, LID or P_Key at this index */
-    struct source *next;
+    struct local_gid *next;
 };
 
 struct nic {
@@ -45,17 +45,17 @@ struct nic {
     struct device *device;
     struct nic_request request;
     uint8_t port;
-    _Atomic(const struct source *) current;
+    _Atomic(const struct local_gid *) current;
     atomic_bool class_warned;
 
     /* Under device->nics_lock. */
-    struct source *sources;
+    struct local_gid *gids;
     bool unusable;           /* the last selection failed */
     enum ibv_mtu active_mtu; /* at the last selection */
 };
 
-int device_acquire(struct device **device, const char *name);
-void device_release(struct device *device);
+int device_open(struct device **result, const char *name);
+void device_close(struct device *device);
 
 /* Whether this process is a forked child of the one whose objects these are. */
 bool device_inherited(const struct device *device);
@@ -65,11 +65,5 @@ COLD int device_dead_error(const struct device *device);
 
 /* Verbs report failure as errno, -errno, or -1 with errno set. Returns a positive errno. */
 int verbs_errno(int result);
-
-/* Selects again and wakes the links. The caller holds device->nics_lock. */
-int nic_refresh(struct nic *nic);
-
-/* The address for a new path. May block. */
-int nic_source(struct nic *nic, const struct source **source);
 
 #endif

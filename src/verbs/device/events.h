@@ -1,14 +1,14 @@
-/* Each device has a sleeping thread that reads its asynchronous events and wakes its links. */
+/* Asynchronous events on their way to a link, from any thread. */
 #ifndef VERVE_VERBS_DEVICE_EVENTS_H
 #define VERVE_VERBS_DEVICE_EVENTS_H
 
 #include "verbs/device/device.h"
 
-enum news {
-    NEWS_PORT = 1 << 0,       /* a port was looked at again */
-    NEWS_QUEUE_PAIR = 1 << 1, /* a queue pair has a new qp_event */
-    NEWS_FATAL = 1 << 2,      /* the device, the CQ or the SRQ is unusable */
-    NEWS_CHORES = 1 << 3,     /* the link has left itself work */
+enum async_event {
+    ASYNC_PORT = 1 << 0,          /* a port was looked at again */
+    ASYNC_QP = 1 << 1,            /* a queue pair has a new qp_event */
+    ASYNC_FATAL = 1 << 2,         /* the device, the CQ or the SRQ is unusable */
+    ASYNC_DEFERRED_WORK = 1 << 3, /* the link has left itself work */
 };
 
 /* Set in the atomic_uint that qp_context points to. */
@@ -17,30 +17,31 @@ enum qp_event {
     QP_DRAINED = 1 << 1, /* it will take no more buffers from the SRQ */
 };
 
-/* One link's inbox. It is the cq_context and the srq_context. */
-struct watcher {
-    atomic_uint news; /* enum news */
-    int fd;           /* readable from watcher_tell until watcher_take */
-    bool wants_reminder;
+/* One link's pending events. It is the cq_context and the srq_context. */
+struct async_events {
+    atomic_uint pending; /* enum async_event */
+    int fd;              /* readable from async_events_raise until async_events_take */
+    bool wants_retry;
     struct device *device;
     struct list node;
 };
 
-int events_start(struct device *device);
-void events_stop(struct device *device);
-void events_tell_all(struct device *device, enum news news);
+void async_events_raise_all(struct device *device, enum async_event event);
 
-int watcher_open(struct watcher *watcher, struct device *device);
-void watcher_close(struct watcher *watcher);
-void watcher_tell(struct watcher *watcher, enum news news);
-unsigned watcher_take(struct watcher *watcher);
+int async_events_open(struct async_events *events, struct device *device);
+void async_events_close(struct async_events *events);
+void async_events_raise(struct async_events *events, enum async_event event);
+unsigned async_events_take(struct async_events *events);
 
-/* NEWS_CHORES follows within some milliseconds. */
-void watcher_remind(struct watcher *watcher);
+/* ASYNC_DEFERRED_WORK follows within some milliseconds. */
+void async_events_retry_later(struct async_events *events);
 
-static inline bool watcher_has_news(const struct watcher *watcher)
+/* For the event thread, when device->timer_fd is readable. */
+void async_events_timer_expired(struct device *device);
+
+static inline bool async_events_pending(const struct async_events *events)
 {
-    return atomic_load_explicit(&watcher->news, memory_order_relaxed) != 0;
+    return atomic_load_explicit(&events->pending, memory_order_relaxed) != 0;
 }
 
 #endif

@@ -1,123 +1,79 @@
-/* Follows a port's addresses. New paths start from the best one; old paths keep theirs for as long
- * as the port has it. */
+#include "verbs/device/nic.h"
+
 #include "base/error.h"
-#include "base/log.h"
-#include "verbs/device/events.h"
+#include "verbs/device/event_thread.h"
+#include "verbs/device/local_gid.h"
+#include "verbs/device/memory.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-static bool same_choice(const struct nic_choice *a, const struct nic_choice *b)
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t fork_guard = PTHREAD_ONCE_INIT;
+static struct list table = {&table, &table};
+
+/* The parent's contexts are of no use to a child, and their threads do not exist in it. */
+static void forget_parent(void)
 {
-    return a->gid_index == b->gid_index && IN6_ARE_ADDR_EQUAL(&a->gid, &b->gid) &&
-           a->ethernet == b->ethernet && a->roce_v1 == b->roce_v1 &&
-           a->grh_required == b->grh_required && a->lid == b->lid && a->pkey == b->pkey &&
-           a->pkey_index == b->pkey_index && a->mtu == b->mtu &&
-           a->forced_class == b->forced_class && strcmp(a->netdev, b->netdev) == 0;
+    pthread_mutex_init(&table_lock, NULL);
+    list_init(&table);
 }
 
-static int adopt(struct nic *nic, const struct nic_choice *choice)
+static void guard_against_fork(void)
 {
-    struct source *source = nic->sources;
-    while (source && !same_choice(&source->choice, choice))
-        source = source->next;
-    if (!source) {
-        source = calloc(1, sizeof(*source));
-        if (!source)
-            return fail(-ENOMEM, "out of memory for an address of %s", choice->device);
-        source->choice = *choice;
-        source->next = nic->sources;
-        nic->sources = source;
+    pthread_atfork(NULL, NULL, forget_parent);
+}
+
+static int find_or_open(struct device **result, const char *name)
+{
+    list_for_each (node, &table) {
+        *result = container_of(node, struct device, node);
+        if (!(*result)->dead && strcmp((*result)->name, name) == 0)
+            return 0;
     }
-    source->gone = false;
-    nic->current = source;
-    return 0;
-}
-
-static bool port_still_has(struct ibv_context *context, const struct ibv_port_attr *port,
-                           const struct nic_choice *choice)
-{
-    struct ibv_gid_entry entry;
-    if (ibv_query_gid_ex(context, choice->port, choice->gid_index, &entry, 0) ||
-        memcmp(&entry.gid, &choice->gid, sizeof(entry.gid)) != 0)
-        return false;
-    if (choice->ethernet)
-        return (entry.gid_type == IBV_GID_TYPE_ROCE_V2) != choice->roce_v1;
-    __be16 pkey;
-    return port->lid == choice->lid &&
-           ibv_query_pkey(context, choice->port, choice->pkey_index, &pkey) == 0 &&
-           ntohs(pkey) == choice->pkey;
-}
-
-/* A port that is down proves nothing: its addresses usually come back with it. */
-static void check_sources(struct nic *nic)
-{
-    struct ibv_port_attr port;
-    if (ibv_query_port(nic->device->context, nic->port, &port) || port.state != IBV_PORT_ACTIVE)
-        return;
-    nic->active_mtu = port.active_mtu;
-    for (struct source *source = nic->sources; source; source = source->next)
-        source->gone = !port_still_has(nic->device->context, &port, &source->choice);
-}
-
-static void log_change(const struct nic *nic, const struct source *before, int error)
-{
-    const struct source *now = nic->current;
-    char gid[IP_TEXT_SIZE];
-    if (error && !nic->unusable)
-        log_warning("%s", verve_errmsg());
-    else if (!error && (nic->unusable || now != before))
-        log_info("%s port %u now uses GID %u (%s) and MTU %u", now->choice.device, nic->port,
-                 now->choice.gid_index, ip_format(&now->choice.gid, gid), now->choice.mtu);
-}
-
-int nic_refresh(struct nic *nic)
-{
-    const struct source *before = nic->current;
-    struct nic_choice choice = before->choice;
-    check_sources(nic);
-    int error = nic_reselect(&nic->request, &choice);
-    if (!error)
-        error = adopt(nic, &choice);
-    events_tell_all(nic->device, NEWS_PORT);
-    log_change(nic, before, error);
-    nic->unusable = error != 0;
+    int error = device_open(result, name);
+    if (error)
+        return error;
+    error = event_thread_start(*result);
+    if (error)
+        device_close(*result);
+    else
+        list_append(&table, &(*result)->node);
     return error;
 }
 
-/* No event announces a new Ethernet MTU. */
-static bool mtu_changed(const struct nic *nic)
+static int device_acquire(struct device **device, const char *name)
 {
-    struct ibv_port_attr port;
-    return nic->current->choice.ethernet &&
-           (ibv_query_port(nic->device->context, nic->port, &port) ||
-            port.active_mtu != nic->active_mtu);
+    pthread_once(&fork_guard, guard_against_fork);
+    pthread_mutex_lock(&table_lock);
+    int error = find_or_open(device, name);
+    if (!error)
+        (*device)->users++;
+    pthread_mutex_unlock(&table_lock);
+    return error;
 }
 
-int nic_source(struct nic *nic, const struct source **source)
+static void device_release(struct device *device)
 {
-    struct device *device = nic->device;
-    int error = 0;
-    pthread_mutex_lock(&device->nics_lock);
-    if (!device->dead && (nic->unusable || nic->current->gone || mtu_changed(nic)))
-        error = nic_refresh(nic);
-    *source = nic->current;
-    pthread_mutex_unlock(&device->nics_lock);
-    return device->dead ? device_dead_error(device) : error;
-}
-
-void nic_current(struct nic *nic, struct nic_choice *choice)
-{
-    *choice = nic->current->choice;
+    pthread_mutex_lock(&table_lock);
+    bool last = --device->users == 0;
+    if (last)
+        list_remove(&device->node);
+    pthread_mutex_unlock(&table_lock);
+    if (last) {
+        event_thread_stop(device);
+        regions_release(device);
+        device_close(device);
+    }
 }
 
 static void nic_free(struct nic *nic)
 {
-    while (nic->sources) {
-        struct source *source = nic->sources;
-        nic->sources = source->next;
-        free(source);
+    while (nic->gids) {
+        struct local_gid *sgid = nic->gids;
+        nic->gids = sgid->next;
+        free(sgid);
     }
     free(nic);
 }
@@ -133,7 +89,7 @@ int nic_open(struct nic **result, const struct nic_request *request)
         return fail(-ENOMEM, "out of memory for a port of %s", choice.device);
     nic->request = *request;
     nic->port = choice.port;
-    error = adopt(nic, &choice);
+    error = nic_adopt_gid(nic, &choice);
     if (!error)
         error = device_acquire(&nic->device, choice.device);
     if (error) {
@@ -143,7 +99,7 @@ int nic_open(struct nic **result, const struct nic_request *request)
 
     pthread_mutex_lock(&nic->device->nics_lock);
     list_append(&nic->device->nics, &nic->node);
-    check_sources(nic); /* nobody was listening for events until now */
+    nic_check_gids(nic); /* nobody was listening for events until now */
     pthread_mutex_unlock(&nic->device->nics_lock);
     *result = nic;
     return 0;

@@ -21,7 +21,4 @@ void nic_current(struct nic *nic, struct nic_choice *choice);
 int nic_register(struct nic *nic, void *memory, size_t len);
 int nic_unregister(struct nic *nic, void *memory);
 
-int ud_link_open(struct link **link, struct nic *nic, const struct link_options *options);
-int rc_link_open(struct link **link, struct nic *nic, const struct link_options *options);
-
 #endif

@@ -1,153 +1,168 @@
 #include "verbs/device/qp_base.h"
 
 #include "base/error.h"
+#include "verbs/device/local_gid.h"
 
 #include <errno.h>
+#include <sys/epoll.h>
 
-int member_init(struct verbs_link *base, struct member *member, enum role role,
-                const struct path_options *options)
+int qp_base_init(struct verbs_link *base, struct qp_base *qp, enum role role,
+                 const struct path_options *options)
 {
     if (base->dead)
         return verbs_link_dead_error(base);
-    int error = nic_source(base->nic, &member->source);
+    int error = nic_local_gid(base->nic, &qp->sgid);
     if (error)
         return error;
     uint32_t cap = options->mtu ? MIN(options->mtu, LINK_MTU_MAX) : LINK_MTU_MAX;
     if (cap < LINK_MTU_MIN)
         return fail(-EINVAL, "mtu is %u, and must be at least %d", cap, LINK_MTU_MIN);
 
-    member->role = role;
-    member->tos = options->tos;
-    member->service_level = options->service_level;
-    member->hop_limit = options->hop_limit;
-    member->wire_mtu = MIN(cap, member->source->choice.mtu);
-    member->path.mtu = role == ROLE_UD_PATH ? member->wire_mtu : cap;
+    qp->role = role;
+    qp->tos = options->tos;
+    qp->service_level = options->service_level;
+    qp->hop_limit = options->hop_limit;
+    qp->wire_mtu = MIN(cap, qp->sgid->choice.mtu);
+    qp->path.mtu = role == ROLE_UD_PATH ? qp->wire_mtu : cap;
     return 0;
 }
 
-static enum fault diagnose(const struct verbs_link *base, const struct member *member)
+static enum fault diagnose(const struct verbs_link *base, const struct qp_base *qp)
 {
-    const struct nic_choice *own = &member->source->choice;
+    const struct nic_choice *own = &qp->sgid->choice;
     const struct nic_choice *now = &base->nic->current->choice;
     if (base->dead)
         return FAULT_LINK_DEAD;
-    if (member->source->gone)
+    if (qp->sgid->gone)
         return FAULT_ADDRESS_GONE;
     /* The one UD queue pair has one P_Key, and reads one kind of network header. */
-    if (member->role == ROLE_UD_PATH &&
-        (own->pkey != now->pkey ||
-         IN6_IS_ADDR_V4MAPPED(&own->gid) != IN6_IS_ADDR_V4MAPPED(&now->gid)))
+    if (qp->role == ROLE_UD_PATH && (own->pkey != now->pkey || IN6_IS_ADDR_V4MAPPED(&own->gid) !=
+                                                                   IN6_IS_ADDR_V4MAPPED(&now->gid)))
         return FAULT_ADDRESS_GONE;
-    if (member->wire_mtu > now->mtu)
+    if (qp->wire_mtu > now->mtu)
         return FAULT_MTU_SHRANK;
-    return member->qp_events ? FAULT_QUEUE_PAIR : FAULT_NONE;
+    return qp->qp_events ? FAULT_QUEUE_PAIR : FAULT_NONE;
 }
 
-static int queue_pair_error(const struct member *member, const char *gid)
+static int queue_pair_error(const struct qp_base *qp, const char *gid)
 {
-    const struct nic_choice *own = &member->source->choice;
-    if (member->status == IBV_WC_RETRY_EXC_ERR)
+    const struct nic_choice *own = &qp->sgid->choice;
+    if (qp->status == IBV_WC_RETRY_EXC_ERR)
         return fail(-EHOSTUNREACH,
                     "the peer does not acknowledge RC packets from %s port %u (GID %s); it is "
                     "down, or the network drops packets of this GID, an MTU of %u or traffic "
                     "class %u",
-                    own->device, own->port, gid, member->wire_mtu, member->tos);
+                    own->device, own->port, gid, qp->wire_mtu, qp->tos);
     return fail(-EIO, "an RC queue pair on %s port %u has failed: %s", own->device, own->port,
-                member->status ? ibv_wc_status_str(member->status) : "the device stopped it");
+                qp->status ? ibv_wc_status_str(qp->status) : "the device stopped it");
 }
 
-static int fault_error(const struct verbs_link *base, const struct member *member)
+static int fault_error(const struct verbs_link *base, const struct qp_base *qp)
 {
-    const struct nic_choice *own = &member->source->choice;
+    const struct nic_choice *own = &qp->sgid->choice;
     char gid[IP_TEXT_SIZE];
     ip_format(&own->gid, gid);
     if (base->dead || base->device->dead)
         return verbs_link_dead_error(base);
-    if (member->fault == FAULT_ADDRESS_GONE)
+    if (qp->fault == FAULT_ADDRESS_GONE)
         return fail(-EADDRNOTAVAIL,
                     "the GID, LID or P_Key of %s port %u has changed (it was GID %u, %s); a new "
                     "connection will use the new one",
                     own->device, own->port, own->gid_index, gid);
-    if (member->fault == FAULT_MTU_SHRANK)
+    if (qp->fault == FAULT_MTU_SHRANK)
         return fail(-EMSGSIZE,
                     "%s port %u no longer carries packets of %u bytes; a new connection will use "
                     "smaller ones",
-                    own->device, own->port, member->wire_mtu);
-    return queue_pair_error(member, gid);
+                    own->device, own->port, qp->wire_mtu);
+    return queue_pair_error(qp, gid);
 }
 
-void member_join(struct verbs_link *base, struct member *member)
+void qp_base_attach(struct verbs_link *base, struct qp_base *qp)
 {
     pthread_mutex_lock(&base->lock);
-    list_append(&base->live, &member->node);
-    bool missed_news = diagnose(base, member) != FAULT_NONE;
+    list_append(&base->live, &qp->node);
+    bool missed_event = diagnose(base, qp) != FAULT_NONE;
     pthread_mutex_unlock(&base->lock);
-    if (missed_news)
-        watcher_tell(&base->watcher, NEWS_PORT);
+    if (missed_event)
+        async_events_raise(&base->events, ASYNC_PORT);
 }
 
-int member_settle(struct verbs_link *base, struct member *member, uint32_t peer_wire_mtu)
+int qp_base_negotiate_mtu(struct verbs_link *base, struct qp_base *qp, uint32_t peer_wire_mtu)
 {
     pthread_mutex_lock(&base->lock);
-    member->wire_mtu = MIN(member->wire_mtu, peer_wire_mtu);
-    int error = member->fault || base->device->dead ? fault_error(base, member) : 0;
+    qp->wire_mtu = MIN(qp->wire_mtu, peer_wire_mtu);
+    int error = qp->fault || base->device->dead ? fault_error(base, qp) : 0;
     pthread_mutex_unlock(&base->lock);
     return error;
 }
 
-void member_leave(struct verbs_link *base, struct member *member)
+void qp_base_detach(struct verbs_link *base, struct qp_base *qp)
 {
     pthread_mutex_lock(&base->lock);
-    member->fault = FAULT_CLOSED;
-    list_remove(&member->node);
+    qp->fault = FAULT_CLOSED;
+    list_remove(&qp->node);
     pthread_mutex_unlock(&base->lock);
 }
 
-static void fail_locked(struct verbs_link *base, struct member *member, enum fault fault)
+static void fail_locked(struct verbs_link *base, struct qp_base *qp, enum fault fault)
 {
-    member->fault = fault;
-    list_remove(&member->node);
-    list_append(&base->failing, &member->node);
+    qp->fault = fault;
+    list_remove(&qp->node);
+    list_append(&base->failing, &qp->node);
 }
 
-void member_fail(struct verbs_link *base, struct member *member, enum ibv_wc_status status)
+void qp_base_fail(struct verbs_link *base, struct qp_base *qp, enum ibv_wc_status status)
 {
-    if (member->fault)
+    if (qp->fault)
         return;
     pthread_mutex_lock(&base->lock);
-    member->status = status;
-    fail_locked(base, member, FAULT_QUEUE_PAIR);
+    qp->status = status;
+    fail_locked(base, qp, FAULT_QUEUE_PAIR);
     pthread_mutex_unlock(&base->lock);
-    watcher_tell(&base->watcher, NEWS_CHORES);
+    async_events_raise(&base->events, ASYNC_DEFERRED_WORK);
 }
 
-void members_review(struct verbs_link *base)
+static void fail_broken(struct verbs_link *base)
 {
     pthread_mutex_lock(&base->lock);
     list_for_each (node, &base->live) {
-        struct member *member = container_of(node, struct member, node);
-        enum fault fault = diagnose(base, member);
+        struct qp_base *qp = container_of(node, struct qp_base, node);
+        enum fault fault = diagnose(base, qp);
         if (fault)
-            fail_locked(base, member, fault);
+            fail_locked(base, qp, fault);
     }
     pthread_mutex_unlock(&base->lock);
 }
 
-int members_report(struct verbs_link *base)
+int qp_base_report_failures(struct verbs_link *base)
 {
     int count = 0;
     list_for_each (node, &base->failing) {
-        struct member *member = container_of(node, struct member, node);
-        bool is_bulk_qp = member->role >= ROLE_SENDING_BULK_QP;
-        void *owner = is_bulk_qp ? member->bulk_qp.owner : member->path.owner;
+        struct qp_base *qp = container_of(node, struct qp_base, node);
+        bool is_bulk_qp = qp->role >= ROLE_SENDING_BULK_QP;
+        void *owner = is_bulk_qp ? qp->bulk_qp.owner : qp->path.owner;
         if (!owner)
             continue;
         list_remove(node);
-        int error = fault_error(base, member);
+        int error = fault_error(base, qp);
         (is_bulk_qp ? base->upcalls.bulk_qp_failed : base->upcalls.path_failed)(owner, error);
         count++;
     }
     if (!list_empty(&base->failing)) /* some are still connecting */
-        watcher_remind(&base->watcher);
+        async_events_retry_later(&base->events);
     return count;
+}
+
+void qp_base_take_events(struct verbs_link *base)
+{
+    unsigned taken = async_events_take(&base->events);
+    if ((taken & ASYNC_FATAL) && !base->dead) {
+        base->dead = true;
+        /* The channel of a removed device is readable for ever. */
+        epoll_ctl(base->link.fd, EPOLL_CTL_DEL, base->channel->fd, NULL);
+    }
+    if (base->dead)
+        base->events.pending |= ASYNC_FATAL; /* keeps `poll` off its fast path, and wakes nobody */
+    if (taken & (ASYNC_FATAL | ASYNC_PORT | ASYNC_QP))
+        fail_broken(base);
 }

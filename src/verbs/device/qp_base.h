@@ -20,7 +20,7 @@ enum role {
     ROLE_RECEIVING_BULK_QP,
 };
 
-struct member {
+struct qp_base {
     union {
         struct path path;
         struct bulk_qp bulk_qp;
@@ -31,27 +31,27 @@ struct member {
     uint8_t tos, service_level, hop_limit;
     uint16_t wire_mtu;     /* bytes in one RDMA packet; under the link's lock */
     atomic_uint qp_events; /* enum qp_event; RC only */
-    const struct source *source;
+    const struct local_gid *sgid;
     struct list node; /* on the link's `live` or `failing` */
 };
 
-/* These three may block, and run on any thread. The link sees a member once it has joined. */
-int member_init(struct verbs_link *base, struct member *member, enum role role,
-                const struct path_options *options);
-void member_join(struct verbs_link *base, struct member *member);
+/* These three may block, and run on any thread. The link sees it once it is attached. */
+int qp_base_init(struct verbs_link *base, struct qp_base *qp, enum role role,
+                 const struct path_options *options);
+void qp_base_attach(struct verbs_link *base, struct qp_base *qp);
 
 /* Lowers its packet size to the peer's, or returns the reason why it has already failed. */
-int member_settle(struct verbs_link *base, struct member *member, uint32_t peer_wire_mtu);
+int qp_base_negotiate_mtu(struct verbs_link *base, struct qp_base *qp, uint32_t peer_wire_mtu);
 
-void member_leave(struct verbs_link *base, struct member *member);
+void qp_base_detach(struct verbs_link *base, struct qp_base *qp);
 
 /* Its queue pair has failed. The owner hears of it in a later poll. */
-COLD void member_fail(struct verbs_link *base, struct member *member, enum ibv_wc_status status);
+COLD void qp_base_fail(struct verbs_link *base, struct qp_base *qp, enum ibv_wc_status status);
 
-/* Fails the members that a change of the link, the port or their queue pair has broken. */
-void members_review(struct verbs_link *base);
+/* Takes the link's pending events, and fails the paths and bulk QPs that they break. */
+void qp_base_take_events(struct verbs_link *base);
 
 /* Makes the upcalls that are due, and returns how many. */
-int members_report(struct verbs_link *base);
+int qp_base_report_failures(struct verbs_link *base);
 
 #endif

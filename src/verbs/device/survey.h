@@ -61,7 +61,7 @@ void survey_free(struct survey *survey);
 /* Its place among the active ports; -1 if it is not active. */
 int survey_port_index(const struct survey *survey, const struct surveyed_port *port);
 
-/* For the survey's own sources. */
+/* For the survey's own files. */
 
 struct ifaddrs;
 

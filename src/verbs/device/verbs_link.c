@@ -1,45 +1,36 @@
 #include "verbs/device/verbs_link.h"
 
 #include "base/error.h"
-#include "verbs/device/qp_base.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/random.h>
-#include <time.h>
 #include <unistd.h>
 
-#define ROOMY_MEMLOCK   (64 * MIB)
-#define RING_GROWTH_MAX 8  /* times the usual size; each takes half of ROOMY_MEMLOCK */
+#define LARGE_MEMLOCK   (64 * MIB)
+#define RING_GROWTH_MAX 8  /* times the usual size; each takes half of LARGE_MEMLOCK */
 #define CQ_ENTRY_SIZE   64 /* bytes, on most NICs */
 #define SQ_ENTRY_SIZE   256
-
-int64_t monotonic_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * SECOND + now.tv_nsec;
-}
 
 /* Keeps stray packets out; it is no secret, so the clock will do while entropy is short. */
 uint32_t random_word(void)
 {
     uint32_t word;
     if (getrandom(&word, sizeof(word), GRND_NONBLOCK) != sizeof(word))
-        word = (uint32_t)monotonic_now();
+        word = (uint32_t)clock_from_kernel();
     return word;
 }
 
-bool memlock_is_roomy(void)
+bool memlock_is_large(void)
 {
-    return memlock_limit() >= ROOMY_MEMLOCK;
+    return memlock_limit() >= LARGE_MEMLOCK;
 }
 
 void verbs_link_size_ring(struct verbs_link *base, uint32_t wanted, uint32_t usual, int device_max)
 {
-    size_t growth = memlock_limit() / (ROOMY_MEMLOCK / 2);
+    size_t growth = memlock_limit() / (LARGE_MEMLOCK / 2);
     size_t packets = wanted ? wanted : usual * MAX(MIN(growth, RING_GROWTH_MAX), 1);
     base->ring_size = (uint32_t)MIN(packets + REFILL_LIMIT, (size_t)device_max);
     base->ring_used = wanted ? base->ring_size : MIN(usual + REFILL_LIMIT, base->ring_size);
@@ -59,7 +50,7 @@ void verbs_link_init(struct verbs_link *base, struct nic *nic, const struct link
 
 static int open_descriptor(struct verbs_link *base)
 {
-    int error = watcher_open(&base->watcher, base->device);
+    int error = async_events_open(&base->events, base->device);
     if (error)
         return error;
     base->channel = ibv_create_comp_channel(base->device->context);
@@ -70,7 +61,7 @@ static int open_descriptor(struct verbs_link *base)
     base->link.fd = epoll_create1(EPOLL_CLOEXEC);
     if (base->link.fd < 0 || fcntl(base->channel->fd, F_SETFL, O_NONBLOCK) ||
         epoll_ctl(base->link.fd, EPOLL_CTL_ADD, base->channel->fd, &readable) ||
-        epoll_ctl(base->link.fd, EPOLL_CTL_ADD, base->watcher.fd, &readable))
+        epoll_ctl(base->link.fd, EPOLL_CTL_ADD, base->events.fd, &readable))
         return fail_errno("cannot watch the completions of %s", base->device->name);
     return 0;
 }
@@ -82,7 +73,7 @@ int verbs_link_open_cq(struct verbs_link *base, uint32_t entries)
         return device_dead_error(base->device);
     if (error)
         return error;
-    base->cq = ibv_create_cq(base->device->context, (int)entries, &base->watcher, base->channel, 0);
+    base->cq = ibv_create_cq(base->device->context, (int)entries, &base->events, base->channel, 0);
     if (!base->cq)
         return creation_error(base->device, "a completion queue", (size_t)entries * CQ_ENTRY_SIZE);
     return 0;
@@ -120,22 +111,22 @@ int verbs_link_map(struct verbs_link *base, const struct page_policy *policy, ui
     return 0;
 }
 
-void verbs_link_spend_all(struct verbs_link *base)
+void verbs_link_repost_all(struct verbs_link *base)
 {
-    base->spent = NULL;
-    base->spent_count = 0;
+    base->to_repost = NULL;
+    base->repost_count = 0;
     for (uint32_t i = base->ring_used; i > 0; i--)
-        buffer_spend(base, &base->ring[i - 1]);
+        buffer_repost(base, &base->ring[i - 1]);
 }
 
 /* The NIC goes round all that is posted, so buffers that no peer could fill only push the others
  * out of the caches. Twice the windows leaves room for acknowledgements. */
-bool verbs_link_draw_reserve(struct verbs_link *base)
+bool verbs_link_grow_ring(struct verbs_link *base)
 {
     uint64_t needed = MIN(2 * base->link.windows + REFILL_LIMIT, base->ring_size);
     bool short_of_it = base->ring_used < needed;
     while (base->ring_used < needed)
-        buffer_spend(base, &base->ring[base->ring_used++]);
+        buffer_repost(base, &base->ring[base->ring_used++]);
     return short_of_it;
 }
 
@@ -165,7 +156,7 @@ void verbs_link_close(struct verbs_link *base)
         ibv_destroy_cq(base->cq);
     if (base->channel)
         ibv_destroy_comp_channel(base->channel);
-    watcher_close(&base->watcher);
+    async_events_close(&base->events);
     pinned_unmap(&base->memory);
     free(base->ring);
     pthread_mutex_destroy(&base->lock);
@@ -183,7 +174,7 @@ void verbs_link_arm(struct link *link)
         base->armed = false;
     }
     if (!base->armed && ibv_req_notify_cq(base->cq, 0))
-        verbs_link_give_up(base);
+        verbs_link_fail(base);
     base->armed = true;
 }
 
@@ -192,9 +183,9 @@ bool verbs_link_find_key(struct link *link, const void *base, size_t len, uint32
     return regions_find(verbs_link_of(link)->device, base, len, key);
 }
 
-int verbs_link_give_up(struct verbs_link *base)
+int verbs_link_fail(struct verbs_link *base)
 {
-    watcher_tell(&base->watcher, NEWS_FATAL);
+    async_events_raise(&base->events, ASYNC_FATAL);
     return 1;
 }
 
@@ -206,19 +197,4 @@ int verbs_link_dead_error(const struct verbs_link *base)
                 "the endpoint's queues on RDMA device %s have failed (see dmesg); close the "
                 "endpoint and open a new one",
                 base->device->name);
-}
-
-unsigned verbs_link_take_news(struct verbs_link *base)
-{
-    unsigned news = watcher_take(&base->watcher);
-    if ((news & NEWS_FATAL) && !base->dead) {
-        base->dead = true;
-        /* The channel of a removed device is readable for ever. */
-        epoll_ctl(base->link.fd, EPOLL_CTL_DEL, base->channel->fd, NULL);
-    }
-    if (base->dead)
-        base->watcher.news |= NEWS_FATAL; /* keeps `poll` off its fast path, and wakes nobody */
-    if (news & (NEWS_FATAL | NEWS_PORT | NEWS_QUEUE_PAIR))
-        members_review(base);
-    return news;
 }

@@ -2,6 +2,7 @@
 #ifndef VERVE_VERBS_DEVICE_VERBS_LINK_H
 #define VERVE_VERBS_DEVICE_VERBS_LINK_H
 
+#include "base/clock.h"
 #include "verbs/device/events.h"
 #include "verbs/device/memory.h"
 
@@ -18,24 +19,24 @@
 /* In a wr_id: it is not the address of a receive_buffer. */
 #define WR_ID_OTHER 1
 
-struct rc_queue;
+struct qp_base;
 
 struct receive_buffer {
     struct ibv_recv_wr wr; /* filled in once */
     struct ibv_sge sge;
     const uint8_t *data;
-    struct rc_queue *queue; /* NULL unless it belongs to one RC queue pair */
+    struct qp_base *owner; /* NULL unless it belongs to one queue pair */
 };
 
 struct verbs_link {
     struct link link;
     struct ibv_cq *cq;
-    struct ibv_recv_wr *spent; /* buffers to post again, the warmest first */
-    uint32_t spent_count;
+    struct ibv_recv_wr *to_repost; /* buffers to post again, the warmest first */
+    uint32_t repost_count;
     uint32_t inline_max; /* bytes */
     void *arg;
     struct link_upcalls upcalls;
-    struct watcher watcher;
+    struct async_events events;
     struct ibv_wc completions[LINK_BATCH];
 
     struct nic *nic;
@@ -46,11 +47,11 @@ struct verbs_link {
     struct pinned memory;
     struct receive_buffer *ring;
     uint32_t ring_size;
-    uint32_t ring_used; /* the first so many are posted or spent */
+    uint32_t ring_used; /* the first so many are posted, or on `to_repost` */
 
     pthread_mutex_t lock; /* against threads that open and connect; never held for long */
-    struct list live;     /* of struct member, under `lock` */
-    struct list failing;  /* of struct member, whose owner has not been told */
+    struct list live;     /* of struct qp_base, under `lock` */
+    struct list failing;  /* of struct qp_base, whose owner has not been told */
 };
 
 static inline struct verbs_link *verbs_link_of(struct link *link)
@@ -63,15 +64,16 @@ static inline void *wr_id_pointer(uint64_t wr_id)
     return (void *)(uintptr_t)wr_id; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-static ALWAYS_INLINE void buffer_spend(struct verbs_link *base, struct receive_buffer *buffer)
+/* At the next refill. */
+static ALWAYS_INLINE void buffer_repost(struct verbs_link *base, struct receive_buffer *buffer)
 {
-    buffer->wr.next = base->spent;
-    base->spent = &buffer->wr;
-    base->spent_count++;
+    buffer->wr.next = base->to_repost;
+    base->to_repost = &buffer->wr;
+    base->repost_count++;
 }
 
 /* Whether the memlock limit has room for large rings. */
-bool memlock_is_roomy(void);
+bool memlock_is_large(void);
 
 /* Sizes a ring for `wanted` packets (0: `usual`, and more in reserve if memlock allows), with at
  * most `device_max` entries. */
@@ -95,22 +97,18 @@ int verbs_link_probe_qp(struct verbs_link *base, struct ibv_qp_init_attr attribu
 void verbs_link_close(struct verbs_link *base);
 
 void buffer_init(struct receive_buffer *buffer, uint8_t *memory, uint32_t header, uint32_t key);
-void verbs_link_spend_all(struct verbs_link *base);
+void verbs_link_repost_all(struct verbs_link *base);
 
-/* Spends as many buffers of the reserve as link.windows needs. Returns whether it took any. */
-bool verbs_link_draw_reserve(struct verbs_link *base);
+/* Moves as many reserve buffers to `to_repost` as link.windows needs. Returns whether any moved. */
+bool verbs_link_grow_ring(struct verbs_link *base);
 
 void verbs_link_arm(struct link *link);
 bool verbs_link_find_key(struct link *link, const void *base, size_t len, uint32_t *key);
 
-/* Takes the news, and fails the paths and bulk QPs that it breaks. */
-unsigned verbs_link_take_news(struct verbs_link *base);
-
 /* The link dies at its next poll. Returns 1, as work done. */
-COLD int verbs_link_give_up(struct verbs_link *base);
+COLD int verbs_link_fail(struct verbs_link *base);
 COLD int verbs_link_dead_error(const struct verbs_link *base);
 
 uint32_t random_word(void);
-int64_t monotonic_now(void); /* ns */
 
 #endif

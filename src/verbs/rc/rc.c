@@ -15,13 +15,42 @@ struct sizes {
     int cq_entries; /* to start with; NICs add one and round up to a power of two */
 };
 
-static const struct sizes tight = {96, 8, RC_OWN_RECEIVES / 2, 2047};
-static const struct sizes roomy = {256, 32, RC_OWN_RECEIVES, 32767};
+static const struct sizes small = {96, 8, RC_OWN_RECEIVES / 2, 2047};
+static const struct sizes large = {256, 32, RC_OWN_RECEIVES, 32767};
+
+static int poll_cq(struct rc_link *rc)
+{
+    return rc_poll_cq(rc, rc->base.upcalls.packet, rc->base.arg);
+}
+
+/* The CQ comes first: a completion says more about a failure than an event does. */
+static COLD int poll_with_events(struct rc_link *rc)
+{
+    bool alive = !(rc->base.events.pending & ASYNC_FATAL);
+    int polled = alive ? poll_cq(rc) : 0;
+    qp_base_take_events(&rc->base);
+    int work = polled + qp_base_report_failures(&rc->base);
+    if (rc->base.dead) {
+        rc_closing_finish(rc);
+        return work;
+    }
+    if (rc->base.repost_count >= REFILL_BATCH)
+        rc_refill(rc);
+    return work + rc_closing_advance(rc, polled);
+}
+
+NOINLINE int rc_poll(struct link *link)
+{
+    struct rc_link *rc = rc_link_of(link);
+    if (unlikely(async_events_pending(&rc->base.events)))
+        return poll_with_events(rc);
+    return poll_cq(rc);
+}
 
 static void rc_grow(struct link *link)
 {
     struct rc_link *rc = rc_link_of(link);
-    if (!rc->base.dead && verbs_link_draw_reserve(&rc->base))
+    if (!rc->base.dead && verbs_link_grow_ring(&rc->base))
         rc_refill(rc);
 }
 
@@ -94,7 +123,7 @@ static int create_srq(struct rc_link *rc)
 {
     struct verbs_link *base = &rc->base;
     struct ibv_srq_init_attr attributes = {
-        .srq_context = &base->watcher,
+        .srq_context = &base->events,
         .attr = {.max_wr = base->ring_size, .max_sge = 1},
     };
     rc->srq = ibv_create_srq(base->device->pd, &attributes);
@@ -102,7 +131,7 @@ static int create_srq(struct rc_link *rc)
         return creation_error(base->device, "a shared receive queue",
                               (size_t)base->ring_size * SRQ_ENTRY_SIZE);
     rc->cq_reserved = base->ring_size;
-    verbs_link_spend_all(base);
+    verbs_link_repost_all(base);
     errno = rc_refill(rc);
     return errno ? fail_errno("cannot post receives on %s", base->device->name) : 0;
 }
@@ -132,7 +161,7 @@ static int set_up(struct rc_link *rc, const struct link_options *options)
 {
     struct verbs_link *base = &rc->base;
     const struct ibv_device_attr *limits = &base->device->limits;
-    const struct sizes *sizes = memlock_is_roomy() ? &roomy : &tight;
+    const struct sizes *sizes = memlock_is_large() ? &large : &small;
     bool has_srq = limits->max_srq > 0 && limits->max_srq_wr > REFILL_LIMIT;
     if (has_srq)
         verbs_link_size_ring(base, options->receive_ring, USUAL_RING,

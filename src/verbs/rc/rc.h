@@ -1,5 +1,5 @@
 /*
- * What the parts of the RC link share. Every path and bulk QP has a queue pair, and all use one CQ.
+ * What the parts of the RC link share. All paths and bulk QPs use one CQ.
  *
  * A queue pair reserves room in the CQ for all of its work requests, since even unsignalled ones
  * complete when it fails. The reservation and the struct that wr_ids point to both last until the
@@ -45,7 +45,7 @@ enum rc_stage {
 };
 
 struct rc_queue {
-    alignas(RC_QUEUE_ALIGNMENT) struct member member;
+    alignas(RC_QUEUE_ALIGNMENT) struct qp_base base;
     struct ibv_qp *qp;
     struct ibv_send_wr *first_queued; /* NULL when there is nothing to flush */
     struct ibv_send_wr *last_queued;
@@ -80,7 +80,7 @@ struct rc_link {
     struct verbs_link base;
 
     struct rc_slot *slots;
-    struct list closing; /* of rc_queue, by member.node */
+    struct list closing; /* of rc_queue, by base.node */
     int64_t drained;     /* completions polled while some queue was waiting for that */
 
     pthread_mutex_t growth_lock; /* held while the CQ or the pool grows, which is slow */
@@ -101,12 +101,12 @@ static inline struct rc_link *rc_link_of(struct link *link)
 
 static inline struct rc_queue *rc_queue_of_path(struct path *path)
 {
-    return container_of(path, struct rc_queue, member.path);
+    return container_of(path, struct rc_queue, base.path);
 }
 
 static inline struct rc_queue *rc_queue_of_bulk_qp(struct bulk_qp *bulk_qp)
 {
-    return container_of(bulk_qp, struct rc_queue, member.bulk_qp);
+    return container_of(bulk_qp, struct rc_queue, base.bulk_qp);
 }
 
 static inline uint64_t rc_wr_id(const struct rc_queue *queue, uint32_t number)
@@ -114,12 +114,14 @@ static inline uint64_t rc_wr_id(const struct rc_queue *queue, uint32_t number)
     return (uintptr_t)queue + (uint64_t)(number % RC_DEEP_SENDS) * 2 + WR_ID_OTHER;
 }
 
+int rc_link_open(struct link **link, struct nic *nic, const struct link_options *options);
+
 int rc_poll(struct link *link);
 void rc_send(struct link *link, struct path *path, size_t len);
 void rc_flush(struct link *link);
 void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sge *sges, int count);
 
-/* Posts the spent buffers on the SRQ. Returns 0, or a positive errno. */
+/* Posts the buffers of `to_repost` on the SRQ. Returns 0, or a positive errno. */
 int rc_refill(struct rc_link *rc);
 
 /* Takes back the send buffers of the sends up to queue->confirmed. */
@@ -155,13 +157,13 @@ void rc_pool_free(struct rc_link *rc);
 void rc_complete_other(struct rc_link *rc, const struct ibv_wc *completion);
 void rc_repost_own(struct rc_link *rc, struct receive_buffer *buffer);
 
-/* All of `poll` while there is no news. Inline, so that a caller's own `deliver` can be too. */
+/* All of `poll` while no event is pending. Inline, so that a caller's own `deliver` can be too. */
 static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver, void *arg)
 {
     const struct ibv_wc *completion = rc->base.completions;
     int count = ibv_poll_cq(rc->base.cq, LINK_BATCH, rc->base.completions);
     if (count <= 0)
-        return count ? verbs_link_give_up(&rc->base) : 0;
+        return count ? verbs_link_fail(&rc->base) : 0;
     for (int left = count; left; left--, completion++) {
         if (unlikely(completion->status != IBV_WC_SUCCESS || completion->wr_id & WR_ID_OTHER)) {
             rc_complete_other(rc, completion);
@@ -169,12 +171,12 @@ static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver, 
         }
         struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
         deliver(arg, buffer->data, completion->byte_len, false);
-        if (likely(!buffer->queue))
-            buffer_spend(&rc->base, buffer);
+        if (likely(!buffer->owner))
+            buffer_repost(&rc->base, buffer);
         else
             rc_repost_own(rc, buffer);
     }
-    if (unlikely(rc->base.spent_count >= REFILL_LIMIT))
+    if (unlikely(rc->base.repost_count >= REFILL_LIMIT))
         rc_refill(rc);
     return count;
 }

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 #define USUAL_RING       256 /* packets */
-#define SLOTS_TIGHT      64
-#define SLOTS_ROOMY      128
+#define SLOTS_SMALL      64
+#define SLOTS_LARGE      128
 #define SIGNAL_INTERVAL  32  /* slots */
 #define UD_INLINE_WANTED 188 /* bytes: four 64-byte blocks on mlx5 */
 
@@ -48,8 +48,8 @@ static int start(struct ud_link *ud)
     ud->pkey_index = ud->base.nic->current->choice.pkey_index;
     int cause = move_to(ud, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
     if (!cause) {
-        verbs_link_draw_reserve(&ud->base); /* for sessions that began while it was down */
-        verbs_link_spend_all(&ud->base);
+        verbs_link_grow_ring(&ud->base); /* for sessions that began while it was down */
+        verbs_link_repost_all(&ud->base);
         cause = ud_refill(ud);
     }
     if (!cause)
@@ -71,8 +71,8 @@ static bool stop(struct ud_link *ud)
     while (stopped && !ud->base.dead &&
            ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions) > 0)
         ;
-    ud->base.spent = NULL;
-    ud->base.spent_count = 0;
+    ud->base.to_repost = NULL;
+    ud->base.repost_count = 0;
     if (stopped || ud->base.dead)
         forget_sends(ud);
     return stopped;
@@ -82,28 +82,22 @@ static bool stop(struct ud_link *ud)
 static void restart(struct ud_link *ud)
 {
     if (!stop(ud)) {
-        verbs_link_give_up(&ud->base);
+        verbs_link_fail(&ud->base);
     } else if (start(ud)) {
         log_debug("%s", verve_errmsg());
         ud->base.link.packet = NULL; /* nothing may be posted before RTS */
-        watcher_remind(&ud->base.watcher);
+        async_events_retry_later(&ud->base.events);
     } else {
         log_debug("restarted the UD queue pair on %s", ud->base.device->name);
         ud->needs_restart = false;
     }
 }
 
-void ud_request_restart(struct ud_link *ud)
-{
-    if (!ud->needs_restart)
-        watcher_tell(&ud->base.watcher, NEWS_CHORES);
-    ud->needs_restart = true;
-}
-
-int ud_attend(struct ud_link *ud)
+/* Returns the work done. */
+static COLD int handle_events(struct ud_link *ud)
 {
     bool was_dead = ud->base.dead;
-    verbs_link_take_news(&ud->base);
+    qp_base_take_events(&ud->base);
     const struct nic_choice *choice = &ud->base.nic->current->choice;
     locate_ecn_field(ud, choice);
     if (atomic_exchange(&ud->qp_events, 0) || choice->pkey_index != ud->pkey_index)
@@ -117,14 +111,21 @@ int ud_attend(struct ud_link *ud)
         restart(ud);
         work += !ud->needs_restart;
     }
-    ud_routes_tidy(ud);
-    return work + members_report(&ud->base);
+    ud_ah_cache_reap(ud);
+    return work + qp_base_report_failures(&ud->base);
+}
+
+NOINLINE int ud_poll(struct link *link)
+{
+    struct ud_link *ud = ud_link_of(link);
+    int work = unlikely(async_events_pending(&ud->base.events)) ? handle_events(ud) : 0;
+    return ud->base.dead ? work : work + ud_poll_cq(ud, ud->base.upcalls.packet, ud->base.arg);
 }
 
 static void ud_grow(struct link *link)
 {
     struct ud_link *ud = ud_link_of(link);
-    if (!ud->base.dead && !ud->needs_restart && verbs_link_draw_reserve(&ud->base))
+    if (!ud->base.dead && !ud->needs_restart && verbs_link_grow_ring(&ud->base))
         ud_refill(ud);
 }
 
@@ -135,9 +136,9 @@ static void ud_close(struct link *link)
         return;
     if (ud->qp) {
         ibv_destroy_qp(ud->qp);
-        ud->base.spent_count = 0;
+        ud->base.repost_count = 0;
         forget_sends(ud);
-        ud_routes_tidy(ud);
+        ud_ah_cache_reap(ud);
     }
     verbs_link_close(&ud->base);
     free(ud->slots);
@@ -199,7 +200,7 @@ static int set_up(struct ud_link *ud, const struct link_options *options)
 {
     struct verbs_link *base = &ud->base;
     const struct ibv_device_attr *limits = &base->device->limits;
-    int slots = memlock_is_roomy() ? SLOTS_ROOMY : SLOTS_TIGHT;
+    int slots = memlock_is_large() ? SLOTS_LARGE : SLOTS_SMALL;
     ud->slot_count = MIN(slots, limits->max_qp_wr);
     verbs_link_size_ring(base, options->receive_ring, USUAL_RING,
                          MIN(limits->max_qp_wr, limits->max_cqe - slots));

@@ -17,30 +17,30 @@ struct ud_slot {
 };
 
 /* Compared as bytes, so it has no padding. */
-struct route_key {
+struct ah_key {
     struct in6_addr gid;
-    const struct source *source;
+    const struct local_gid *sgid;
     uint16_t lid, tos;
     uint16_t hop_limit;
     uint8_t service_level, wants_grh;
 };
 
-/* An address handle, shared by the paths with one destination and class. */
-struct ud_route {
-    struct route_key key;
-    struct ibv_ah *ah; /* only the endpoint's thread reads it once the route is shared */
+/* An AH cache entry: an address handle, shared by the paths with one destination and class. */
+struct ah_entry {
+    struct ah_key key;
+    struct ibv_ah *ah; /* only the endpoint's thread reads it once the entry is shared */
 
     /* Under the link's lock. */
     uint32_t users;
     bool suspect;            /* a path has closed since `created`, perhaps after timing out */
     int64_t created;         /* ns */
-    struct ud_route *renews; /* on `renewals`: the route that is to take this handle */
+    struct ah_entry *renews; /* on `renewals`: the entry that is to take this handle */
     struct list node;        /* on `renewals` or `retired` */
 };
 
 struct ud_path {
-    struct member member;
-    struct ud_route *route; /* NULL until connected */
+    struct qp_base base;
+    struct ah_entry *entry; /* NULL until connected */
     uint32_t qp_number, q_key;
 };
 
@@ -62,9 +62,9 @@ struct ud_link {
     uint16_t pkey_index;
     atomic_uint qp_events; /* enum qp_event */
 
-    void *routes;         /* a tsearch tree, under the link's lock */
-    struct list renewals; /* of ud_route, under the link's lock */
-    struct list retired;  /* of ud_route, whose handle sends may still use */
+    void *ah_cache;       /* a tsearch tree, under the link's lock */
+    struct list renewals; /* of ah_entry, under the link's lock */
+    struct list retired;  /* of ah_entry, whose handle sends may still use */
     atomic_int handle_count;
 };
 
@@ -75,24 +75,21 @@ static inline struct ud_link *ud_link_of(struct link *link)
 
 static inline struct ud_path *ud_path_of(struct path *path)
 {
-    return container_of(path, struct ud_path, member.path);
+    return container_of(path, struct ud_path, base.path);
 }
+
+int ud_link_open(struct link **link, struct nic *nic, const struct link_options *options);
 
 int ud_poll(struct link *link);
 void ud_send(struct link *link, struct path *path, size_t len);
 void ud_send_from(struct link *link, struct path *path, size_t len, const struct sge *payload);
 void ud_flush(struct link *link);
 
-/* Posts the spent buffers. Returns 0, or a positive errno. */
+/* Posts the buffers of `to_repost`. Returns 0, or a positive errno. */
 int ud_refill(struct ud_link *ud);
 
-/* Whether a send that has not completed uses `ah`. If so, makes sure that a completion will come.
- */
+/* Whether a send that has not completed uses `ah`. If so, a completion will come. */
 bool ud_still_sending(struct ud_link *ud, const struct ibv_ah *ah);
-
-/* Acts on the news, and returns the work done. */
-COLD int ud_attend(struct ud_link *ud);
-COLD void ud_request_restart(struct ud_link *ud);
 
 int ud_path_open(struct link *link, const struct path_options *options, struct path **result,
                  struct link_address *local);
@@ -100,7 +97,7 @@ int ud_path_connect(struct link *link, struct path *opened, const struct link_ad
 void ud_path_close(struct link *link, struct path *opened);
 
 /* Installs renewed handles, and destroys the retired ones that no send uses any more. */
-void ud_routes_tidy(struct ud_link *ud);
+void ud_ah_cache_reap(struct ud_link *ud);
 
 /* Any completion but that of a good receive. */
 void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion);
@@ -117,23 +114,23 @@ static ALWAYS_INLINE void ud_receive(struct ud_link *ud, const struct ibv_wc *co
     else if (len > UD_GRH_SIZE) /* without a GRH, the mark is only what was left there */
         ud->base.upcalls.packet(arg, buffer->data, len - UD_GRH_SIZE,
                                 looks_marked && completion->wc_flags & IBV_WC_GRH);
-    buffer_spend(&ud->base, buffer);
+    buffer_repost(&ud->base, buffer);
 }
 
-/* All of `poll` while there is no news. Inline, so that a caller's own `deliver` can be too. */
+/* All of `poll` while no event is pending. Inline, so that a caller's own `deliver` can be too. */
 static ALWAYS_INLINE int ud_poll_cq(struct ud_link *ud, packet_upcall *deliver, void *arg)
 {
     const struct ibv_wc *completion = ud->base.completions;
     int count = ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions);
     if (count <= 0)
-        return count ? verbs_link_give_up(&ud->base) : 0;
+        return count ? verbs_link_fail(&ud->base) : 0;
     for (int left = count; left; left--, completion++) {
         if (likely(completion->status == IBV_WC_SUCCESS && !(completion->wr_id & WR_ID_OTHER)))
             ud_receive(ud, completion, deliver, arg);
         else
             ud_complete_other(ud, completion);
     }
-    if (unlikely(ud->base.spent_count >= REFILL_LIMIT))
+    if (unlikely(ud->base.repost_count >= REFILL_LIMIT))
         ud_refill(ud);
     return count;
 }

@@ -1,5 +1,5 @@
 /* What link/link.h promises, on every link. */
-#include "links/harness.h"
+#include "link/harness.h"
 
 #include <malloc.h>
 #include <pthread.h>

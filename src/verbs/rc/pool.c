@@ -6,8 +6,8 @@
 #include <stdlib.h>
 
 /* Buffers in a block. */
-#define BLOCK_TIGHT 64
-#define BLOCK_ROOMY 500 /* just under a hugepage */
+#define BLOCK_SMALL 64
+#define BLOCK_LARGE 500 /* just under a hugepage */
 #define BLOCK_MAX   8000
 
 struct rc_pool_block {
@@ -26,9 +26,9 @@ static void put(struct rc_link *rc, struct receive_buffer *buffer)
 
 static int grow(struct rc_link *rc)
 {
-    size_t count = BLOCK_TIGHT;
-    if (memlock_is_roomy())
-        count = rc->blocks ? MIN(2 * rc->blocks->count, BLOCK_MAX) : BLOCK_ROOMY;
+    size_t count = BLOCK_SMALL;
+    if (memlock_is_large())
+        count = rc->blocks ? MIN(2 * rc->blocks->count, BLOCK_MAX) : BLOCK_LARGE;
     struct rc_pool_block *block = calloc(1, sizeof(*block) + count * sizeof(*block->buffers));
     if (!block)
         return fail(-ENOMEM, "out of memory for RC receive buffers");
@@ -60,7 +60,7 @@ static bool take(struct rc_link *rc, struct rc_queue *queue)
         rc->pool = buffer->wr.next;
         rc->pool_count--;
         buffer->wr.next = NULL;
-        buffer->queue = queue;
+        buffer->owner = &queue->base;
         queue->own[i] = buffer;
     }
     pthread_mutex_unlock(&rc->base.lock);

@@ -1,4 +1,4 @@
-#include "links/harness.h"
+#include "link/harness.h"
 
 #include <stdio.h>
 #include <stdlib.h>

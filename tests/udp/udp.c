@@ -1,5 +1,5 @@
 /* What the UDP link puts on the wire, as a plain socket on loopback sees it. */
-#include "links/harness.h"
+#include "link/harness.h"
 
 #include <arpa/inet.h>
 #include <net/if.h>

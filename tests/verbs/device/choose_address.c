@@ -1,4 +1,4 @@
-#include "select/made_up.h"
+#include "verbs/device/made_up.h"
 
 static struct surveyed_port *port;
 

@@ -1,9 +1,11 @@
-set(any_link harness.c memlock.c contract.c rc.c nic.c)
+# Every link keeps one contract, so the cases of each share its harness and programs.
+set(any_link harness.c memlock.c contract.c ../verbs/rc.c ../verbs/device/nic.c)
 
-verve_test(links USES verve_udp verve_verbs SOURCES ${any_link} pages.c udp.c)
+verve_test(links USES verve_udp verve_verbs SOURCES ${any_link} pages.c ../udp/udp.c)
 verve_lab_test(links ${CMAKE_CURRENT_SOURCE_DIR}/in-lab $<TARGET_FILE:test-links>)
 
-verve_test_program(links-simulated USES verve_udp verve_verbs simnic SOURCES ${any_link} faults.c)
+verve_test_program(links-simulated USES verve_udp verve_verbs simnic
+                   SOURCES ${any_link} ../verbs/faults.c)
 target_compile_definitions(test-links-simulated PRIVATE SIMULATED_NIC)
 foreach(profile mlx5-roce mlx5-ib bnxt_re irdma rxe)
     foreach(transport ud rc)

@@ -1,5 +1,4 @@
-/* Takes queue pairs apart in stages, without waiting on the endpoint's thread. See enum rc_stage.
- */
+/* Closes queue pairs in stages, so that the endpoint's thread never waits. See enum rc_stage. */
 #include "verbs/rc/rc.h"
 
 /* How long to wait for IBV_EVENT_QP_LAST_WQE_REACHED, which some devices never raise. */
@@ -25,9 +24,9 @@ static void destroy(struct rc_link *rc, struct rc_queue *queue)
 
 static void begin_closing(struct rc_link *rc, struct rc_queue *queue)
 {
-    member_leave(&rc->base, &queue->member);
-    list_append(&rc->closing, &queue->member.node);
-    watcher_tell(&rc->base.watcher, NEWS_CHORES);
+    qp_base_detach(&rc->base, &queue->base);
+    list_append(&rc->closing, &queue->base.node);
+    async_events_raise(&rc->base.events, ASYNC_DEFERRED_WORK);
 }
 
 void rc_path_close(struct link *link, struct path *path)
@@ -44,7 +43,7 @@ void rc_path_close(struct link *link, struct path *path)
         return;
     }
     queue->stage = RC_STOPPING;
-    queue->stage_end = monotonic_now() +
+    queue->stage_end = clock_from_kernel() +
                        (rc->base.device->reports_last_wqe ? LAST_WQE_EXPECTED : LAST_WQE_DOUBTFUL);
 }
 
@@ -59,14 +58,14 @@ int rc_closing_advance(struct rc_link *rc, int polled)
     if (list_empty(&rc->closing))
         return 0;
     rc->drained += polled < LINK_BATCH ? INT32_MAX : polled;
-    int64_t now = monotonic_now();
+    int64_t now = clock_from_kernel();
     uint32_t unheld_before = rc->unheld_count;
     int destroys = 0;
     bool draining = false;
     list_for_each (node, &rc->closing) {
-        struct rc_queue *queue = container_of(node, struct rc_queue, member.node);
+        struct rc_queue *queue = container_of(node, struct rc_queue, base.node);
         if (queue->stage == RC_STOPPING) {
-            if ((queue->member.qp_events & QP_DRAINED) || now >= queue->stage_end)
+            if ((queue->base.qp_events & QP_DRAINED) || now >= queue->stage_end)
                 await_drain(rc, queue, RC_STOPPED);
         } else if (rc->drained >= queue->stage_end && queue->stage == RC_DESTROYED) {
             list_remove(node);
@@ -79,16 +78,16 @@ int rc_closing_advance(struct rc_link *rc, int polled)
     }
 
     if (draining)
-        watcher_tell(&rc->base.watcher, NEWS_CHORES);
+        async_events_raise(&rc->base.events, ASYNC_DEFERRED_WORK);
     else if (!list_empty(&rc->closing))
-        watcher_remind(&rc->base.watcher);
+        async_events_retry_later(&rc->base.events);
     return (int)(rc->unheld_count - unheld_before);
 }
 
 void rc_closing_finish(struct rc_link *rc)
 {
     list_for_each (node, &rc->closing) {
-        struct rc_queue *queue = container_of(node, struct rc_queue, member.node);
+        struct rc_queue *queue = container_of(node, struct rc_queue, base.node);
         if (queue->stage != RC_DESTROYED)
             destroy(rc, queue);
         rc_queue_free(rc, queue);

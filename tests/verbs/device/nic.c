@@ -1,6 +1,6 @@
 /* Registration, the memlock limit and fork, on verbs. */
-#include "links/harness.h"
-#include "links/memlock.h"
+#include "link/harness.h"
+#include "link/memlock.h"
 
 #include <sys/wait.h>
 #include <unistd.h>

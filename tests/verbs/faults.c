@@ -1,5 +1,5 @@
 /* What only the simulated NIC can do to a link, or see of it. */
-#include "links/harness.h"
+#include "link/harness.h"
 #include "simnic/simnic.h"
 
 static struct simnic_port *port;

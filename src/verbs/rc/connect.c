@@ -1,6 +1,4 @@
-/* Opens and connects the queue pairs of paths and bulk QPs. All of it runs off the endpoint's
- * thread.
- */
+/* Opens and connects paths and bulk QPs. All of it runs off the endpoint's thread. */
 #include "base/error.h"
 #include "base/log.h"
 #include "verbs/rc/rc.h"
@@ -72,9 +70,9 @@ static int fit_cq(struct rc_link *rc)
 static int create_queue_pair(struct rc_link *rc, struct rc_queue *queue)
 {
     const struct device *device = rc->base.device;
-    enum role role = queue->member.role;
+    enum role role = queue->base.role;
     struct ibv_qp_init_attr attributes = {
-        .qp_context = &queue->member.qp_events,
+        .qp_context = &queue->base.qp_events,
         .send_cq = rc->base.cq,
         .recv_cq = rc->base.cq,
         .srq = role == ROLE_RC_PATH ? rc->srq : NULL,
@@ -99,7 +97,7 @@ static int move_to_init(struct rc_link *rc, struct rc_queue *queue)
 {
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_INIT,
-        .pkey_index = queue->member.source->choice.pkey_index,
+        .pkey_index = queue->base.sgid->choice.pkey_index,
         .port_num = rc->base.nic->port,
     };
     int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
@@ -112,7 +110,7 @@ static int move_to_init(struct rc_link *rc, struct rc_queue *queue)
 
 void rc_queue_free(struct rc_link *rc, struct rc_queue *queue)
 {
-    if (queue->member.role == ROLE_RC_PATH) {
+    if (queue->base.role == ROLE_RC_PATH) {
         rc_pool_return(rc, queue);
         rc->deep_paths -= queue->send_depth > RC_SHALLOW_SENDS;
     }
@@ -120,7 +118,7 @@ void rc_queue_free(struct rc_link *rc, struct rc_queue *queue)
     free(queue);
 }
 
-/* Builds a queue after `plan`, which has its member, depths and timeout. */
+/* Builds a queue after `plan`, which has its base, depths and timeout. */
 static int queue_open(struct rc_link *rc, const struct rc_queue *plan, struct rc_queue **result,
                       struct link_address *local)
 {
@@ -130,7 +128,7 @@ static int queue_open(struct rc_link *rc, const struct rc_queue *plan, struct rc
     memcpy(queue, plan, sizeof(*queue));
     queue->signal_due = queue->send_depth / 2;
     queue->first_psn = random_word() & QP_NUMBER_MASK;
-    bool is_path = queue->member.role == ROLE_RC_PATH;
+    bool is_path = queue->base.role == ROLE_RC_PATH;
     rc->deep_paths += is_path && queue->send_depth > RC_SHALLOW_SENDS;
     rc->cq_reserved += cq_entries_of(queue);
 
@@ -150,21 +148,21 @@ static int queue_open(struct rc_link *rc, const struct rc_queue *plan, struct rc
 
     struct queue_address address = {queue->qp->qp_num, queue->first_psn,
                                     read_depth_of(rc->base.device)};
-    address_write(local, &queue->member, &address);
-    member_join(&rc->base, &queue->member);
+    address_write(local, &queue->base, &address);
+    qp_base_attach(&rc->base, &queue->base);
     *result = queue;
     return 0;
 }
 
-static void warn_of_forced_class(struct nic *nic, const struct member *member)
+static void warn_of_forced_class(struct nic *nic, const struct qp_base *qp)
 {
-    const struct nic_choice *own = &member->source->choice;
-    if (own->forced_class < 0 || own->forced_class >> 2 == member->tos >> 2 ||
+    const struct nic_choice *own = &qp->sgid->choice;
+    if (own->forced_class < 0 || own->forced_class >> 2 == qp->tos >> 2 ||
         atomic_exchange(&nic->class_warned, true))
         return;
     log_warning("the driver's global traffic class %d on %s port %u overrides TOS %u on RC; write "
                 "-1 to /sys/class/infiniband/%s/tc/%u/traffic_class to clear it",
-                own->forced_class, own->device, own->port, member->tos, own->device, own->port);
+                own->forced_class, own->device, own->port, qp->tos, own->device, own->port);
 }
 
 int rc_path_open(struct link *link, const struct path_options *options, struct path **path,
@@ -181,13 +179,13 @@ int rc_path_open(struct link *link, const struct path_options *options, struct p
         plan.receive_depth = deep ? link->receive_ring : MIN(link->receive_ring, SHALLOW_RECEIVES);
 
     struct rc_queue *queue = NULL;
-    int error = member_init(&rc->base, &plan.member, ROLE_RC_PATH, options);
+    int error = qp_base_init(&rc->base, &plan.base, ROLE_RC_PATH, options);
     if (!error)
         error = queue_open(rc, &plan, &queue, local);
     if (error)
         return error;
-    warn_of_forced_class(rc->base.nic, &plan.member);
-    *path = &queue->member.path;
+    warn_of_forced_class(rc->base.nic, &plan.base);
+    *path = &queue->base.path;
     return 0;
 }
 
@@ -199,13 +197,13 @@ int rc_bulk_qp_open(struct link *link, struct path *path, bool sending, struct b
         return verbs_link_dead_error(&rc->base);
     const struct rc_queue *model = rc_queue_of_path(path);
     struct rc_queue plan = {
-        .member = {.path.mtu = path->mtu,
-                   .role = sending ? ROLE_SENDING_BULK_QP : ROLE_RECEIVING_BULK_QP,
-                   .tos = model->member.tos,
-                   .service_level = model->member.service_level,
-                   .hop_limit = model->member.hop_limit,
-                   .wire_mtu = model->member.wire_mtu,
-                   .source = model->member.source},
+        .base = {.path.mtu = path->mtu,
+                 .role = sending ? ROLE_SENDING_BULK_QP : ROLE_RECEIVING_BULK_QP,
+                 .tos = model->base.tos,
+                 .service_level = model->base.service_level,
+                 .hop_limit = model->base.hop_limit,
+                 .wire_mtu = model->base.wire_mtu,
+                 .sgid = model->base.sgid},
         .send_depth = sending ? BULK_QP_DEPTH : 1, /* not every provider takes 0 */
         .receive_depth = sending ? 1 : BULK_QP_DEPTH,
         .ack_timeout = model->ack_timeout,
@@ -213,7 +211,7 @@ int rc_bulk_qp_open(struct link *link, struct path *path, bool sending, struct b
     struct rc_queue *queue = NULL;
     int error = queue_open(rc, &plan, &queue, local);
     if (!error)
-        *bulk_qp = &queue->member.bulk_qp;
+        *bulk_qp = &queue->base.bulk_qp;
     return error;
 }
 
@@ -223,8 +221,8 @@ static int move_to_rts(struct rc_link *rc, struct rc_queue *queue, const struct 
     uint8_t read_depth = MIN(read_depth_of(rc->base.device), peer->queue.read_depth);
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_RTR,
-        .ah_attr = address_vector(&queue->member, peer),
-        .path_mtu = path_mtu_for(queue->member.wire_mtu),
+        .ah_attr = address_vector(&queue->base, peer),
+        .path_mtu = path_mtu_for(queue->base.wire_mtu),
         .dest_qp_num = peer->queue.qp_number,
         .rq_psn = peer->queue.key,
         .max_dest_rd_atomic = read_depth,
@@ -262,17 +260,17 @@ static int queue_connect(struct rc_link *rc, struct rc_queue *queue,
                          const struct link_address *remote)
 {
     struct peer peer;
-    int error = address_read(remote, &queue->member, &peer);
+    int error = address_read(remote, &queue->base, &peer);
     if (!error)
-        error = member_settle(&rc->base, &queue->member, peer.wire_mtu);
-    if (!error && queue->member.role == ROLE_RC_PATH)
+        error = qp_base_negotiate_mtu(&rc->base, &queue->base, peer.wire_mtu);
+    if (!error && queue->base.role == ROLE_RC_PATH)
         error = post_own_receives(rc, queue); /* before RTR: the peer may send at once */
     if (error)
         return error;
-    queue->member.path.mtu = MIN(queue->member.path.mtu, peer.message_mtu);
+    queue->base.path.mtu = MIN(queue->base.path.mtu, peer.message_mtu);
     int cause = move_to_rts(rc, queue, &peer);
     if (cause)
-        return address_error(&rc->base, &queue->member, &peer, "connect an RC queue pair", cause);
+        return address_error(&rc->base, &queue->base, &peer, "connect an RC queue pair", cause);
     return 0;
 }
 

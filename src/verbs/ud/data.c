@@ -1,6 +1,13 @@
 /* The UD link's fast path. */
 #include "verbs/ud/ud.h"
 
+static COLD void request_restart(struct ud_link *ud)
+{
+    if (!ud->needs_restart)
+        async_events_raise(&ud->base.events, ASYNC_DEFERRED_WORK);
+    ud->needs_restart = true;
+}
+
 static ALWAYS_INLINE struct ud_slot *take_slot(struct ud_link *ud, struct ibv_ah *ah,
                                                uint32_t qp_number, uint32_t q_key)
 {
@@ -19,9 +26,9 @@ void ud_send(struct link *link, struct path *path, size_t len)
 {
     struct ud_link *ud = ud_link_of(link);
     const struct ud_path *to = ud_path_of(path);
-    if (unlikely(to->member.fault))
+    if (unlikely(to->base.fault))
         return;
-    struct ud_slot *slot = take_slot(ud, to->route->ah, to->qp_number, to->q_key);
+    struct ud_slot *slot = take_slot(ud, to->entry->ah, to->qp_number, to->q_key);
     slot->sge[0].length = (uint32_t)len;
     slot->wr.num_sge = 1;
     slot->wr.send_flags = len <= ud->base.inline_max ? slot->flags | IBV_SEND_INLINE : slot->flags;
@@ -31,9 +38,9 @@ void ud_send_from(struct link *link, struct path *path, size_t len, const struct
 {
     struct ud_link *ud = ud_link_of(link);
     const struct ud_path *to = ud_path_of(path);
-    if (unlikely(to->member.fault))
+    if (unlikely(to->base.fault))
         return;
-    struct ud_slot *slot = take_slot(ud, to->route->ah, to->qp_number, to->q_key);
+    struct ud_slot *slot = take_slot(ud, to->entry->ah, to->qp_number, to->q_key);
     slot->sge[0].length = (uint32_t)len;
     slot->sge[1] = (struct ibv_sge){(uintptr_t)payload->base, payload->len, payload->key};
     slot->wr.num_sge = payload->len ? 2 : 1; /* some NICs read a length of 0 as 2 GiB */
@@ -44,11 +51,11 @@ void ud_send_from(struct link *link, struct path *path, size_t len, const struct
 NOINLINE int ud_refill(struct ud_link *ud)
 {
     struct ibv_recv_wr *refused;
-    int error = ibv_post_recv(ud->qp, ud->base.spent, &refused);
-    ud->base.spent = NULL;
-    ud->base.spent_count = 0;
+    int error = ibv_post_recv(ud->qp, ud->base.to_repost, &refused);
+    ud->base.to_repost = NULL;
+    ud->base.repost_count = 0;
     if (unlikely(error))
-        ud_request_restart(ud); /* which posts the whole ring */
+        request_restart(ud); /* which posts the whole ring */
     return error ? verbs_errno(error) : 0;
 }
 
@@ -67,7 +74,7 @@ static ALWAYS_INLINE void post_queued(struct ud_link *ud, struct ud_slot *last)
     int error = ibv_post_send(ud->qp, &first->wr, &refused);
     last->wr.next = &last->next->wr;
     if (unlikely(error))
-        ud_request_restart(ud); /* which frees the slots; their packets are lost */
+        request_restart(ud); /* which frees the slots; their packets are lost */
 }
 
 void ud_flush(struct link *link)
@@ -75,7 +82,7 @@ void ud_flush(struct link *link)
     struct ud_link *ud = ud_link_of(link);
     if (ud->last_queued)
         post_queued(ud, ud->last_queued);
-    if (unlikely(ud->base.spent_count >= REFILL_BATCH))
+    if (unlikely(ud->base.repost_count >= REFILL_BATCH))
         ud_refill(ud);
 }
 
@@ -116,18 +123,11 @@ bool ud_still_sending(struct ud_link *ud, const struct ibv_ah *ah)
 NOINLINE void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion)
 {
     if (unlikely(completion->status != IBV_WC_SUCCESS)) {
-        ud_request_restart(ud);
+        request_restart(ud);
         return;
     }
     const struct ud_slot *slot = wr_id_pointer(completion->wr_id - WR_ID_OTHER);
     ud->oldest = slot->next;
     ud->base.link.packet = ud->building->packet;
     ud->base.link.completed = MAX(ud->base.link.completed, slot->posted);
-}
-
-NOINLINE int ud_poll(struct link *link)
-{
-    struct ud_link *ud = ud_link_of(link);
-    int work = unlikely(watcher_has_news(&ud->base.watcher)) ? ud_attend(ud) : 0;
-    return ud->base.dead ? work : work + ud_poll_cq(ud, ud->base.upcalls.packet, ud->base.arg);
 }

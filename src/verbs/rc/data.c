@@ -39,7 +39,7 @@ static ALWAYS_INLINE void hold_slot(struct rc_link *rc, struct rc_queue *queue,
     queue->last_held = slot;
     queue->signal_due = queue->sent;
     if (queue->held_count * RC_SHARE_DIVISOR >= --rc->unheld_count)
-        queue->member.path.full = true;
+        queue->base.path.full = true;
 }
 
 void rc_release_slots(struct rc_link *rc, struct rc_queue *queue)
@@ -59,7 +59,7 @@ void rc_send(struct link *link, struct path *path, size_t len)
 {
     struct rc_link *rc = rc_link_of(link);
     struct rc_queue *queue = rc_queue_of_path(path);
-    if (unlikely(queue->member.fault))
+    if (unlikely(queue->base.fault))
         return;
     struct rc_slot *slot = rc->building;
     slot->sge.length = (uint32_t)len;
@@ -95,22 +95,22 @@ static COLD void post_failed(struct rc_link *rc, struct rc_queue *queue, int res
 {
     int cause = verbs_errno(result);
     if (cause == EIO || cause == ENODEV)
-        verbs_link_give_up(&rc->base);
-    member_fail(&rc->base, &queue->member, IBV_WC_LOC_QP_OP_ERR);
+        verbs_link_fail(&rc->base);
+    qp_base_fail(&rc->base, &queue->base, IBV_WC_LOC_QP_OP_ERR);
 }
 
 NOINLINE int rc_refill(struct rc_link *rc)
 {
-    struct ibv_recv_wr *refused = rc->base.spent;
-    int error = ibv_post_srq_recv(rc->srq, rc->base.spent, &refused);
-    rc->base.spent = error ? refused : NULL;
-    rc->base.spent_count = 0;
+    struct ibv_recv_wr *refused = rc->base.to_repost;
+    int error = ibv_post_srq_recv(rc->srq, rc->base.to_repost, &refused);
+    rc->base.to_repost = error ? refused : NULL;
+    rc->base.repost_count = 0;
     if (likely(!error))
         return 0;
     int cause = verbs_errno(error);
     for (; refused; refused = refused->next)
-        rc->base.spent_count++;
-    watcher_remind(&rc->base.watcher);
+        rc->base.repost_count++;
+    async_events_retry_later(&rc->base.events);
     return cause;
 }
 
@@ -142,7 +142,7 @@ void rc_flush(struct link *link)
         }
         rc->copied = NULL;
     }
-    if (unlikely(rc->base.spent_count >= REFILL_BATCH))
+    if (unlikely(rc->base.repost_count >= REFILL_BATCH))
         rc_refill(rc);
 }
 
@@ -150,7 +150,7 @@ void rc_flush(struct link *link)
 void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sge *sges, int count)
 {
     struct rc_queue *queue = rc_queue_of_bulk_qp(bulk_qp);
-    if (unlikely(queue->member.fault))
+    if (unlikely(queue->base.fault))
         return;
     struct ibv_sge list[BULK_QP_SGES];
     int used = 0;
@@ -164,7 +164,7 @@ void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sg
     queue->chunk_len[queue->sent++ % BULK_QP_DEPTH] = len;
 
     int error;
-    if (queue->member.role == ROLE_SENDING_BULK_QP) {
+    if (queue->base.role == ROLE_SENDING_BULK_QP) {
         struct ibv_send_wr *refused;
         struct ibv_send_wr wr = {.wr_id = wr_id, .sg_list = list, .num_sge = used};
         wr.opcode = IBV_WR_SEND;
@@ -187,16 +187,16 @@ static void complete_send(struct rc_link *rc, struct rc_queue *queue, uint64_t w
     queue->confirmed += (number - queue->confirmed) % RC_DEEP_SENDS + 1;
     rc_release_slots(rc, queue);
     /* While it holds a buffer, another completion is on its way. */
-    queue->member.path.full =
+    queue->base.path.full =
         queue->held_count && queue->held_count * RC_SHARE_DIVISOR >= rc->unheld_count;
 }
 
 static void complete_chunk(struct rc_link *rc, struct rc_queue *queue, uint32_t received)
 {
     uint32_t len = queue->chunk_len[queue->confirmed++ % BULK_QP_DEPTH];
-    if (!queue->member.fault && queue->member.bulk_qp.owner)
-        rc->base.upcalls.chunk_done(queue->member.bulk_qp.owner,
-                                    queue->member.role == ROLE_SENDING_BULK_QP ? len : received);
+    if (!queue->base.fault && queue->base.bulk_qp.owner)
+        rc->base.upcalls.chunk_done(queue->base.bulk_qp.owner,
+                                    queue->base.role == ROLE_SENDING_BULK_QP ? len : received);
 }
 
 NOINLINE void rc_complete_other(struct rc_link *rc, const struct ibv_wc *completion)
@@ -205,16 +205,16 @@ NOINLINE void rc_complete_other(struct rc_link *rc, const struct ibv_wc *complet
     if (!(wr_id & WR_ID_OTHER)) {
         /* A failed receive. With an SRQ, an event or the next send names the queue pair. */
         struct receive_buffer *buffer = wr_id_pointer(wr_id);
-        if (buffer->queue)
-            member_fail(&rc->base, &buffer->queue->member, completion->status);
+        if (buffer->owner)
+            qp_base_fail(&rc->base, buffer->owner, completion->status);
         else
-            buffer_spend(&rc->base, buffer);
+            buffer_repost(&rc->base, buffer);
         return;
     }
     struct rc_queue *queue = wr_id_pointer(wr_id - wr_id % RC_QUEUE_ALIGNMENT);
     if (unlikely(completion->status != IBV_WC_SUCCESS))
-        member_fail(&rc->base, &queue->member, completion->status);
-    if (queue->member.role == ROLE_RC_PATH)
+        qp_base_fail(&rc->base, &queue->base, completion->status);
+    if (queue->base.role == ROLE_RC_PATH)
         complete_send(rc, queue, wr_id);
     else
         complete_chunk(rc, queue, completion->byte_len);
@@ -223,39 +223,11 @@ NOINLINE void rc_complete_other(struct rc_link *rc, const struct ibv_wc *complet
 /* A path has too few of its own to wait for a batch. */
 NOINLINE void rc_repost_own(struct rc_link *rc, struct receive_buffer *buffer)
 {
+    struct rc_queue *queue = container_of(buffer->owner, struct rc_queue, base);
     struct ibv_recv_wr *refused;
-    if (buffer->queue->member.fault)
+    if (queue->base.fault)
         return;
-    int error = ibv_post_recv(buffer->queue->qp, &buffer->wr, &refused);
+    int error = ibv_post_recv(queue->qp, &buffer->wr, &refused);
     if (unlikely(error))
-        post_failed(rc, buffer->queue, error);
-}
-
-static int poll_cq(struct rc_link *rc)
-{
-    return rc_poll_cq(rc, rc->base.upcalls.packet, rc->base.arg);
-}
-
-/* The CQ comes first: a completion says more about a failure than an event does. */
-static COLD int poll_with_news(struct rc_link *rc)
-{
-    bool alive = !(rc->base.watcher.news & NEWS_FATAL);
-    int polled = alive ? poll_cq(rc) : 0;
-    verbs_link_take_news(&rc->base);
-    int work = polled + members_report(&rc->base);
-    if (rc->base.dead) {
-        rc_closing_finish(rc);
-        return work;
-    }
-    if (rc->base.spent_count >= REFILL_BATCH)
-        rc_refill(rc);
-    return work + rc_closing_advance(rc, polled);
-}
-
-NOINLINE int rc_poll(struct link *link)
-{
-    struct rc_link *rc = rc_link_of(link);
-    if (unlikely(watcher_has_news(&rc->base.watcher)))
-        return poll_with_news(rc);
-    return poll_cq(rc);
+        post_failed(rc, queue, error);
 }

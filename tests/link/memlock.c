@@ -1,6 +1,6 @@
-#include "links/memlock.h"
+#include "link/memlock.h"
 
-#include "links/harness.h"
+#include "link/harness.h"
 
 #include <linux/capability.h>
 #include <sys/resource.h>

@@ -1,5 +1,5 @@
 /* Bulk QPs, and what else only the RC link does. */
-#include "links/harness.h"
+#include "link/harness.h"
 
 #ifdef SIMULATED_NIC
 #include "simnic/simnic.h"

@@ -1,6 +1,8 @@
-#include "links/harness.h"
+#include "link/harness.h"
 
 #include "udp/udp.h"
+#include "verbs/rc/rc.h"
+#include "verbs/ud/ud.h"
 
 #include <arpa/inet.h>
 #include <poll.h>

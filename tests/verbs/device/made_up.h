@@ -1,6 +1,6 @@
 /* A survey and a sysfs tree that a test writes by hand. */
-#ifndef VERVE_TESTS_SELECT_MADE_UP_H
-#define VERVE_TESTS_SELECT_MADE_UP_H
+#ifndef VERVE_TESTS_VERBS_DEVICE_MADE_UP_H
+#define VERVE_TESTS_VERBS_DEVICE_MADE_UP_H
 
 #include "verbs/device/choose.h"
 #include "verve.h"

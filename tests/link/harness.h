@@ -1,6 +1,6 @@
 /* Two ends in one process, on the link that $LINK_TRANSPORT names: udp (the default), ud or rc. */
-#ifndef VERVE_TESTS_LINKS_HARNESS_H
-#define VERVE_TESTS_LINKS_HARNESS_H
+#ifndef VERVE_TESTS_LINK_HARNESS_H
+#define VERVE_TESTS_LINK_HARNESS_H
 
 #include "base/error.h"
 #include "verbs/device/nic.h"

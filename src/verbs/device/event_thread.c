@@ -1,0 +1,141 @@
+#include "verbs/device/event_thread.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "verbs/device/events.h"
+#include "verbs/device/local_gid.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+static void declare_dead(struct device *device)
+{
+    if (atomic_exchange(&device->dead, true))
+        return;
+    async_events_raise_all(device, ASYNC_FATAL);
+    device_dead_error(device);
+    log_error("%s", verve_errmsg());
+}
+
+static void raise_on_qp(struct ibv_qp *qp, enum qp_event event)
+{
+    atomic_fetch_or((atomic_uint *)qp->qp_context, event);
+    async_events_raise(qp->send_cq->cq_context, ASYNC_QP);
+}
+
+/* The object that an event names cannot be destroyed until the event is acknowledged. Returns
+ * whether a port has changed. */
+static bool dispatch(struct device *device, const struct ibv_async_event *event)
+{
+    switch (event->event_type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+        raise_on_qp(event->element.qp, QP_BROKEN);
+        return false;
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+        device->reports_last_wqe = true;
+        raise_on_qp(event->element.qp, QP_DRAINED);
+        return false;
+    case IBV_EVENT_CQ_ERR:
+        async_events_raise(event->element.cq->cq_context, ASYNC_FATAL);
+        return false;
+    case IBV_EVENT_SRQ_ERR:
+        async_events_raise(event->element.srq->srq_context, ASYNC_FATAL);
+        return false;
+    case IBV_EVENT_DEVICE_FATAL:
+        declare_dead(device);
+        return false;
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_GID_CHANGE:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_PKEY_CHANGE:
+    case IBV_EVENT_SM_CHANGE:
+    case IBV_EVENT_CLIENT_REREGISTER:
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* Returns false once the descriptor is of no more use, which is how removal shows. */
+static bool read_events(struct device *device, short readiness)
+{
+    bool port_changed = false;
+    struct ibv_async_event event;
+    while (ibv_get_async_event(device->context, &event) == 0) {
+        port_changed |= dispatch(device, &event);
+        ibv_ack_async_event(&event);
+    }
+    if ((errno != EAGAIN && errno != EINTR) || (readiness & ~POLLIN)) {
+        declare_dead(device);
+        return false;
+    }
+    if (port_changed && !device->dead) {
+        pthread_mutex_lock(&device->nics_lock);
+        list_for_each (node, &device->nics)
+            nic_refresh(container_of(node, struct nic, node));
+        pthread_mutex_unlock(&device->nics_lock);
+    }
+    return true;
+}
+
+static void *run(void *arg)
+{
+    struct device *device = arg;
+    enum {
+        STOP,
+        TIMER,
+        EVENTS
+    };
+    struct pollfd fds[] = {
+        [STOP] = {.fd = device->stop_fd, .events = POLLIN},
+        [TIMER] = {.fd = device->timer_fd, .events = POLLIN},
+        [EVENTS] = {.fd = device->context->async_fd, .events = POLLIN},
+    };
+    while (!fds[STOP].revents) {
+        if (poll(fds, COUNT_OF(fds), -1) <= 0)
+            continue;
+        if (fds[TIMER].revents)
+            async_events_timer_expired(device);
+        if (fds[EVENTS].revents && !read_events(device, fds[EVENTS].revents))
+            fds[EVENTS].fd = -1;
+    }
+    return NULL;
+}
+
+static void close_descriptors(struct device *device)
+{
+    if (device->stop_fd >= 0)
+        close(device->stop_fd);
+    if (device->timer_fd >= 0)
+        close(device->timer_fd);
+}
+
+int event_thread_start(struct device *device)
+{
+    device->stop_fd = eventfd(0, EFD_CLOEXEC);
+    device->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    int error;
+    if (device->stop_fd < 0 || device->timer_fd < 0 ||
+        fcntl(device->context->async_fd, F_SETFL, O_NONBLOCK))
+        error = fail_errno("cannot watch the events of %s (see ulimit -n)", device->name);
+    else
+        error = thread_start(&device->thread, "verve-nic", run, device);
+    if (error)
+        close_descriptors(device);
+    return error;
+}
+
+void event_thread_stop(struct device *device)
+{
+    eventfd_write(device->stop_fd, 1);
+    pthread_join(device->thread, NULL);
+    close_descriptors(device);
+}

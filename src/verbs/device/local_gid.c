@@ -1,0 +1,113 @@
+#include "verbs/device/local_gid.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "verbs/device/events.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool same_choice(const struct nic_choice *a, const struct nic_choice *b)
+{
+    return a->gid_index == b->gid_index && IN6_ARE_ADDR_EQUAL(&a->gid, &b->gid) &&
+           a->ethernet == b->ethernet && a->roce_v1 == b->roce_v1 &&
+           a->grh_required == b->grh_required && a->lid == b->lid && a->pkey == b->pkey &&
+           a->pkey_index == b->pkey_index && a->mtu == b->mtu &&
+           a->forced_class == b->forced_class && strcmp(a->netdev, b->netdev) == 0;
+}
+
+int nic_adopt_gid(struct nic *nic, const struct nic_choice *choice)
+{
+    struct local_gid *sgid = nic->gids;
+    while (sgid && !same_choice(&sgid->choice, choice))
+        sgid = sgid->next;
+    if (!sgid) {
+        sgid = calloc(1, sizeof(*sgid));
+        if (!sgid)
+            return fail(-ENOMEM, "out of memory for an address of %s", choice->device);
+        sgid->choice = *choice;
+        sgid->next = nic->gids;
+        nic->gids = sgid;
+    }
+    sgid->gone = false;
+    nic->current = sgid;
+    return 0;
+}
+
+static bool port_still_has(struct ibv_context *context, const struct ibv_port_attr *port,
+                           const struct nic_choice *choice)
+{
+    struct ibv_gid_entry entry;
+    if (ibv_query_gid_ex(context, choice->port, choice->gid_index, &entry, 0) ||
+        memcmp(&entry.gid, &choice->gid, sizeof(entry.gid)) != 0)
+        return false;
+    if (choice->ethernet)
+        return (entry.gid_type == IBV_GID_TYPE_ROCE_V2) != choice->roce_v1;
+    __be16 pkey;
+    return port->lid == choice->lid &&
+           ibv_query_pkey(context, choice->port, choice->pkey_index, &pkey) == 0 &&
+           ntohs(pkey) == choice->pkey;
+}
+
+/* A port that is down proves nothing: its addresses usually come back with it. */
+void nic_check_gids(struct nic *nic)
+{
+    struct ibv_port_attr port;
+    if (ibv_query_port(nic->device->context, nic->port, &port) || port.state != IBV_PORT_ACTIVE)
+        return;
+    nic->active_mtu = port.active_mtu;
+    for (struct local_gid *sgid = nic->gids; sgid; sgid = sgid->next)
+        sgid->gone = !port_still_has(nic->device->context, &port, &sgid->choice);
+}
+
+static void log_change(const struct nic *nic, const struct local_gid *before, int error)
+{
+    const struct local_gid *now = nic->current;
+    char gid[IP_TEXT_SIZE];
+    if (error && !nic->unusable)
+        log_warning("%s", verve_errmsg());
+    else if (!error && (nic->unusable || now != before))
+        log_info("%s port %u now uses GID %u (%s) and MTU %u", now->choice.device, nic->port,
+                 now->choice.gid_index, ip_format(&now->choice.gid, gid), now->choice.mtu);
+}
+
+int nic_refresh(struct nic *nic)
+{
+    const struct local_gid *before = nic->current;
+    struct nic_choice choice = before->choice;
+    nic_check_gids(nic);
+    int error = nic_reselect(&nic->request, &choice);
+    if (!error)
+        error = nic_adopt_gid(nic, &choice);
+    async_events_raise_all(nic->device, ASYNC_PORT);
+    log_change(nic, before, error);
+    nic->unusable = error != 0;
+    return error;
+}
+
+/* No event announces a new Ethernet MTU. */
+static bool mtu_changed(const struct nic *nic)
+{
+    struct ibv_port_attr port;
+    return nic->current->choice.ethernet &&
+           (ibv_query_port(nic->device->context, nic->port, &port) ||
+            port.active_mtu != nic->active_mtu);
+}
+
+int nic_local_gid(struct nic *nic, const struct local_gid **sgid)
+{
+    struct device *device = nic->device;
+    int error = 0;
+    pthread_mutex_lock(&device->nics_lock);
+    if (!device->dead && (nic->unusable || nic->current->gone || mtu_changed(nic)))
+        error = nic_refresh(nic);
+    *sgid = nic->current;
+    pthread_mutex_unlock(&device->nics_lock);
+    return device->dead ? device_dead_error(device) : error;
+}
+
+void nic_current(struct nic *nic, struct nic_choice *choice)
+{
+    *choice = nic->current->choice;
+}

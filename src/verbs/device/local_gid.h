@@ -1,0 +1,20 @@
+/* Follows a port's addresses. New paths start from the best one; old paths keep theirs for as long
+ * as the port has it. */
+#ifndef VERVE_VERBS_DEVICE_LOCAL_GID_H
+#define VERVE_VERBS_DEVICE_LOCAL_GID_H
+
+#include "verbs/device/device.h"
+
+/* Makes `choice` the current address. */
+int nic_adopt_gid(struct nic *nic, const struct nic_choice *choice);
+
+/* Marks the addresses that the port no longer has. The caller holds device->nics_lock. */
+void nic_check_gids(struct nic *nic);
+
+/* Selects again and wakes the links. The caller holds device->nics_lock. */
+int nic_refresh(struct nic *nic);
+
+/* The address for a new path. May block. */
+int nic_local_gid(struct nic *nic, const struct local_gid **sgid);
+
+#endif

@@ -1,0 +1,1 @@
+verve_add_subdirectories(.)
