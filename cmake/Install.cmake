@@ -58,5 +58,5 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_DEPENDS ibverbs-providers)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS rdma-core)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
-    "libibverbs-dev, libnuma-dev, libinih-dev, libsodium-dev, perftest, mstflint, gnuplot-nox, openssh-client")
+    "libibverbs-dev, libnuma-dev, libsodium-dev, perftest, mstflint, gnuplot-nox, openssh-client")
 include(CPack)

@@ -4,7 +4,7 @@ set(VERVE_LAYERS base memory transport udp verbs config control rpc)
 set(VERVE_SYMBOL_MAP ${CMAKE_CURRENT_LIST_DIR}/verve.map)
 set(VERVE_SOVERSION 0)
 
-pkg_check_modules(VERVE_NEEDS REQUIRED libibverbs numa inih libsodium)
+pkg_check_modules(VERVE_NEEDS REQUIRED libibverbs numa libsodium)
 # Plain names, so that the installed package files hold no path of the build machine.
 set(VERVE_LINK_FLAGS ${VERVE_NEEDS_LDFLAGS} -lm -pthread)
 

@@ -79,7 +79,7 @@ static void print_and_free(json_t *answer, bool json, void (*as_text)(FILE *, co
 static int list_keys(bool json)
 {
     json_t *keys = json_array();
-    for (const struct key *key = config_keys; key < config_keys + config_key_count; key++) {
+    for (const struct config_key *key = config_keys; key < config_keys + config_key_count; key++) {
         struct text values = {0};
         key_describe(key, &values);
         json_array_append_new(keys, json_pack("{ss ss ss sb ss}", "key", key->name, "values",
@@ -94,7 +94,7 @@ static int list_keys(bool json)
 static int dump_config(const struct settings *settings, bool json)
 {
     json_t *values = json_object();
-    for (const struct key *key = config_keys; key < config_keys + config_key_count; key++) {
+    for (const struct config_key *key = config_keys; key < config_keys + config_key_count; key++) {
         struct text text = {0};
         if (json) {
             key_format(key, settings, &text);

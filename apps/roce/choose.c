@@ -48,33 +48,33 @@ static int request_for(const char *device, int port, struct nic_request *request
     return error;
 }
 
-static int choose_ports(struct list *intents, const struct names *devices, int port,
+static int choose_ports(struct list *ports, const struct names *devices, int port,
                         const struct settings *settings, const char *origin)
 {
     struct nic_request request = {.by = NIC_BY_DEFAULT, .port = port};
-    int error = devices->count ? 0 : intents_add_named(intents, &request, settings, origin);
+    int error = devices->count ? 0 : port_settings_add_named(ports, &request, settings, origin);
     for (size_t i = 0; !error && i < devices->count; i++) {
         error = request_for(devices->items[i], port, &request);
         if (!error)
-            error = intents_add_named(intents, &request, settings, origin);
+            error = port_settings_add_named(ports, &request, settings, origin);
     }
     return error;
 }
 
-static int require_some(const struct list *intents)
+static int require_some(const struct list *ports)
 {
-    return list_empty(intents) ? fail(-ENODEV, "none of the chosen ports runs RoCE") : 0;
+    return list_empty(ports) ? fail(-ENODEV, "none of the chosen ports runs RoCE") : 0;
 }
 
-int choose_devices(struct list *intents, const struct names *devices,
-                   const struct settings *settings, const char *origin)
+int choose_devices(struct list *ports, const struct names *devices, const struct settings *settings,
+                   const char *origin)
 {
-    int error = choose_ports(intents, devices, 0, settings, origin);
-    return error ? error : require_some(intents);
+    int error = choose_ports(ports, devices, 0, settings, origin);
+    return error ? error : require_some(ports);
 }
 
 struct choice {
-    struct list *intents;
+    struct list *ports;
     const struct names *devices; /* NULL unless -d or --all chooses */
     struct nic_request flagged;  /* what the other flags say */
     bool named;
@@ -86,7 +86,7 @@ static int add_configured(const struct settings *settings, const char *origin, v
     if (settings->nic.by == NIC_BY_DEFAULT)
         return 0;
     choice->named = true;
-    int error = intents_add_named(choice->intents, &settings->nic, settings, origin);
+    int error = port_settings_add_named(choice->ports, &settings->nic, settings, origin);
     return error ? fail(error, "%s: %s", origin, verve_errmsg()) : 0;
 }
 
@@ -102,11 +102,11 @@ static int add_flagged(const struct settings *settings, const char *origin, void
 {
     struct choice *choice = arg;
     struct settings own = *settings;
-    if (choice->devices)
-        own.nic.by = NIC_BY_DEFAULT; /* the file's netdev says nothing of another NIC's GID */
-    int error = choice->devices ? choose_ports(choice->intents, choice->devices,
-                                               choice->flagged.port, &own, origin)
-                                : intents_add_named(choice->intents, &own.nic, &own, origin);
+    if (choice->devices) /* the file's netdev says nothing of another NIC's GID */
+        own.nic = (struct nic_request){.port_index = -1, .gid_index = own.nic.gid_index};
+    int error = choice->devices ? choose_ports(choice->ports, choice->devices, choice->flagged.port,
+                                               &own, origin)
+                                : port_settings_add_named(choice->ports, &own.nic, &own, origin);
     return error ? error : 1;
 }
 
@@ -131,18 +131,18 @@ static int separate_flags(const struct app_args *args, struct app_args *rest,
     return 0;
 }
 
-static bool same_port(const struct intent *a, const struct intent *b)
+static bool same_port(const struct port_settings *a, const struct port_settings *b)
 {
     return a->port.number == b->port.number && !strcmp(a->port.device, b->port.device);
 }
 
 /* A port that has profiles of its own keeps their settings when a flag chooses it. */
-static void prefer_profiles(struct list *intents, struct list *configured)
+static void prefer_profiles(struct list *ports, struct list *configured)
 {
-    list_for_each (node, intents) {
+    list_for_each (node, ports) {
         bool replaced = false;
         list_for_each (other, configured) {
-            if (!same_port(intent_of(node), intent_of(other)))
+            if (!same_port(port_settings_of(node), port_settings_of(other)))
                 continue;
             list_unlink(other);
             list_prepend(node->prev, other);
@@ -150,7 +150,7 @@ static void prefer_profiles(struct list *intents, struct list *configured)
         }
         if (replaced) {
             list_unlink(node);
-            free(intent_of(node));
+            free(port_settings_of(node));
         }
     }
 }
@@ -163,16 +163,16 @@ static int choose_by_flags(struct choice *choice, const struct app_args *args,
         return error;
     struct list configured;
     list_init(&configured);
-    error = each_layer(rest, add_if_present, &(struct choice){.intents = &configured});
-    prefer_profiles(choice->intents, &configured);
-    intents_destroy(&configured);
+    error = each_layer(rest, add_if_present, &(struct choice){.ports = &configured});
+    prefer_profiles(choice->ports, &configured);
+    port_settings_destroy(&configured);
     return error;
 }
 
-int choose_intents(struct list *intents, const struct app_args *args, const struct names *devices,
-                   bool all)
+int choose_port_settings(struct list *ports, const struct app_args *args,
+                         const struct names *devices, bool all)
 {
-    struct choice choice = {.intents = intents, .devices = all || devices->count ? devices : NULL};
+    struct choice choice = {.ports = ports, .devices = all || devices->count ? devices : NULL};
     struct app_args rest;
     int error = separate_flags(args, &rest, &choice.flagged);
     if (error)
@@ -189,5 +189,5 @@ int choose_intents(struct list *intents, const struct app_args *args, const stru
                         "no device is named; give -d DEVICE or --all, or set device in the "
                         "configuration (verve-info lists them)");
     }
-    return error ? error : require_some(intents);
+    return error ? error : require_some(ports);
 }

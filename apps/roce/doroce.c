@@ -1,7 +1,7 @@
 /* The command line of NVIDIA's doRoCE.sh. Like the script, it reads no configuration file. */
 #include "base/log.h"
+#include "host/conflicts.h"
 #include "host/files.h"
-#include "host/hazards.h"
 #include "host/install.h"
 #include "host/kernel.h"
 #include "host/state.h"
@@ -42,7 +42,7 @@ struct doroce {
     verve_config *config;
     bool lossless, lossy, defaults, run_once, uninstall;
     int answer; /* 'y', 'n', or 0 to ask */
-    struct list intents;
+    struct list ports;
     struct plan plan;
 };
 
@@ -135,14 +135,14 @@ static const struct step *first_missing(const struct plan *plan)
 }
 
 /* What has no known default, such as the accelerations, goes back to its saved value. */
-static int wish_defaults(struct doroce *run)
+static int plan_defaults(struct doroce *run)
 {
     struct state state;
     int error = state_load(&state);
-    intents_wish_defaults(&run->intents, &run->plan);
-    wish_nccl_away(&run->plan);
+    desire_defaults(&run->ports, &run->plan);
+    desire_no_nccl(&run->plan);
     if (!error)
-        state_wish_back(&state, &run->plan, intents_have_device, &run->intents);
+        state_plan_restore(&state, &run->plan, port_settings_have_device, &run->ports);
     state_destroy(&state);
     return error;
 }
@@ -155,16 +155,16 @@ static int make_plan(struct doroce *run)
     if (!configfs_mounted() && kernel_configfs_mount(AT(CONFIGFS)))
         log_debug("cannot mount configfs; the steps that need it will say so");
     if (run->defaults)
-        error = wish_defaults(run);
+        error = plan_defaults(run);
     else
-        intents_wish(&run->intents, &run->plan);
-    return error ? error : plan_settle(&run->plan);
+        desire_configured(&run->ports, &run->plan);
+    return error ? error : plan_finish(&run->plan);
 }
 
 static int configure(struct doroce *run)
 {
     const struct settings *settings = config_settings(run->config);
-    int error = choose_devices(&run->intents, &run->devices, settings, "the command line");
+    int error = choose_devices(&run->ports, &run->devices, settings, "the command line");
     if (error)
         return report_refusal(error);
     if (make_plan(run))
@@ -173,15 +173,15 @@ static int configure(struct doroce *run)
     if (missing && !may_go_on(run, missing))
         return app_error(APP_FAILED, "%s, or give -y; nothing was changed", missing->note);
     plan_excuse_missing(&run->plan);
-    hazards_warn(&run->intents, &run->plan);
+    conflicts_warn(&run->ports, &run->plan);
 
     int status = apply_plan(&run->plan, run->args.json);
     if (!run->defaults && settings->session.tos != UCX_DEFAULT_TOS)
         log_info("UCX programs need UCX_IB_TRAFFIC_CLASS=%u", settings->session.tos);
     if (run->run_once)
         return status;
-    error = run->defaults ? uninstall_devices(&run->intents)
-                          : install(&run->intents, missing || run->answer == 'y');
+    error = run->defaults ? uninstall_devices(&run->ports)
+                          : install(&run->ports, missing || run->answer == 'y');
     return error ? app_error(APP_FAILED, "%s (--run_once leaves the boot process alone)",
                              verve_errmsg())
                  : status;
@@ -191,9 +191,9 @@ static int remove_from_host(struct doroce *run)
 {
     if (state_lock(true) || uninstall())
         return app_error(APP_FAILED, "%s", verve_errmsg());
-    hazards_warn_of_boot_hook();
-    wish_nccl_away(&run->plan);
-    int error = plan_settle(&run->plan);
+    conflicts_warn_of_boot_hook();
+    desire_no_nccl(&run->plan);
+    int error = plan_finish(&run->plan);
     return error ? report_refusal(error) : apply_plan(&run->plan, run->args.json);
 }
 
@@ -203,12 +203,12 @@ int run_doroce(int argc, char **argv)
     run.config = verve_config_new();
     if (!run.config)
         return app_error(APP_FAILED, "%s", verve_errmsg());
-    list_init(&run.intents);
+    list_init(&run.ports);
     plan_init(&run.plan);
     parse(&run, argc, argv);
     int status = run.uninstall ? remove_from_host(&run) : configure(&run);
     plan_destroy(&run.plan);
-    intents_destroy(&run.intents);
+    port_settings_destroy(&run.ports);
     verve_config_free(run.config);
     return status;
 }

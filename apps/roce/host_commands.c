@@ -1,7 +1,7 @@
 /* plan, apply, check, restore, install and uninstall. */
 #include "base/log.h"
+#include "host/conflicts.h"
 #include "host/files.h"
-#include "host/hazards.h"
 #include "host/install.h"
 #include "host/state.h"
 #include "roce.h"
@@ -19,7 +19,7 @@ struct run {
     struct app_args args;
     struct names devices;
     bool all, installed, hotplug;
-    struct list intents;
+    struct list ports;
     struct plan plan;
 };
 
@@ -45,20 +45,20 @@ static int make_plan(struct run *run, bool writing)
 {
     bool excuse_missing = false;
     int error =
-        run->installed ? 0 : choose_intents(&run->intents, &run->args, &run->devices, run->all);
+        run->installed ? 0 : choose_port_settings(&run->ports, &run->args, &run->devices, run->all);
     if (!error && state_lock(writing))
         return failure();
     if (!error && run->installed)
-        error = installed_load(&run->intents, run->hotplug, &excuse_missing);
+        error = installed_load(&run->ports, run->hotplug, &excuse_missing);
     if (!error) {
-        intents_wish(&run->intents, &run->plan);
-        error = plan_settle(&run->plan);
+        desire_configured(&run->ports, &run->plan);
+        error = plan_finish(&run->plan);
     }
     if (error)
         return report_refusal(error);
     if (excuse_missing)
         plan_excuse_missing(&run->plan);
-    hazards_warn(&run->intents, &run->plan);
+    conflicts_warn(&run->ports, &run->plan);
     return APP_OK;
 }
 
@@ -103,15 +103,15 @@ static int run_apply(struct run *run)
     return status ? status : apply_plan(&run->plan, run->args.json);
 }
 
-static bool is_chosen(const char *device, const void *intents)
+static bool is_chosen(const char *device, const void *ports)
 {
-    return list_empty(intents) || intents_have_device(device, intents);
+    return list_empty(ports) || port_settings_have_device(device, ports);
 }
 
 static int restore_from(struct state *state, struct run *run)
 {
-    state_wish_back(state, &run->plan, is_chosen, &run->intents);
-    if (plan_settle(&run->plan))
+    state_plan_restore(state, &run->plan, is_chosen, &run->ports);
+    if (plan_finish(&run->plan))
         return failure();
     if (list_empty(&run->plan.steps))
         log_info("there is nothing to restore");
@@ -133,7 +133,8 @@ static int restore_from(struct state *state, struct run *run)
 static int run_restore(struct run *run)
 {
     bool everything = run->all && !run->devices.count;
-    int error = everything ? 0 : choose_intents(&run->intents, &run->args, &run->devices, run->all);
+    int error =
+        everything ? 0 : choose_port_settings(&run->ports, &run->args, &run->devices, run->all);
     if (error && error != -ENOENT)
         return report_refusal(error);
     struct state state = {0};
@@ -148,7 +149,7 @@ static int run_install(struct run *run)
     int status = make_plan(run, true);
     if (status)
         return status;
-    if (install(&run->intents, false))
+    if (install(&run->ports, false))
         return failure();
     log_info("installed; `verve-roce apply --installed` applies it now");
     return report_plan(&run->plan, run->args.json);
@@ -214,13 +215,13 @@ int run_host_command(int argc, char **argv)
     };
     static const struct app app = {"verve-roce", roce_usage, NULL, "d:v", options, on_option};
     struct run run = {0};
-    list_init(&run.intents);
+    list_init(&run.ports);
     plan_init(&run.plan);
     app_parse(&app, argc, argv, &run.args, &run);
     const struct command *command = find_command(&run);
     check_flags(&run, command);
     int status = command->run(&run);
     plan_destroy(&run.plan);
-    intents_destroy(&run.intents);
+    port_settings_destroy(&run.ports);
     return status;
 }

@@ -3,7 +3,7 @@
 #define VERVE_APPS_ROCE_ROCE_H
 
 #include "common/app.h"
-#include "host/intent.h"
+#include "host/desired_state.h"
 
 #include <jansson.h>
 
@@ -11,6 +11,8 @@
 int run_host_command(int argc, char **argv);
 int run_switch_command(int argc, char **argv);
 int run_doroce(int argc, char **argv);
+
+/* flags.c */
 
 extern const char roce_usage[];
 
@@ -29,14 +31,14 @@ void names_add(struct names *names, const char *flag, const char *list);
 typedef int layer_visitor(const struct settings *settings, const char *origin, void *arg);
 int each_layer(const struct app_args *args, layer_visitor *visit, void *arg);
 
-/* Adds an intent for each RoCE port of the devices, or with none given of every device. */
-int choose_devices(struct list *intents, const struct names *devices,
-                   const struct settings *settings, const char *origin);
+/* Adds port settings for each RoCE port of the devices, or with none given of every device. */
+int choose_devices(struct list *ports, const struct names *devices, const struct settings *settings,
+                   const char *origin);
 
 /* The ports that the flags name, or else those that the configuration names, with their profiles'
  * settings. -ENOENT if nothing is named. */
-int choose_intents(struct list *intents, const struct app_args *args, const struct names *devices,
-                   bool all);
+int choose_port_settings(struct list *ports, const struct app_args *args,
+                         const struct names *devices, bool all);
 
 /* report.c */
 

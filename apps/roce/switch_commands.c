@@ -63,7 +63,7 @@ static uint32_t parse_rate(const char *text)
 static uint64_t parse_size(const char *flag, const char *text, int64_t min, int64_t max)
 {
     uint64_t size = 0;
-    struct key key = {
+    struct config_key key = {
         .name = flag, .size = sizeof(size), .type = &type_size, .min = min, .max = max};
     if (type_size.parse(&key, text, &size))
         app_usage_error("%s: %s", flag, verve_errmsg());
@@ -138,7 +138,7 @@ static int add_class(const struct settings *settings, const char *origin, void *
                            host->roce_mode != ROCE_LOSSY);
 }
 
-static int settle_mtu(struct request *request)
+static int default_mtu(struct request *request)
 {
     struct switch_link *link = &request->plan.link;
     int error = each_layer(&request->args, survey, request);
@@ -164,7 +164,7 @@ static int run_headroom(struct request *request)
     struct headroom headroom;
     if (request->given >= BIT_OF(FLAG_PORTS))
         app_usage_error("--ports, --devlink, --buffer-size and --check go with switch");
-    int error = settle_mtu(request);
+    int error = default_mtu(request);
     if (!error)
         error = headroom_compute(&request->plan.link, &headroom);
     if (error)
@@ -188,7 +188,7 @@ static int run_switch(struct request *request)
         app_usage_error("--check prints a script, so it does not go with --json");
     plan->ports = request->ports.items;
     plan->port_count = request->ports.count;
-    int error = settle_mtu(request);
+    int error = default_mtu(request);
     error = error ? error : each_layer(&request->args, add_class, request);
     error = error ? error : switch_plan_finish(plan);
     if (error)

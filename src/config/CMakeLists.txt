@@ -1,2 +1,1 @@
-pkg_check_modules(INIH REQUIRED IMPORTED_TARGET inih)
-verve_layer(config USES verve_memory PkgConfig::INIH)
+verve_layer(config USES verve_memory)

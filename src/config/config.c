@@ -29,7 +29,7 @@ int verve_config_set(verve_config *config, const char *key, const char *value)
 {
     if (!config || !key || !value)
         return fail(-EINVAL, "verve_config_set needs a configuration, a key and a value");
-    const struct key *found = key_find(key);
+    const struct config_key *found = key_find(key);
     if (!found)
         return -EINVAL;
     verve_config changed = *config;
@@ -43,7 +43,7 @@ int verve_config_get(const verve_config *config, const char *key, char *value, s
 {
     if (!config || !key || (!value && size))
         return fail(-EINVAL, "verve_config_get needs a configuration, a key and a buffer");
-    const struct key *found = key_find(key);
+    const struct config_key *found = key_find(key);
     if (!found)
         return -EINVAL;
     struct text text = {0};
@@ -141,8 +141,8 @@ int config_override_session(const verve_config *overrides, struct session_settin
     if (!overrides)
         return 0;
     struct session_settings changed = *session;
-    for (const struct key *key = config_keys; key < config_keys + config_key_count; key++) {
-        if (!(overrides->given & key_bit(key)))
+    for (const struct config_key *key = config_keys; key < config_keys + config_key_count; key++) {
+        if (!overrides->given[key_index(key)])
             continue;
         if (!(key->flags & KEY_SESSION))
             return fail(-EINVAL,

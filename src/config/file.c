@@ -1,22 +1,17 @@
-/*
- * inih tells sections from keys. Its options are globals, which belong to the application, so it
- * runs with its defaults and next_line() feeds it around them: lines come unindented, so that none
- * continues another, and values are taken from the whole line, not from inih's 200-byte copy.
- */
 #include "config/file.h"
 
 #include "base/error.h"
 #include "config/values.h"
 
 #include <errno.h>
-#include <ini.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define DEFAULT_PATH     "/etc/verve.conf"
 #define FILE_SIZE_MAX    MIB
-#define PROFILE_NAME_MAX 48 /* inih cuts longer ones short */
+#define PROFILE_NAME_MAX 48
 #define COMMENT_MARKS    "#;"
 #define BYTE_ORDER_MARK  "\xef\xbb\xbf"
 #define NO_BREAK_SPACE   "\xc2\xa0"
@@ -24,12 +19,9 @@
 struct reader {
     struct config_file *file;
     char *rest; /* of the contents */
-    char *line; /* trimmed; NULL once it is understood */
     unsigned line_number;
-    bool announce_section; /* inih reports a section only with a key, so one is made up */
     int profile;
     size_t capacity; /* of file->entries */
-    int error;
 };
 
 static int read_contents(struct config_file *file)
@@ -75,35 +67,15 @@ static bool is_comment_or_empty(const char *text)
     return strchr(COMMENT_MARKS, text[strspn(text, BLANKS)]) != NULL;
 }
 
-static char *next_line(char *buffer, int size, void *arg)
-{
-    struct reader *reader = arg;
-    if (reader->announce_section) {
-        reader->announce_section = false;
-        snprintf(buffer, (size_t)size, "section=");
-        return buffer;
-    }
-    while (!reader->line && !reader->error && *reader->rest) {
-        char *line = cut_line(reader);
-        if (is_comment_or_empty(line))
-            continue;
-        reader->line = line;
-        reader->announce_section = *line == '[';
-        snprintf(buffer, (size_t)size, "%s", line);
-        return buffer;
-    }
-    return NULL;
-}
-
-static int take_profile(struct reader *reader, const char *section)
+static int take_profile(struct reader *reader, char *line)
 {
     struct config_file *file = reader->file;
-    char *name = reader->line + 1;
+    char *name = line + 1;
     size_t len = strcspn(name, "]");
     if (len > PROFILE_NAME_MAX)
         return fail(-EINVAL, "a profile's name has at most %d characters", PROFILE_NAME_MAX);
-    if (!name[len] || strlen(section) != len || !is_comment_or_empty(name + len + 1))
-        return fail(-EINVAL, "expected [name] on a line of its own, not '%.80s'", reader->line);
+    if (!name[len] || !is_comment_or_empty(name + len + 1))
+        return fail(-EINVAL, "expected [name] on a line of its own, not '%.80s'", line);
     name[len] = '\0';
     name = trim_blanks(name);
     if (!*name)
@@ -120,7 +92,7 @@ static int take_profile(struct reader *reader, const char *section)
 }
 
 /* Takes off the quotes or the comment, in place. NULL if the quotes are wrong. */
-static char *bare_value(const struct key *key, char *value)
+static char *bare_value(const struct config_key *key, char *value)
 {
     char *start = value + strspn(value, BLANKS);
     if (*start == '"' || *start == '\'') {
@@ -133,7 +105,7 @@ static char *bare_value(const struct key *key, char *value)
     }
     for (char *mark = strpbrk(value, COMMENT_MARKS); mark;
          mark = strpbrk(mark + 1, COMMENT_MARKS)) {
-        if (strchr(BLANKS, mark[-1]) || strchr(key->type->ends_at, *mark)) {
+        if ((mark > value && strchr(BLANKS, mark[-1])) || strchr(key->type->ends_at, *mark)) {
             *mark = '\0';
             break;
         }
@@ -141,13 +113,18 @@ static char *bare_value(const struct key *key, char *value)
     return value;
 }
 
-static int take_entry(struct reader *reader, const char *name)
+static int take_entry(struct reader *reader, char *line)
 {
     struct config_file *file = reader->file;
-    const struct key *key = key_find(name);
+    char *separator = line + strcspn(line, "=:" COMMENT_MARKS);
+    if (*separator != '=' && *separator != ':')
+        return fail(-EINVAL, "expected key = value or [profile], not '%.80s'", line);
+    char *text = separator + 1;
+    *separator = '\0';
+    const struct config_key *key = key_find(trim_blanks(line));
     if (!key)
         return -EINVAL;
-    const char *value = bare_value(key, reader->line + strcspn(reader->line, "=:") + 1);
+    const char *value = bare_value(key, text);
     if (!value)
         return fail(-EINVAL, "%s: put one pair of quotes around the whole value", key->name);
 
@@ -161,16 +138,6 @@ static int take_entry(struct reader *reader, const char *name)
     file->entries[file->entry_count++] =
         (struct config_entry){key, value, reader->line_number, reader->profile};
     return 0;
-}
-
-static int take_line(void *arg, const char *section, const char *name, const char *value)
-{
-    struct reader *reader = arg;
-    if (!value || !reader->line)
-        return 1; /* only with options that the application has changed */
-    reader->error = *reader->line == '[' ? take_profile(reader, section) : take_entry(reader, name);
-    reader->line = NULL;
-    return 1;
 }
 
 static const char *default_path(void)
@@ -191,12 +158,14 @@ int config_file_read(struct config_file *file, const char *path)
         return error;
 
     struct reader reader = {.file = file, .rest = file->contents, .profile = -1};
-    if (ini_parse_stream(next_line, &reader, take_line, &reader) < 0)
-        return fail(-ENOMEM, "out of memory while reading %s", file->path);
-    if (reader.line)
-        reader.error = fail(-EINVAL, "expected key = value or [profile], not '%.80s'", reader.line);
-    if (reader.error)
-        return fail(reader.error, "%s:%u: %s", file->path, reader.line_number, verve_errmsg());
+    while (*reader.rest) {
+        char *line = cut_line(&reader);
+        if (is_comment_or_empty(line))
+            continue;
+        error = *line == '[' ? take_profile(&reader, line) : take_entry(&reader, line);
+        if (error)
+            return fail(error, "%s:%u: %s", file->path, reader.line_number, verve_errmsg());
+    }
     return 0;
 }
 

@@ -7,7 +7,7 @@
 #define PROFILES_MAX 256
 
 struct config_entry {
-    const struct key *key;
+    const struct config_key *key;
     const char *value; /* without quotes or comment */
     unsigned line;
     int profile; /* index into `profiles`; -1: the top of the file */

@@ -31,7 +31,7 @@
 #define HOUR         (3600 * SECOND)
 #define TIB          (1LL << 40)
 
-const struct key config_keys[] = {
+const struct config_key config_keys[] = {
     {"device", FIELD(nic.device), &type_device, "auto",
      "The RDMA device, and optionally its port. With no NIC named, the only active port is used.",
      .flags = KEY_SELECTOR, .heading = "NIC"},
@@ -205,9 +205,9 @@ const struct key config_keys[] = {
 
 const size_t config_key_count = COUNT_OF(config_keys);
 
-_Static_assert(COUNT_OF(config_keys) <= 64, "a key_set has a bit for each key");
+_Static_assert(COUNT_OF(config_keys) <= CONFIG_KEYS_MAX, "raise CONFIG_KEYS_MAX");
 
-static bool is_named(const struct key *key, const char *typed)
+static bool is_named(const struct config_key *key, const char *typed)
 {
     const char *name = key->name;
     while (*name && *name == (*typed == '-' ? '_' : tolower((unsigned char)*typed))) {
@@ -235,7 +235,7 @@ static const char *nearest_key(const char *typed)
     return nearest.name;
 }
 
-const struct key *key_find(const char *name)
+const struct config_key *key_find(const char *name)
 {
     for (size_t i = 0; i < config_key_count; i++)
         if (is_named(&config_keys[i], name))
@@ -244,7 +244,7 @@ const struct key *key_find(const char *name)
     return NULL;
 }
 
-int key_parse(const struct key *key, const char *text, struct settings *settings)
+int key_parse(const struct config_key *key, const char *text, struct settings *settings)
 {
     char copy[TEXT_SIZE];
     size_t len = strlen(text);
@@ -256,12 +256,13 @@ int key_parse(const struct key *key, const char *text, struct settings *settings
     return error ? fail(error, "%s: %s", key->name, verve_errmsg()) : 0;
 }
 
-void key_format(const struct key *key, const struct settings *settings, struct text *out)
+void key_format(const struct config_key *key, const struct settings *settings, struct text *out)
 {
     key->type->format(key, (const char *)settings + key->offset, out);
 }
 
-void key_format_line(const struct key *key, const struct settings *settings, struct text *out)
+void key_format_line(const struct config_key *key, const struct settings *settings,
+                     struct text *out)
 {
     struct text value = {0};
     key_format(key, settings, &value);

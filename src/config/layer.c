@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool is_port(const struct key *key)
+static bool is_port(const struct config_key *key)
 {
     return key->offset == offsetof(struct settings, nic.port);
 }
@@ -44,7 +44,7 @@ static void forget_earlier_nic(struct layer *layer)
     layer->names_nic = true;
 }
 
-static int parse_selector(struct layer *layer, const struct key *key, const char *value)
+static int parse_selector(struct layer *layer, const struct config_key *key, const char *value)
 {
     struct settings *settings = &layer->config->settings;
     struct text before = {0};
@@ -63,7 +63,7 @@ static int parse_selector(struct layer *layer, const struct key *key, const char
 }
 
 /* `device` and `ib_port` can both name the port. */
-static int set_nic(struct layer *layer, const struct key *key, const char *value)
+static int set_nic(struct layer *layer, const struct config_key *key, const char *value)
 {
     verve_config *config = layer->config;
     struct nic_request *nic = &config->settings.nic;
@@ -86,10 +86,10 @@ static int set_nic(struct layer *layer, const struct key *key, const char *value
     return 0;
 }
 
-int layer_set(struct layer *layer, const struct key *key, const char *value)
+int layer_set(struct layer *layer, const struct config_key *key, const char *value)
 {
-    layer->given |= key_bit(key);
-    layer->config->given |= key_bit(key);
+    layer->given[key_index(key)] = true;
+    layer->config->given[key_index(key)] = true;
     if ((key->flags & KEY_SELECTOR) || is_port(key))
         return set_nic(layer, key, value);
     return key_parse(key, value, &layer->config->settings);
@@ -97,7 +97,7 @@ int layer_set(struct layer *layer, const struct key *key, const char *value)
 
 /* NULL if the variable is unset or empty, or was injected by Kubernetes, which turns a service
  * named verve-udp into VERVE_UDP_PORT=tcp://10.0.0.1:80. */
-static const char *variable_of(const struct key *key, struct text *name)
+static const char *variable_of(const struct config_key *key, struct text *name)
 {
     text_add(name, "VERVE_");
     for (const char *letter = key->name; *letter; letter++)
@@ -109,10 +109,10 @@ static const char *variable_of(const struct key *key, struct text *name)
 }
 
 /* Variables have no order, so neither of VERVE_TOS and VERVE_DSCP can be the later one. */
-static int set_view(struct layer *layer, const struct key *view, const char *value)
+static int set_view(struct layer *layer, const struct config_key *view, const char *value)
 {
-    const struct key *owner = view - 1;
-    if (!(layer->given & key_bit(owner)))
+    const struct config_key *owner = view - 1;
+    if (!layer->given[key_index(owner)])
         return layer_set(layer, view, value);
     struct settings other = layer->config->settings;
     int error = key_parse(view, value, &other);
@@ -132,7 +132,7 @@ static int set_view(struct layer *layer, const struct key *view, const char *val
 int config_read_environment(verve_config *config, bool keep_nic)
 {
     struct layer layer = {.config = config};
-    for (const struct key *key = config_keys; key < config_keys + config_key_count; key++) {
+    for (const struct config_key *key = config_keys; key < config_keys + config_key_count; key++) {
         struct text name = {0};
         const char *value = variable_of(key, &name);
         if (!value || (keep_nic && ((key->flags & KEY_SELECTOR) || is_port(key))))

@@ -12,7 +12,8 @@
 
 typedef int item_parser(char *item, void *list);
 
-static int parse_items(const struct key *key, const char *text, item_parser *parse, void *list)
+static int parse_items(const struct config_key *key, const char *text, item_parser *parse,
+                       void *list)
 {
     char copy[TEXT_SIZE];
     snprintf(copy, sizeof(copy), "%s", text);
@@ -65,7 +66,7 @@ static int parse_transport(char *item, void *arg)
                 item, nearest.name);
 }
 
-static int parse_transports(const struct key *key, const char *text, void *field)
+static int parse_transports(const struct config_key *key, const char *text, void *field)
 {
     unsigned *transports = field;
     *transports = TRANSPORTS_AUTO;
@@ -79,7 +80,7 @@ static int parse_transports(const struct key *key, const char *text, void *field
     return *transports ? 0 : fail(-EINVAL, "'%s' leaves no transport; allow rc, ud or udp", text);
 }
 
-static void format_transports(const struct key *key, const void *field, struct text *out)
+static void format_transports(const struct config_key *key, const void *field, struct text *out)
 {
     (void)key;
     unsigned transports = *(const unsigned *)field;
@@ -95,7 +96,7 @@ static int parse_allowed_prefix(char *item, void *arg)
     return ip_prefix_parse(&settings->allow[settings->allow_count++], item);
 }
 
-static int parse_allow(const struct key *key, const char *text, void *field)
+static int parse_allow(const struct config_key *key, const char *text, void *field)
 {
     struct settings *settings = container_of(field, struct settings, allow);
     memset(field, 0, key->size);
@@ -105,7 +106,7 @@ static int parse_allow(const struct key *key, const char *text, void *field)
     return parse_items(key, text, parse_allowed_prefix, settings);
 }
 
-static void format_allow(const struct key *key, const void *field, struct text *out)
+static void format_allow(const struct config_key *key, const void *field, struct text *out)
 {
     (void)key;
     const struct settings *settings = container_of(field, const struct settings, allow);
@@ -133,7 +134,7 @@ static int parse_tos_range(char *item, void *arg)
     return 0;
 }
 
-static int parse_allow_tos(const struct key *key, const char *text, void *field)
+static int parse_allow_tos(const struct config_key *key, const char *text, void *field)
 {
     bool all = strcasecmp(text, "all") == 0;
     memset(field, all ? 0xff : 0, TOS_SET_SIZE);
@@ -145,7 +146,7 @@ static bool has_tos(const uint64_t *set, unsigned tos)
     return tos < TOS_COUNT && (set[tos / 64] >> (tos % 64) & 1);
 }
 
-static void format_allow_tos(const struct key *key, const void *field, struct text *out)
+static void format_allow_tos(const struct config_key *key, const void *field, struct text *out)
 {
     (void)key;
     const char *separator = "";

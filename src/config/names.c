@@ -30,18 +30,18 @@ static int copy_text(char *field, size_t size, const char *text, size_t len)
     return 0;
 }
 
-static int parse_text(const struct key *key, const char *text, void *field)
+static int parse_text(const struct config_key *key, const char *text, void *field)
 {
     return copy_text(field, key->size, text, strlen(text));
 }
 
-static void format_text(const struct key *key, const void *field, struct text *out)
+static void format_text(const struct config_key *key, const void *field, struct text *out)
 {
     text_add(out, "%.*s", (int)key->size, (const char *)field);
 }
 
 /* A device or interface: the first `len` characters of `text`. */
-static int parse_name(const struct key *key, const char *text, size_t len, char *field)
+static int parse_name(const struct config_key *key, const char *text, size_t len, char *field)
 {
     if (strcasecmp(text, "auto") == 0)
         return copy_text(field, key->size, "", 0);
@@ -50,17 +50,17 @@ static int parse_name(const struct key *key, const char *text, size_t len, char 
     return copy_text(field, key->size, text, len);
 }
 
-static void format_name(const struct key *key, const void *field, struct text *out)
+static void format_name(const struct config_key *key, const void *field, struct text *out)
 {
     format_text(key, *(const char *)field ? field : "auto", out);
 }
 
-static int parse_netdev(const struct key *key, const char *text, void *field)
+static int parse_netdev(const struct config_key *key, const char *text, void *field)
 {
     return parse_name(key, text, strlen(text), field);
 }
 
-static int parse_device(const struct key *key, const char *text, void *field)
+static int parse_device(const struct config_key *key, const char *text, void *field)
 {
     struct nic_request *nic = container_of(field, struct nic_request, device);
     size_t len = strcspn(text, ":");
@@ -75,7 +75,7 @@ static int parse_device(const struct key *key, const char *text, void *field)
     return 0;
 }
 
-static int parse_subnet(const struct key *key, const char *text, void *field)
+static int parse_subnet(const struct config_key *key, const char *text, void *field)
 {
     memset(field, 0, key->size);
     if (strcasecmp(text, "auto") == 0)
@@ -87,7 +87,7 @@ static int parse_subnet(const struct key *key, const char *text, void *field)
     return error;
 }
 
-static void format_subnet(const struct key *key, const void *field, struct text *out)
+static void format_subnet(const struct config_key *key, const void *field, struct text *out)
 {
     (void)key;
     const struct ip_prefix *subnet = field;

@@ -27,7 +27,7 @@ int count_parse(const char *text, int64_t min, int64_t max, int64_t *value)
     return 0;
 }
 
-static void store(const struct key *key, void *field, int64_t value)
+static void store(const struct config_key *key, void *field, int64_t value)
 {
     if (key->size == sizeof(bool))
         *(bool *)field = value;
@@ -38,14 +38,14 @@ static void store(const struct key *key, void *field, int64_t value)
 }
 
 /* No key's range goes beyond INT32_MAX unless its field has 64 bits. */
-static int64_t load(const struct key *key, const void *field)
+static int64_t load(const struct config_key *key, const void *field)
 {
     if (key->size == sizeof(bool))
         return *(const bool *)field;
     return key->size == sizeof(int32_t) ? *(const int32_t *)field : *(const int64_t *)field;
 }
 
-void key_describe(const struct key *key, struct text *out)
+void key_describe(const struct config_key *key, struct text *out)
 {
     const char *separator = "";
     for (const struct word *word = key->words; word && word->name; word++) {
@@ -64,7 +64,7 @@ void key_describe(const struct key *key, struct text *out)
     }
 }
 
-static int refuse_word(const struct key *key, const char *text)
+static int refuse_word(const struct config_key *key, const char *text)
 {
     struct text valid = {0};
     key_describe(key, &valid);
@@ -85,7 +85,7 @@ static int refuse_word(const struct key *key, const char *text)
     return fail(-EINVAL, "'%s' is not valid; it takes %s%s", text, valid.chars, hint);
 }
 
-static int refuse_range(const struct key *key, const char *text, int64_t value)
+static int refuse_range(const struct config_key *key, const char *text, int64_t value)
 {
     struct text valid = {0};
     struct text limit = {0};
@@ -95,7 +95,7 @@ static int refuse_range(const struct key *key, const char *text, int64_t value)
                 limit.chars, valid.chars);
 }
 
-static int parse_number(const struct key *key, const char *text, void *field)
+static int parse_number(const struct config_key *key, const char *text, void *field)
 {
     for (const struct word *word = key->words; word && word->name; word++) {
         if (strcasecmp(word->name, text) == 0) {
@@ -115,7 +115,7 @@ static int parse_number(const struct key *key, const char *text, void *field)
     return 0;
 }
 
-static void format_number(const struct key *key, const void *field, struct text *out)
+static void format_number(const struct config_key *key, const void *field, struct text *out)
 {
     int64_t value = load(key, field);
     for (const struct word *word = key->words; word && word->name; word++) {
@@ -127,7 +127,7 @@ static void format_number(const struct key *key, const void *field, struct text 
     format_quantity(value, key->type->units, out);
 }
 
-static int parse_tos(const struct key *key, const char *text, void *field)
+static int parse_tos(const struct config_key *key, const char *text, void *field)
 {
     int error = parse_number(key, text, field);
     uint32_t tos = *(uint32_t *)field;
@@ -139,7 +139,7 @@ static int parse_tos(const struct key *key, const char *text, void *field)
     return error;
 }
 
-static int parse_dscp(const struct key *key, const char *text, void *field)
+static int parse_dscp(const struct config_key *key, const char *text, void *field)
 {
     uint32_t *tos = field;
     int error = parse_number(key, text, tos);
@@ -147,12 +147,12 @@ static int parse_dscp(const struct key *key, const char *text, void *field)
     return error;
 }
 
-static void format_dscp(const struct key *key, const void *field, struct text *out)
+static void format_dscp(const struct config_key *key, const void *field, struct text *out)
 {
     text_add(out, "%" PRId64, load(key, field) >> 2);
 }
 
-static int parse_pkey(const struct key *key, const char *text, void *field)
+static int parse_pkey(const struct config_key *key, const char *text, void *field)
 {
     int error = parse_number(key, text, field);
     if (!error && !(load(key, field) & PKEY_BASE))
@@ -160,7 +160,7 @@ static int parse_pkey(const struct key *key, const char *text, void *field)
     return error;
 }
 
-static void format_pkey(const struct key *key, const void *field, struct text *out)
+static void format_pkey(const struct config_key *key, const void *field, struct text *out)
 {
     if (load(key, field) < 0)
         format_number(key, field, out);
@@ -168,7 +168,7 @@ static void format_pkey(const struct key *key, const void *field, struct text *o
         text_add(out, "0x%04" PRIx64, (uint64_t)load(key, field));
 }
 
-static int parse_page_size(const struct key *key, const char *text, void *field)
+static int parse_page_size(const struct config_key *key, const char *text, void *field)
 {
     int error = parse_number(key, text, field);
     int64_t size = load(key, field);

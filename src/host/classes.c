@@ -130,7 +130,7 @@ const struct setting setting_cm_tos = {
     .detail = "default_roce_tos",
     .read = read_cm,
     .write = write_cm,
-    .blend = blend_first_wins,
+    .merge = merge_first_wins,
 };
 
 const struct setting setting_cm_version = {

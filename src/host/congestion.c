@@ -61,7 +61,7 @@ static int write_ecn(const struct setting *setting, const char *netdev, const ch
 }
 
 /* The request is "+3" or "-3". Other priorities stay as they are. */
-static void blend_ecn(char *wanted, const char *request, bool first)
+static void merge_ecn(char *wanted, const char *request, bool first)
 {
     (void)first;
     uint8_t mask;
@@ -77,7 +77,7 @@ const struct setting setting_ecn_notify = {
     .detail = "roce_np",
     .read = read_ecn,
     .write = write_ecn,
-    .blend = blend_ecn,
+    .merge = merge_ecn,
 };
 
 const struct setting setting_ecn_react = {
@@ -86,7 +86,7 @@ const struct setting setting_ecn_react = {
     .detail = "roce_rp",
     .read = read_ecn,
     .write = write_ecn,
-    .blend = blend_ecn,
+    .merge = merge_ecn,
 };
 
 struct cnp_files {

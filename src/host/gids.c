@@ -2,17 +2,17 @@
 
 #include "base/error.h"
 #include "host/files.h"
+#include "verbs/device/choose.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
 #include <string.h>
 
-struct scan {
+/* A port's GIDs as sysfs has them, which needs neither a provider nor ib_uverbs. */
+struct gid_table {
     const struct roce_port *port;
-    const struct nic_request *request;
-    const char *type;
-    bool any_gid, any_of_type;
-    int best_index, best_rank;
+    struct surveyed_gid gids[UINT8_MAX + 1];
+    size_t count;
 };
 
 static struct path port_file(const struct roce_port *port, const char *folder, const char *slot)
@@ -20,53 +20,47 @@ static struct path port_file(const struct roce_port *port, const char *folder, c
     return host_path(RDMA_DEVICES "/%s/ports/%d/%s/%s", port->device, port->number, folder, slot);
 }
 
-/* Zero if it is of no use. The port's own interface beats a VLAN, and IPv4 beats IPv6. */
-static int rank(const struct scan *scan, const char *slot)
+/* An empty slot cannot be read, and the table goes on after it. */
+static int read_slot(const char *slot, void *arg)
 {
-    const struct nic_request *request = scan->request;
+    struct gid_table *table = arg;
+    const struct roce_port *port = table->port;
+    struct surveyed_gid gid = {0};
+    char type[16];
     char text[IP_TEXT_SIZE];
-    char netdev[IFNAMSIZ];
-    struct in6_addr gid;
-    if (attribute_read(port_file(scan->port, "gids", slot).text, text, sizeof(text)) ||
-        attribute_read(port_file(scan->port, "gid_attrs/ndevs", slot).text, netdev,
-                       sizeof(netdev)) ||
-        inet_pton(AF_INET6, text, &gid) != 1 || !file_exists(AT(NETDEVS "/%s", netdev)))
+    unsigned long index = strtoul(slot, NULL, 10);
+    if (index > UINT8_MAX || table->count == COUNT_OF(table->gids) ||
+        attribute_read(port_file(port, "gid_attrs/types", slot).text, type, sizeof(type)) ||
+        attribute_read(port_file(port, "gids", slot).text, text, sizeof(text)) ||
+        inet_pton(AF_INET6, text, &gid.address) != 1 || IN6_IS_ADDR_UNSPECIFIED(&gid.address))
         return 0;
-    bool ipv4 = IN6_IS_ADDR_V4MAPPED(&gid);
-    if (IN6_IS_ADDR_UNSPECIFIED(&gid) || IN6_IS_ADDR_LINKLOCAL(&gid) ||
-        (ipv4 && gid.s6_addr[12] == 169 && gid.s6_addr[13] == 254))
-        return 0;
-    if ((request->by == NIC_BY_NETDEV && strcmp(netdev, request->netdev) != 0) ||
-        (request->by == NIC_BY_SUBNET && !ip_prefix_contains(&request->subnet, &gid)))
-        return 0;
-    return 1 + ipv4 + 2 * !strcmp(netdev, scan->port->netdev);
+    gid.index = (uint8_t)index;
+    gid.type = strcmp(type, GID_TYPE_V2) ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
+    gid.foreign = attribute_read(port_file(port, "gid_attrs/ndevs", slot).text, gid.netdev,
+                                 sizeof(gid.netdev)) ||
+                  !file_exists(AT(NETDEVS "/%s", gid.netdev));
+    table->gids[table->count++] = gid;
+    return 0;
 }
 
-/* An empty slot cannot be read, and the table goes on after it. */
-static int scan_slot(const char *slot, void *arg)
+static int read_table(struct gid_table *table, const struct roce_port *port)
 {
-    struct scan *scan = arg;
-    char type[16];
-    if (attribute_read(port_file(scan->port, "gid_attrs/types", slot).text, type, sizeof(type)))
-        return 0;
-    scan->any_gid = true;
-    if (strcmp(type, scan->type) != 0)
-        return 0;
-    scan->any_of_type = true;
-    int merit = scan->request ? rank(scan, slot) : 0;
-    if (merit > scan->best_rank) {
-        scan->best_rank = merit;
-        scan->best_index = (int)strtol(slot, NULL, 10);
-    }
-    return 0;
+    table->port = port;
+    table->count = 0;
+    return directory_each(port_file(port, "gids", "").text, read_slot, table);
 }
 
 int port_routable_gid(const struct roce_port *port, const struct nic_request *request)
 {
-    struct scan scan = {.port = port, .request = request, .type = GID_TYPE_V2};
-    int error = directory_each(port_file(port, "gids", "").text, scan_slot, &scan);
-    if (error || scan.best_rank)
-        return error ? error : scan.best_index;
+    struct gid_table table;
+    int error = read_table(&table, port);
+    if (error)
+        return error;
+    struct surveyed_port surveyed = {
+        .kind = PORT_ROCE, .gids = table.gids, .gid_count = table.count};
+    const struct surveyed_gid *best = choose_best_gid(&surveyed, request, NULL);
+    if (best && !best->foreign && best->type == IBV_GID_TYPE_ROCE_V2 && !gid_is_link_local(best))
+        return best->index;
     return fail(-EOPNOTSUPP,
                 "%s:%d has no routable RoCE v2 GID; give %s an address, or set gid_index",
                 port->device, port->number, port->netdev);
@@ -74,7 +68,10 @@ int port_routable_gid(const struct roce_port *port, const struct nic_request *re
 
 bool port_lacks_gid_type(const struct roce_port *port, const char *type)
 {
-    struct scan scan = {.port = port, .type = type};
-    directory_each(port_file(port, "gids", "").text, scan_slot, &scan);
-    return scan.any_gid && !scan.any_of_type;
+    struct gid_table table;
+    read_table(&table, port);
+    for (size_t i = 0; i < table.count; i++)
+        if ((table.gids[i].type == IBV_GID_TYPE_ROCE_V2) == !strcmp(type, GID_TYPE_V2))
+            return false;
+    return table.count > 0;
 }

@@ -3,8 +3,8 @@
 
 #include "host/ports.h"
 
-/* The index of the port's best routable RoCE v2 GID, within the request's netdev or subnet.
- * -EOPNOTSUPP if it has none. */
+/* The index of the GID that the library would choose for `request`. -EOPNOTSUPP unless that is a
+ * routable RoCE v2 one of this namespace. */
 int port_routable_gid(const struct roce_port *port, const struct nic_request *request);
 
 /* Whether the port has GIDs, but none of this type, as sysfs spells it. */

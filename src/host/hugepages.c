@@ -42,7 +42,7 @@ static int write_pool(const struct setting *setting, const char *target, const c
 }
 
 /* Other programs use the pool too, so it never shrinks. */
-static void blend_at_least(char *wanted, const char *request, bool first)
+static void merge_at_least(char *wanted, const char *request, bool first)
 {
     (void)first;
     if (strtoull(request, NULL, 10) > strtoull(wanted, NULL, 10))
@@ -54,5 +54,5 @@ const struct setting setting_hugepages = {
     .scope = SCOPE_HOST,
     .read = read_pool,
     .write = write_pool,
-    .blend = blend_at_least,
+    .merge = merge_at_least,
 };

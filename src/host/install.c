@@ -51,44 +51,46 @@ static const char rule_text[] =
     BANNER "ACTION!=\"remove\", SUBSYSTEM==\"infiniband\", "
            "TAG+=\"systemd\", ENV{SYSTEMD_WANTS}+=\"verve-roce@$env{SEQNUM}.service\"\n";
 
-static const char *const frozen_keys[] = {
+static const char *const stored_keys[] = {
     "tos",   "roce_mode", "link_mtu",  "force_tclass",      "selective_repeat",
     "rttcc", "ecn",       "cnp_dscp",  "cnp_priority",      "roce_version",
     "nccl",  "gid_index", "numa_node", "reserve_hugepages", "hugepage_size",
 };
 
-static int freeze_key(json_t *keys, const char *name, const struct settings *settings)
+static int store_key(json_t *keys, const char *name, const struct settings *settings)
 {
     struct text text = {0};
     key_format(key_find(name), settings, &text);
     return json_object_set_new(keys, name, json_string(text.chars));
 }
 
-static json_t *freeze(const struct intent *intent, bool excuse_missing)
+static json_t *port_to_json(const struct port_settings *entry, bool excuse_missing)
 {
-    const struct settings *settings = &intent->settings;
+    const struct settings *settings = &entry->settings;
     json_t *keys = json_object();
     int error = 0;
-    for (size_t i = 0; i < COUNT_OF(frozen_keys); i++)
-        error |= freeze_key(keys, frozen_keys[i], settings);
+    for (size_t i = 0; i < COUNT_OF(stored_keys); i++)
+        error |= store_key(keys, stored_keys[i], settings);
     /* These choose NCCL's GID. */
-    if (settings->nic.by == NIC_BY_NETDEV || settings->nic.by == NIC_BY_SUBNET)
-        error |=
-            freeze_key(keys, settings->nic.by == NIC_BY_NETDEV ? "netdev" : "subnet", settings);
+    if (*settings->nic.netdev)
+        error |= store_key(keys, "netdev", settings);
+    else if (settings->nic.subnet.length)
+        error |= store_key(keys, "subnet", settings);
     json_t *port =
         error ? NULL
-              : json_pack("{ss si sb sO}", "device", intent->port.device, "port",
-                          intent->port.number, "excuse_missing", excuse_missing, "config", keys);
+              : json_pack("{ss si sb sO}", "device", entry->port.device, "port", entry->port.number,
+                          "excuse_missing", excuse_missing, "config", keys);
     json_decref(keys);
     return port;
 }
 
-static int store(const struct list *intents, bool excuse_missing)
+static int store(const struct list *chosen, bool excuse_missing)
 {
     json_t *ports = json_array();
     int error = directory_make(AT("/etc/verve-roce"), 0755);
-    list_for_each (node, intents)
-        if (!error && json_array_append_new(ports, freeze(intent_of(node), excuse_missing)))
+    list_for_each (node, chosen)
+        if (!error &&
+            json_array_append_new(ports, port_to_json(port_settings_of(node), excuse_missing)))
             error =
                 fail(-ENOMEM, "cannot store the settings: out of memory, or a name is not UTF-8");
     if (!error)
@@ -145,14 +147,14 @@ static void reload_udev(void)
         log_warning("a device that reappears is set up only while udev runs: %s", verve_errmsg());
 }
 
-int install(const struct list *intents, bool excuse_missing)
+int install(const struct list *chosen, bool excuse_missing)
 {
     char program[2 * PATH_MAX];
     if (!file_exists(AT(SYSTEMD_LIVE)))
         return fail(-ENOPKG,
                     "systemd does not run this host; start `verve-roce apply` from its init");
     int error = program_for_unit(program);
-    error = error ? error : store(intents, excuse_missing);
+    error = error ? error : store(chosen, excuse_missing);
     error = error ? error : directory_make(AT(UNITS), 0755);
     error = error ? error : write_unit(BOOT_UNIT, BOOT_UNIT_TEXT, program);
     error = error ? error : write_unit(HOTPLUG_UNIT, HOTPLUG_UNIT_TEXT, program);
@@ -178,7 +180,7 @@ int uninstall(void)
     return error;
 }
 
-int uninstall_devices(const struct list *intents)
+int uninstall_devices(const struct list *chosen)
 {
     json_t *ports = NULL;
     int error = stored_list_read(AT(INSTALLED_FILE), "ports", &ports);
@@ -186,7 +188,7 @@ int uninstall_devices(const struct list *intents)
         return error == -ENOENT ? 0 : error;
     for (size_t i = json_array_size(ports); i--;) {
         const char *device = json_string_value(json_object_get(json_array_get(ports, i), "device"));
-        if (device && intents_have_device(device, intents))
+        if (device && port_settings_have_device(device, chosen))
             json_array_remove(ports, i);
     }
     error = json_array_size(ports) ? stored_list_write(AT(INSTALLED_FILE), "ports", ports)
@@ -195,7 +197,7 @@ int uninstall_devices(const struct list *intents)
     return error;
 }
 
-static int thaw_keys(json_t *keys, struct settings *settings)
+static int keys_from_json(json_t *keys, struct settings *settings)
 {
     verve_config *config = verve_config_new();
     if (!config)
@@ -209,7 +211,7 @@ static int thaw_keys(json_t *keys, struct settings *settings)
     return error;
 }
 
-static int thaw(json_t *object, struct list *intents, bool hotplug, bool *excuse_missing)
+static int port_from_json(json_t *object, struct list *chosen, bool hotplug, bool *excuse_missing)
 {
     struct nic_request request = {.by = NIC_BY_DEVICE};
     struct settings settings;
@@ -220,25 +222,25 @@ static int thaw(json_t *object, struct list *intents, bool hotplug, bool *excuse
                     "excuse_missing", &excuse, "config", &keys) ||
         !json_is_object(keys))
         return fail(-EINVAL, "a port lacks device, port, excuse_missing or config");
-    int error = thaw_keys(keys, &settings);
+    int error = keys_from_json(keys, &settings);
     if (error)
         return error;
     *excuse_missing = excuse;
     settings.host.nccl = settings.host.nccl && !hotplug;
     snprintf(request.device, sizeof(request.device), "%s", device);
-    error = intents_add_named(intents, &request, &settings, INSTALLED_FILE);
+    error = port_settings_add_named(chosen, &request, &settings, INSTALLED_FILE);
     if (error != -ENODEV || hotplug)
         return error == -ENODEV ? 0 : error;
 
     struct roce_port port = {.number = request.port};
     memcpy(port.device, request.device, sizeof(port.device));
-    struct intent *intent = intents_add(intents, &port, &settings, INSTALLED_FILE);
-    if (intent)
-        intent->absent = true;
-    return intent ? 0 : -ENOMEM;
+    struct port_settings *entry = port_settings_add(chosen, &port, &settings, INSTALLED_FILE);
+    if (entry)
+        entry->absent = true;
+    return entry ? 0 : -ENOMEM;
 }
 
-int installed_load(struct list *intents, bool hotplug, bool *excuse_missing)
+int installed_load(struct list *chosen, bool hotplug, bool *excuse_missing)
 {
     json_t *ports = NULL;
     int error = stored_list_read(AT(INSTALLED_FILE), "ports", &ports);
@@ -246,7 +248,7 @@ int installed_load(struct list *intents, bool hotplug, bool *excuse_missing)
         return error == -ENOENT ? fail(error, "nothing is installed; see `verve-roce install`")
                                 : error;
     for (size_t i = 0; !error && i < json_array_size(ports); i++)
-        error = thaw(json_array_get(ports, i), intents, hotplug, excuse_missing);
+        error = port_from_json(json_array_get(ports, i), chosen, hotplug, excuse_missing);
     json_decref(ports);
     return error ? fail(error, INSTALLED_FILE ": %s; install again", verve_errmsg()) : 0;
 }

@@ -3,21 +3,21 @@
 #ifndef VERVE_HOST_INSTALL_H
 #define VERVE_HOST_INSTALL_H
 
-#include "host/intent.h"
+#include "host/port_settings.h"
 
 #define INSTALLED_FILE "/etc/verve-roce/installed.json"
 
 /* Replaces any earlier installation. `excuse_missing` is for plan_excuse_missing at each replay. */
-int install(const struct list *intents, bool excuse_missing);
+int install(const struct list *ports, bool excuse_missing);
 
 /* Harmless if nothing is installed. */
 int uninstall(void);
 
-/* Takes the devices of `intents` out of the installation, and removes it if none is left. */
-int uninstall_devices(const struct list *intents);
+/* Takes the devices of `ports` out of the installation, and removes it if none is left. */
+int uninstall_devices(const struct list *ports);
 
 /* With `hotplug`, leaves out the ports that are absent, and NCCL, whose GID may not exist yet.
  * -ENOENT if nothing is installed. */
-int installed_load(struct list *intents, bool hotplug, bool *excuse_missing);
+int installed_load(struct list *ports, bool hotplug, bool *excuse_missing);
 
 #endif

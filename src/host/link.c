@@ -167,7 +167,7 @@ static int write_trust(const struct setting *setting, const char *netdev, const 
 
 /* The request is the entries that RoCE needs. Other entries stay, and the gaps are filled, because
  * mlx5 leaves a DSCP that once had an entry on priority 0. */
-static void blend_trust(char *wanted, const char *request, bool first)
+static void merge_trust(char *wanted, const char *request, bool first)
 {
     (void)first;
     struct dscp_map map;
@@ -184,7 +184,7 @@ const struct setting setting_trust = {
     .scope = SCOPE_LINK,
     .read = read_trust,
     .write = write_trust,
-    .blend = blend_trust,
+    .merge = merge_trust,
     .disruption = "may restart the queues",
 };
 
@@ -206,7 +206,7 @@ static int write_pfc(const struct setting *setting, const char *netdev, const ch
 }
 
 /* Exactly the priorities that some profile asks for. */
-static void blend_pfc(char *wanted, const char *request, bool first)
+static void merge_pfc(char *wanted, const char *request, bool first)
 {
     uint8_t before = 0;
     uint8_t asked;
@@ -221,7 +221,7 @@ const struct setting setting_pfc = {
     .scope = SCOPE_LINK,
     .read = read_pfc,
     .write = write_pfc,
-    .blend = blend_pfc,
+    .merge = merge_pfc,
     .exclusive = true,
     .disruption = "bounces the link",
 };

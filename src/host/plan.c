@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A wish that was blended in, kept to see whether a later one undid it. */
+/* A desired value that was merged in, kept to see whether a later one undid it. */
 struct request {
     struct list link;
     struct step *step;
@@ -59,7 +59,7 @@ void step_note(struct step *step, const char *format, ...)
     memcpy(step->note, note, sizeof(note));
 }
 
-static void stumble(struct step *step, int error)
+static void record_error(struct step *step, int error)
 {
     step->status = error == -EOPNOTSUPP ? STEP_UNSUPPORTED : STEP_FAILED;
     step->missing = error == -ENOPKG;
@@ -67,7 +67,7 @@ static void stumble(struct step *step, int error)
               error == -EACCES || error == -EPERM ? "; run as root" : "");
 }
 
-static bool has_stumbled(const struct step *step)
+static bool has_error(const struct step *step)
 {
     return step->status == STEP_UNSUPPORTED || step->status == STEP_FAILED;
 }
@@ -87,53 +87,54 @@ static bool is_satisfied(const struct step *step)
     return !strcmp(step->current, step->wanted);
 }
 
-static struct step *add_step(struct plan *plan, const struct wish *wish)
+static struct step *add_step(struct plan *plan, const struct desired *desired)
 {
     struct step *step = calloc(1, sizeof(*step));
     if (!step)
         return NULL;
-    step->setting = wish->setting;
-    snprintf(step->target, sizeof(step->target), "%s", wish->target);
-    if (wish->setting->scope != SCOPE_HOST)
-        snprintf(step->device, sizeof(step->device), "%s", wish->device);
-    int error = wish->obstacle ? wish->obstacle : read_step(step);
+    step->setting = desired->setting;
+    snprintf(step->target, sizeof(step->target), "%s", desired->target);
+    if (desired->setting->scope != SCOPE_HOST)
+        snprintf(step->device, sizeof(step->device), "%s", desired->device);
+    int error = desired->error ? desired->error : read_step(step);
     if (error)
-        stumble(step, error);
+        record_error(step, error);
     memcpy(step->previous, step->current, VALUE_SIZE);
     memcpy(step->wanted, step->current, VALUE_SIZE);
     list_append(&plan->steps, &step->link);
     return step;
 }
 
-static void blend(const struct setting *setting, char *wanted, const char *request, bool first)
+static void merge(const struct setting *setting, char *wanted, const char *request, bool first)
 {
-    if (setting->blend)
-        setting->blend(wanted, request, first);
+    if (setting->merge)
+        setting->merge(wanted, request, first);
     else
         value_set(wanted, "%s", request);
 }
 
-static bool add_request(struct plan *plan, struct step *step, const struct wish *wish, bool first)
+static bool add_request(struct plan *plan, struct step *step, const struct desired *desired,
+                        bool first)
 {
-    size_t size = strlen(wish->value) + 1;
+    size_t size = strlen(desired->value) + 1;
     struct request *request = malloc(sizeof(*request) + size);
     if (!request)
         return false;
     request->step = step;
-    request->origin = wish->origin;
-    memcpy(request->value, wish->value, size);
+    request->origin = desired->origin;
+    memcpy(request->value, desired->value, size);
     list_append(&plan->requests, &request->link);
-    blend(step->setting, step->wanted, wish->value, first);
+    merge(step->setting, step->wanted, desired->value, first);
     return true;
 }
 
-struct step *plan_wish(struct plan *plan, const struct wish *wish)
+struct step *plan_add(struct plan *plan, const struct desired *desired)
 {
-    struct step *known = plan_find(plan, wish->setting, wish->target);
-    struct step *step = known ? known : add_step(plan, wish);
-    if (step && wish->exact)
-        value_set(step->wanted, "%s", wish->value);
-    else if (!step || !add_request(plan, step, wish, !known))
+    struct step *known = plan_find(plan, desired->setting, desired->target);
+    struct step *step = known ? known : add_step(plan, desired);
+    if (step && desired->exact)
+        value_set(step->wanted, "%s", desired->value);
+    else if (!step || !add_request(plan, step, desired, !known))
         plan->error = -ENOMEM;
     return step;
 }
@@ -145,7 +146,7 @@ static int check_requests(const struct plan *plan)
         const struct step *step = request->step;
         char again[VALUE_SIZE];
         memcpy(again, step->wanted, VALUE_SIZE);
-        blend(step->setting, again, request->value, false);
+        merge(step->setting, again, request->value, false);
         if (step->status != STEP_UNSUPPORTED && strcmp(again, step->wanted) != 0)
             return fail(-EINVAL,
                         "%s wants %s '%s' on %s, but another profile wants '%s'; make them agree, "
@@ -156,7 +157,7 @@ static int check_requests(const struct plan *plan)
 }
 
 /* Where PFC cannot take over, global pause is all that keeps the link from dropping. */
-static void spare_pause(const struct plan *plan, const struct step *pfc)
+static void keep_pause(const struct plan *plan, const struct step *pfc)
 {
     struct step *pause = plan_find(plan, &setting_pause, pfc->target);
     if (!pause || strcmp(pause->wanted, "off") != 0)
@@ -171,13 +172,13 @@ static void spare_pause(const struct plan *plan, const struct step *pfc)
     step_note(pause, "left as it was, since PFC cannot take its place");
 }
 
-static void draw_consequences(const struct plan *plan)
+static void apply_dependencies(const struct plan *plan)
 {
     list_for_each (node, &plan->steps) {
         struct step *step = step_of(node);
-        if (step->setting == &setting_pfc && has_stumbled(step) &&
-            strcmp(step->wanted, "off") != 0 && strcmp(step->current, step->wanted) != 0)
-            spare_pause(plan, step);
+        if (step->setting == &setting_pfc && has_error(step) && strcmp(step->wanted, "off") != 0 &&
+            strcmp(step->current, step->wanted) != 0)
+            keep_pause(plan, step);
         if (step->required && step->status == STEP_UNSUPPORTED) {
             step->status = STEP_FAILED;
             step_note(step, "lossless needs PFC, but %s; use roce_mode = lossy", step->note);
@@ -185,16 +186,16 @@ static void draw_consequences(const struct plan *plan)
     }
 }
 
-int plan_settle(struct plan *plan)
+int plan_finish(struct plan *plan)
 {
     if (plan->error)
         return fail(plan->error, "out of memory for the plan");
     list_for_each (node, &plan->steps)
-        if (!has_stumbled(step_of(node)))
+        if (!has_error(step_of(node)))
             step_of(node)->status = is_satisfied(step_of(node)) ? STEP_OK : STEP_DIFFERS;
     int error = check_requests(plan);
     if (!error)
-        draw_consequences(plan);
+        apply_dependencies(plan);
     return error;
 }
 
@@ -222,7 +223,7 @@ static bool pfc_is_in_the_way(const struct plan *plan, const struct step *step)
 static void write_step(const struct plan *plan, struct step *step)
 {
     const struct setting *setting = step->setting;
-    if (has_stumbled(step))
+    if (has_error(step))
         return;
     int error = setting->exclusive ? read_step(step) : 0;
     if (!error && !is_satisfied(step) && pfc_is_in_the_way(plan, step))
@@ -234,7 +235,7 @@ static void write_step(const struct plan *plan, struct step *step)
         step->status = STEP_CHANGED;
     }
     if (error) {
-        stumble(step, error);
+        record_error(step, error);
         read_step(step);
     }
 }
@@ -242,11 +243,11 @@ static void write_step(const struct plan *plan, struct step *step)
 /* Also the steps that were not written: one write can undo another. */
 static void verify_step(struct step *step)
 {
-    if (has_stumbled(step))
+    if (has_error(step))
         return;
     int error = read_step(step);
     if (error) {
-        stumble(step, error == -EOPNOTSUPP ? -EIO : error);
+        record_error(step, error == -EOPNOTSUPP ? -EIO : error);
     } else if (!is_satisfied(step)) {
         step->status = STEP_FAILED;
         step_note(step, "it reads back as '%s'; the device or another program overruled it",
@@ -268,5 +269,5 @@ void plan_execute(struct plan *plan)
             write_step(plan, step_of(node));
     list_for_each (node, &plan->steps)
         verify_step(step_of(node));
-    draw_consequences(plan);
+    apply_dependencies(plan);
 }

@@ -31,19 +31,19 @@ struct step {
 };
 
 /* One profile's request. Several may meet in one step. */
-struct wish {
+struct desired {
     const struct setting *setting;
     const char *target, *device;
     const char *value;
     const char *origin; /* the profile, for messages; must outlive the plan */
-    bool exact;         /* `value` is not a request to blend in, but the whole of what is wanted */
-    int obstacle;       /* an error, with its sentence set, that stands in for reading */
+    bool exact;         /* `value` is not a request to merge in, but the whole of what is wanted */
+    int error;          /* an error, with its sentence set, that stands in for reading */
 };
 
 struct plan {
     struct list steps;
     struct list requests;
-    int error; /* the first -ENOMEM, which plan_settle returns */
+    int error; /* the first -ENOMEM, which plan_finish returns */
 };
 
 #define step_of(node) container_of(node, struct step, link)
@@ -52,10 +52,10 @@ void plan_init(struct plan *plan);
 void plan_destroy(struct plan *plan);
 
 /* Reads the setting if it is new to the plan. Returns its step, or NULL if memory fails. */
-struct step *plan_wish(struct plan *plan, const struct wish *wish);
+struct step *plan_add(struct plan *plan, const struct desired *desired);
 
-/* After the last wish. -EINVAL if two profiles cannot both have their way. */
-int plan_settle(struct plan *plan);
+/* After the last plan_add. -EINVAL if two profiles cannot both have their way. */
+int plan_finish(struct plan *plan);
 
 struct step *plan_find(const struct plan *plan, const struct setting *setting, const char *target);
 unsigned plan_count(const struct plan *plan, enum step_status status);

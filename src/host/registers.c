@@ -5,7 +5,7 @@
 #include <errno.h>
 
 /* With the algorithm in this slot disabled, the NIC uses ZTR-RTTCC. */
-#define RIVAL_SLOT 15
+#define DCQCN_SLOT 15
 
 static int read_accl(const struct setting *setting, const char *netdev, char *value)
 {
@@ -49,12 +49,12 @@ static int read_rttcc(const struct setting *setting, const char *netdev, char *v
 {
     (void)setting;
     char pci[PCI_NAME_SIZE];
-    bool rival = false;
+    bool dcqcn = false;
     int error = mellanox_function(netdev, pci);
     if (!error)
-        error = ppcc_get(pci, RIVAL_SLOT, &rival);
+        error = ppcc_get(pci, DCQCN_SLOT, &dcqcn);
     if (!error)
-        value_set(value, rival ? "off" : "on");
+        value_set(value, dcqcn ? "off" : "on");
     return error;
 }
 
@@ -64,7 +64,7 @@ static int write_rttcc(const struct setting *setting, const char *netdev, const 
     char pci[PCI_NAME_SIZE];
     bool on;
     int error = value_to_switch(value, &on) ? -EINVAL : mellanox_function(netdev, pci);
-    return error ? error : ppcc_set(pci, RIVAL_SLOT, !on);
+    return error ? error : ppcc_set(pci, DCQCN_SLOT, !on);
 }
 
 const struct setting setting_rttcc = {

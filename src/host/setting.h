@@ -29,7 +29,7 @@ struct setting {
 
     /* Works a request into `wanted`, which at the `first` is the current value. NULL: the request
      * replaces it. */
-    void (*blend)(char *wanted, const char *request, bool first);
+    void (*merge)(char *wanted, const char *request, bool first);
 
     /* NULL: they must be equal. */
     bool (*satisfies)(const char *current, const char *wanted);
@@ -66,6 +66,7 @@ extern const struct setting setting_nccl_tos, setting_nccl_gid_index;
 /* NULL if there is none. */
 const struct setting *setting_named(const char *name);
 
+/* value.c */
 PRINTF_LIKE(2, 3) void value_set(char *value, const char *format, ...);
 int value_to_number(const char *value, unsigned long *number);
 int value_to_switch(const char *value, bool *on);
@@ -75,6 +76,6 @@ void value_set_priorities(char *value, uint8_t priorities);
 int value_to_priorities(const char *value, uint8_t *priorities);
 
 /* For a setting that holds one value, where several profiles may each have their own. */
-void blend_first_wins(char *wanted, const char *request, bool first);
+void merge_first_wins(char *wanted, const char *request, bool first);
 
 #endif

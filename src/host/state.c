@@ -133,8 +133,8 @@ int state_remember(struct state *state, const struct plan *plan)
     return json_array_size(state->saved) == before ? 0 : store(state);
 }
 
-void state_wish_back(const struct state *state, struct plan *plan,
-                     bool (*chosen)(const char *device, const void *arg), const void *arg)
+void state_plan_restore(const struct state *state, struct plan *plan,
+                        bool (*chosen)(const char *device, const void *arg), const void *arg)
 {
     struct entry entry;
     bool others_remain = false;
@@ -145,10 +145,11 @@ void state_wish_back(const struct state *state, struct plan *plan,
         if ((*entry.device ? !chosen(entry.device, arg) : others_remain) ||
             plan_find(plan, entry.setting, entry.target))
             continue;
-        struct wish wish = {entry.setting, entry.target, entry.device, entry.value, .exact = true};
+        struct desired desired = {entry.setting, entry.target, entry.device, entry.value,
+                                  .exact = true};
         if (entry.gone)
-            wish.obstacle = fail(-ENODEV, "the NIC is not there; its value stays saved");
-        plan_wish(plan, &wish);
+            desired.error = fail(-ENODEV, "the NIC is not there; its value stays saved");
+        plan_add(plan, &desired);
     }
 }
 

@@ -25,10 +25,10 @@ void state_destroy(struct state *state);
 /* Durably adds what `plan` is about to replace. A value that was saved before stays. */
 int state_remember(struct state *state, const struct plan *plan);
 
-/* Wishes for the saved values of the devices that `chosen` accepts, except where `plan` has a step
+/* Plans the saved values of the devices that `chosen` accepts, except where `plan` has a step
  * already. What all devices share goes back only with the last of them. */
-void state_wish_back(const struct state *state, struct plan *plan,
-                     bool (*chosen)(const char *device, const void *arg), const void *arg);
+void state_plan_restore(const struct state *state, struct plan *plan,
+                        bool (*chosen)(const char *device, const void *arg), const void *arg);
 
 /* Drops the values that `plan` has brought back. */
 int state_forget(struct state *state, const struct plan *plan);

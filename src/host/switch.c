@@ -49,7 +49,7 @@ static int check_classes(const struct switch_plan *plan)
         if (check_apart(&plan->classes[i], &best_effort,
                         "that is for best-effort traffic, so use a tos such as 106 (DSCP 26)") ||
             check_apart(&plan->classes[i], &plan->cnp,
-                        "that is for congestion notices, so change tos or the cnp keys"))
+                        "that is for CNPs, so change tos or the cnp keys"))
             return -EINVAL;
     return 0;
 }
@@ -75,7 +75,7 @@ static int check_names(const struct switch_plan *plan)
     return 0;
 }
 
-/* Priority n gets traffic class n, unless that would make data strict or notices not so. */
+/* Priority n gets traffic class n, unless that would make data strict or CNPs not so. */
 static void assign_traffic_classes(struct switch_plan *plan)
 {
     unsigned taken = 1;

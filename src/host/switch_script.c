@@ -117,7 +117,7 @@ static void print_heading(const struct script *script)
     for (unsigned i = 0; i < plan->class_count; i++)
         line(script, "# RoCE: DSCP %u, priority %u, %s.", plan->classes[i].dscp,
              plan->classes[i].priority, plan->classes[i].lossless ? "lossless" : "lossy");
-    line(script, "# Congestion notices: DSCP %u, priority %u.", plan->cnp.dscp, plan->cnp.priority);
+    line(script, "# CNPs: DSCP %u, priority %u.", plan->cnp.dscp, plan->cnp.priority);
     line(script, "set -eu\n");
     fputs(common_functions, script->out);
     fputs(script->check ? check_functions : apply_functions, script->out);

@@ -66,7 +66,7 @@ static void log_command(const char *const argv[])
 }
 
 /* Mellanox's tools mark the line that matters with -E-. */
-static int complain(const char *name, const struct tool_output *output)
+static int tool_error(const char *name, const struct tool_output *output)
 {
     const char *mark = strstr(output->text, "-E- ");
     const char *line = mark ? mark + strlen("-E- ") : output->text + strspn(output->text, "\n");
@@ -102,5 +102,5 @@ int tool_run(const char *const argv[], struct tool_output *output)
     log_debug("%s printed:\n%s", argv[0], output->text);
     if (!ended)
         return fail(-ETIMEDOUT, "%s was silent for %d s and was ended", argv[0], SILENCE_LIMIT_S);
-    return status ? complain(argv[0], output) : 0;
+    return status ? tool_error(argv[0], output) : 0;
 }

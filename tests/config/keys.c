@@ -34,7 +34,7 @@ Test(keys, verve_config_new__has_the_documented_defaults)
 
 Test(keys, config_keys__print_their_default_as_the_table_spells_it)
 {
-    for (const struct key *key = config_keys; key < config_keys + config_key_count; key++) {
+    for (const struct config_key *key = config_keys; key < config_keys + config_key_count; key++) {
         cr_expect_str_eq(get(key->name), key->initial, "%s", key->name);
         must_set(key->name, key->initial);
     }
@@ -42,7 +42,7 @@ Test(keys, config_keys__print_their_default_as_the_table_spells_it)
 
 Test(keys, config_keys__take_their_limits_and_nothing_beyond)
 {
-    for (const struct key *key = config_keys; key < config_keys + config_key_count; key++) {
+    for (const struct config_key *key = config_keys; key < config_keys + config_key_count; key++) {
         if (!key->type->units)
             continue;
         const char *unit = strstr(key->name, "timeout") || !strcmp(key->name, "spin") ? "ns" : "";
@@ -59,7 +59,7 @@ Test(keys, config_keys__take_their_limits_and_nothing_beyond)
 
 Test(keys, config_keys__per_session_exactly_when_in_session_settings)
 {
-    for (const struct key *key = config_keys; key < config_keys + config_key_count; key++) {
+    for (const struct config_key *key = config_keys; key < config_keys + config_key_count; key++) {
         size_t at = key->offset - offsetof(struct settings, session);
         cr_expect_eq(at < sizeof(struct session_settings), !!(key->flags & KEY_SESSION), "%s",
                      key->name);
@@ -82,7 +82,7 @@ static void expect_dump_loads_back(void)
     char *dump;
     size_t len;
     FILE *stream = open_memstream(&dump, &len);
-    for (const struct key *key = config_keys; key < config_keys + config_key_count; key++) {
+    for (const struct config_key *key = config_keys; key < config_keys + config_key_count; key++) {
         struct text line = {0};
         key_format_line(key, settings, &line);
         fprintf(stream, "%s\n", line.chars);

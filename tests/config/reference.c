@@ -1,21 +1,9 @@
-/* Prints the key reference for docs/configuration.md or verve.conf(5). */
+/* Prints the key reference for verve.conf(5). */
 #include "config/keys.h"
 
 #include <stdio.h>
-#include <string.h>
 
-static void print_markdown(const struct key *key, const char *values)
-{
-    if (key->heading)
-        printf("\n### %s\n\n| Key | Values | Default | Meaning |\n|---|---|---|---|\n",
-               key->heading);
-    const char *tick = *key->initial ? "`" : "";
-    printf("| `%s` | %s | %s%s%s | %s%s |\n", key->name, values, tick,
-           *key->initial ? key->initial : "empty", tick, key->help,
-           key->flags & KEY_SESSION ? " Per session." : "");
-}
-
-static void print_man(const struct key *key, const char *values)
+static void print_man(const struct config_key *key, const char *values)
 {
     if (key->heading)
         printf(".SS %s\n", key->heading);
@@ -24,15 +12,12 @@ static void print_man(const struct key *key, const char *values)
            *key->initial ? key->initial : "empty");
 }
 
-int main(int argc, char **argv)
+int main(void)
 {
-    bool man = argc > 1 && strcmp(argv[1], "man") == 0;
-    for (const struct key *key = config_keys; key < config_keys + config_key_count; key++) {
+    for (const struct config_key *key = config_keys; key < config_keys + config_key_count; key++) {
         struct text values = {0};
         key_describe(key, &values);
-        (man ? print_man : print_markdown)(key, values.chars);
+        print_man(key, values.chars);
     }
-    if (!man)
-        putchar('\n');
     return 0;
 }

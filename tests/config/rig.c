@@ -60,3 +60,22 @@ void expect_error(int result, const char *text)
     cr_expect_lt(result, 0, "wanted an error with '%s'", text);
     cr_expect(strstr(verve_errmsg(), text), "wanted '%s' in: %s", text, verve_errmsg());
 }
+
+void expect_values(const char *const cases[][3], size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        must_set(cases[i][0], cases[i][1]);
+        cr_expect_str_eq(get(cases[i][0]), cases[i][2], "%s = %s", cases[i][0], cases[i][1]);
+    }
+}
+
+void expect_refusals(const char *const cases[][3], size_t count)
+{
+    struct settings before;
+    memcpy(&before, settings, sizeof(before));
+    for (size_t i = 0; i < count; i++) {
+        expect_error(verve_config_set(config, cases[i][0], cases[i][1]), cases[i][2]);
+        cr_expect(strstr(verve_errmsg(), cases[i][0]) == verve_errmsg(), "%s", verve_errmsg());
+    }
+    cr_expect_arr_eq(settings, &before, sizeof(before));
+}

@@ -29,4 +29,8 @@ const char *get(const char *key);
 
 void expect_error(int result, const char *text);
 
+/* Each case is a key, a value, and what it then reads as, or a part of the error. */
+void expect_values(const char *const cases[][3], size_t count);
+void expect_refusals(const char *const cases[][3], size_t count);
+
 #endif

@@ -15,14 +15,13 @@ set_target_properties(verve-roce-sim dcb-preload PROPERTIES
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-verve_test(host USES verve_host SOURCES ${sources} sim/kernel.c sim/link.c)
-target_compile_definitions(test-host PRIVATE SIM_TOOLS="${CMAKE_CURRENT_SOURCE_DIR}/sim"
-                                             SIM_PROGRAM="$<TARGET_FILE:verve-roce-sim>")
-add_dependencies(test-host verve-roce-sim)
+# The simulated host, for these tests and those of apps/roce.
+add_library(simulated_host OBJECT fixture.c sim/kernel.c sim/link.c)
+target_link_libraries(simulated_host PUBLIC verve_host PkgConfig::CRITERION)
+target_compile_definitions(simulated_host PUBLIC SIM_TOOLS="${CMAKE_CURRENT_SOURCE_DIR}/sim"
+                                                 SIM_PROGRAM="$<TARGET_FILE:verve-roce-sim>")
+add_dependencies(simulated_host verve-roce-sim)
 
-set(lab ${CMAKE_CURRENT_SOURCE_DIR}/lab)
-foreach(script host dcb switch units)
-    verve_lab_test(roce-${script} ${PROJECT_SOURCE_DIR}/scripts/lab ${lab}/${script}
-                   $<TARGET_FILE:verve-roce> $<TARGET_FILE:dcb-preload>)
-endforeach()
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX /fixture.c$)
+verve_test(host USES simulated_host SOURCES ${sources})

@@ -148,7 +148,7 @@ Test(plan, apply__refuses_profiles_that_disagree)
     cr_assert_eq(sim_link_open("eth0")->mtu, 9000);
 }
 
-Test(plan, hazards__are_warned_of)
+Test(plan, conflicts__are_warned_of)
 {
     expect_exit(0, "plan -d mlx5_0");
     expect_not_in(err, "lldpad");

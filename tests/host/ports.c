@@ -3,60 +3,6 @@
 
 HOST_SUITE(ports);
 
-Test(ports, choose__refuses_without_a_device)
-{
-    configure("tos = 106\n[bulk]\ntos = 162\n");
-    char *before = snapshot();
-    static const char *const lines[] = {"plan", "apply", "check", "install"};
-    for (size_t i = 0; i < COUNT_OF(lines); i++) {
-        expect_exit(2, lines[i]);
-        expect_in(err, "no device is named");
-    }
-    expect_unchanged(before);
-}
-
-Test(ports, choose__refuses_bad_names_before_any_change)
-{
-    char *before = snapshot();
-    expect_exit(2, "apply -d mlx5_0,mlx5_9");
-    expect_in(err, "no RDMA device 'mlx5_9'; this host has mlx5_0:1 (eth0), mlx5_1:1 (eth1)");
-    static const char *const lines[] = {
-        "apply -d ,",          "apply -d auto",     "apply -d ../net/eth0",
-        "apply -d mlx5_0:2",   "apply -d mlx5_*",   "apply -d mlx5_0 --all",
-        "apply mlx5_0",        "aply --all",        "apply --hotplug",
-        "uninstall -d mlx5_0", "apply --installed", "apply --all --set tos=300",
-    };
-    for (size_t i = 0; i < COUNT_OF(lines); i++)
-        expect_exit(2, lines[i]);
-    expect_unchanged(before);
-}
-
-Test(ports, choose__takes_a_device_that_is_down)
-{
-    put(MLX5_1 "/ports/1/state", "1: DOWN\n");
-    erase(MLX5_1 "/ports/1/gid_attrs");
-    expect_exit(0, "apply -d mlx5_1");
-    cr_assert_eq(sim_link_open("eth1")->pfc.pfc_en, 8);
-    cr_assert_eq(logged("eth0"), 0);
-}
-
-Test(ports, choose__a_flag_keeps_the_devices_own_profile)
-{
-    configure("tos = 66\n[a]\ndevice = mlx5_0\ntos = 162\n[far]\ndevice = mlx5_7\n");
-    expect_exit(0, "plan -d mlx5_0 --json");
-    expect_step("eth0", "pfc", "wanted", "5");
-    expect_step("eth1", "pfc", "wanted", "(no step)");
-    expect_exit(0, "--json --all plan");
-    expect_step("eth0", "pfc", "wanted", "5");
-    expect_step("eth1", "pfc", "wanted", "2");
-    expect_exit(0, "plan --set netdev=eth0 --json");
-    expect_step("eth0", "pfc", "wanted", "5");
-    expect_exit(0, "plan -d mlx5_0 --tclass 130 --json");
-    expect_step("eth0", "pfc", "wanted", "4");
-    expect_exit(2, "plan");
-    expect_in(err, "[far]: there is no RDMA device 'mlx5_7'");
-}
-
 Test(ports, ports_each__by_vlan_subnet_and_index)
 {
     host_add_netdev("eth1.7", NULL, NULL);

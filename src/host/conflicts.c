@@ -1,4 +1,4 @@
-#include "host/hazards.h"
+#include "host/conflicts.h"
 
 #include "base/log.h"
 #include "host/dcb.h"
@@ -15,7 +15,7 @@ static int is_lldpad(const char *pid, void *arg)
            !attribute_read(AT("/proc/%s/comm", pid), name, sizeof(name)) && !strcmp(name, "lldpad");
 }
 
-void hazards_warn_of_boot_hook(void)
+void conflicts_warn_of_boot_hook(void)
 {
     static const char *const hooks[] = {"/etc/infiniband/post-start-hook.sh", "/etc/rc.d/rc.local"};
     for (size_t i = 0; i < COUNT_OF(hooks); i++) {
@@ -32,20 +32,20 @@ void hazards_warn_of_boot_hook(void)
     }
 }
 
-static void warn_of_global_class(const struct intent *intent, const struct plan *plan)
+static void warn_of_global_class(const struct port_settings *entry, const struct plan *plan)
 {
     char target[TARGET_SIZE];
     char value[VALUE_SIZE];
     unsigned long forced;
-    snprintf(target, sizeof(target), "%s:%d", intent->port.device, intent->port.number);
+    snprintf(target, sizeof(target), "%s:%d", entry->port.device, entry->port.number);
     const struct step *step = plan_find(plan, &setting_global_tclass, target);
     if (step)
         value_set(value, "%s", step->wanted);
     else if (setting_global_tclass.read(&setting_global_tclass, target, value))
         return;
-    if (!value_to_number(value, &forced) && forced >> 2 != intent->settings.session.tos >> 2)
+    if (!value_to_number(value, &forced) && forced >> 2 != entry->settings.session.tos >> 2)
         log_warning("the global traffic class %lu of %s overrides tos %u of %s; see force_tclass",
-                    forced, target, intent->settings.session.tos, intent->origin);
+                    forced, target, entry->settings.session.tos, entry->origin);
 }
 
 static void warn_of_step(const struct step *step)
@@ -62,13 +62,13 @@ static void warn_of_step(const struct step *step)
         log_warning("rttcc must be the same on both ports of the card that has %s", step->target);
 }
 
-void hazards_warn(const struct list *intents, const struct plan *plan)
+void conflicts_warn(const struct list *ports, const struct plan *plan)
 {
-    list_for_each (node, intents)
-        warn_of_global_class(intent_of(node), plan);
+    list_for_each (node, ports)
+        warn_of_global_class(port_settings_of(node), plan);
     list_for_each (node, &plan->steps)
         warn_of_step(step_of(node));
     if (directory_each(AT("/proc"), is_lldpad, NULL) > 0)
         log_warning("lldpad is running, and may undo PFC and trust; stop it for these ports");
-    hazards_warn_of_boot_hook();
+    conflicts_warn_of_boot_hook();
 }

@@ -1,4 +1,4 @@
-#include "fixture.h"
+#include "host/fixture.h"
 
 HOST_SUITE(doroce);
 

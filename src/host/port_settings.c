@@ -1,0 +1,60 @@
+#include "host/port_settings.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct port_settings *port_settings_add(struct list *ports, const struct roce_port *port,
+                                        const struct settings *settings, const char *origin)
+{
+    struct port_settings *entry = calloc(1, sizeof(*entry));
+    if (!entry)
+        return fail(NULL, "out of memory for the settings of %s", port->device);
+    snprintf(entry->origin, sizeof(entry->origin), "%s", origin);
+    entry->port = *port;
+    entry->settings = *settings;
+    list_append(ports, &entry->link);
+    return entry;
+}
+
+struct addition {
+    struct list *ports;
+    const struct settings *settings;
+    const char *origin;
+};
+
+static int add_port(const struct roce_port *port, void *arg)
+{
+    const struct addition *addition = arg;
+    return port_settings_add(addition->ports, port, addition->settings, addition->origin) ? 0
+                                                                                          : -ENOMEM;
+}
+
+int port_settings_add_named(struct list *ports, const struct nic_request *request,
+                            const struct settings *settings, const char *origin)
+{
+    return ports_each(request, add_port, &(struct addition){ports, settings, origin});
+}
+
+void port_settings_destroy(struct list *ports)
+{
+    list_for_each (node, ports)
+        free(port_settings_of(node));
+    list_init(ports);
+}
+
+bool port_settings_have_device(const char *device, const void *ports)
+{
+    list_for_each (node, (const struct list *)ports)
+        if (!strcmp(port_settings_of(node)->port.device, device))
+            return true;
+    return false;
+}
+
+unsigned settings_priority(const struct settings *settings)
+{
+    return settings->session.tos >> 5;
+}
