@@ -7,13 +7,16 @@ source "$(dirname "${BASH_SOURCE[0]}")/../scripts/common.sh"
 # shellcheck source=bench/figures.sh
 source "$root/bench/figures.sh"
 
-rounds=5 peer=''
+rounds=5 peer='' transports=(ud rc) chosen=()
 
+# Arguments that are not options go to `chosen`.
 read_options() {
     while (($#)); do
         case $1=${2:-} in
         --rounds=[1-9] | --rounds=[1-9][0-9]) rounds=$2 ;;
         --peer=?*) peer=$(realpath -e -- "$2") ;;
+        --on=ud | --on=rc) transports=("$2") ;;
+        [a-z]*) chosen+=("$1") && shift && continue ;;
         -h=* | --help=*) usage && exit ;;
         *) usage >&2 && exit 2 ;;
         esac

@@ -1,9 +1,16 @@
 add_library(ideal-nic MODULE nic.c)
-add_executable(bench-echo echo.c)
-target_link_libraries(bench-echo PRIVATE verve::verve_static)
-set_target_properties(ideal-nic bench-echo PROPERTIES
+add_library(slow-clock MODULE slow_clock.c)
+add_executable(bench-echo echo.c workload.c)
+target_link_libraries(bench-echo PRIVATE verve::verve_static ${CMAKE_DL_LIBS})
+# Plain -flto, since clang-tidy refuses the flags that CMake would add.
+if(lto_works AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    target_compile_options(bench-echo PRIVATE -flto)
+    target_link_options(bench-echo PRIVATE -flto)
+endif()
+set_target_properties(ideal-nic slow-clock bench-echo PROPERTIES
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+add_custom_target(bench-ideal DEPENDS ideal-nic slow-clock bench-echo)
 
 # The budgets hold for the build that users get.
 if(CMAKE_BUILD_TYPE STREQUAL RelWithDebInfo AND VERVE_LTO AND NOT VERVE_SANITIZE

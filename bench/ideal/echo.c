@@ -1,30 +1,28 @@
-/* bench-echo DEPTH SESSIONS CALLS: a client and a server in one thread. Prints ns per call. */
+/* The workload on Verve. VERVE_TRANSPORTS is ud or rc. */
+#include "workload.h"
+
 #include <verve.h>
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
-#define DEPTH_MAX 64
-#define SIZE      32
-
-struct caller {
-    struct verve_call call;
-    verve_session *session;
-    char request[SIZE];
-};
+#define TIMEOUT_NS 10000000000
 
 static verve_endpoint *server, *client;
-static long completed;
-
-void measured_loop(long calls);
+static struct verve_endpoint_info server_info;
+static verve_session *sessions[SESSIONS_MAX];
 
 static void check(int error)
 {
-    if (!error)
-        return;
-    fprintf(stderr, "bench-echo: %s\n", verve_errmsg());
-    exit(1);
+    if (error)
+        workload_fail(verve_errmsg());
+}
+
+static void *allocate(size_t size)
+{
+    void *memory = calloc(1, size);
+    if (!memory)
+        workload_fail("out of memory");
+    return memory;
 }
 
 static void echo(verve_request *request, const void *data, size_t len, void *arg)
@@ -33,66 +31,76 @@ static void echo(verve_request *request, const void *data, size_t len, void *arg
     check(verve_reply(request, data, len));
 }
 
-static void call_again(struct verve_call *call)
+static void on_done(struct verve_call *call)
 {
-    completed++;
-    check(call->status || call->reply_len != SIZE);
-    check(verve_submit(((struct caller *)call)->session, call));
+    check(call->status);
+    workload_on_reply(call->arg, call->reply, call->reply_len);
 }
 
-/* Instructions are counted from here down. */
-__attribute__((noinline)) void measured_loop(long calls)
+static verve_endpoint *open_endpoint(void)
 {
-    for (completed = 0; completed < calls;) {
-        verve_poll(server);
-        verve_poll(client);
-    }
+    verve_endpoint *endpoint = NULL;
+    verve_config *config = verve_config_new();
+    check(!config || verve_config_set(config, "rc_max_sessions", "8192") ||
+          verve_config_load(config, "/dev/null", NULL) ||
+          (shape.links > 1 && verve_config_set(config, "transports", "all")) ||
+          verve_open(&endpoint, config));
+    verve_config_free(config);
+    return endpoint;
 }
 
-static void warm_up(struct caller *callers, long depth, long sessions)
+void echo_open_server(void)
 {
-    struct verve_endpoint_info info;
-    check(verve_open(&server, NULL) || verve_open(&client, NULL) ||
-          verve_handle(server, 0, echo, NULL, 0) || verve_listen(server, "127.0.0.1:0") ||
-          verve_describe(server, &info, sizeof(info)));
-    for (long i = 0; i < sessions; i++)
-        check(verve_connect(client, info.address, NULL, &callers[i].session));
-    for (uint64_t counters[VERVE_COUNTER_COUNT] = {0}; counters[VERVE_SESSIONS] < (size_t)sessions;
-         verve_counters(client, counters, VERVE_COUNTER_COUNT)) {
-        verve_poll(server);
-        verve_poll(client);
-        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
-    }
-    for (long i = 0; i < depth; i++) {
-        callers[i].session = callers[i % sessions].session;
-        callers[i].call = (struct verve_call){
-            .request = callers[i].request, .request_len = SIZE, .done = call_again};
-        check(verve_submit(callers[i].session, &callers[i].call));
-    }
-    while (completed < 10000) {
-        verve_poll(server);
-        verve_poll(client);
-    }
-}
-
-int main(int argc, char **argv)
-{
-    static struct caller callers[DEPTH_MAX];
-    long depth = argc == 4 ? strtol(argv[1], NULL, 10) : 0;
-    long sessions = argc == 4 ? strtol(argv[2], NULL, 10) : 0;
-    long calls = argc == 4 ? strtol(argv[3], NULL, 10) : 0;
-    if (sessions < 1 || sessions > depth || depth > DEPTH_MAX || calls < 1) {
-        fputs("Usage: bench-echo DEPTH SESSIONS CALLS\n", stderr);
-        return 2;
-    }
-    struct timespec start;
-    struct timespec end;
     verve_set_logger(VERVE_LOG_ERROR, NULL, NULL);
-    warm_up(callers, depth, sessions);
-    clock_gettime(CLOCK_MONOTONIC, &start);
-    measured_loop(calls);
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    double ns = (double)(end.tv_sec - start.tv_sec) * 1e9 + (double)(end.tv_nsec - start.tv_nsec);
-    printf("%.1f\n", ns / (double)completed);
-    return 0;
+    server = open_endpoint();
+    check(verve_handle(server, 0, echo, NULL, 0) || verve_listen(server, "127.0.0.1:0") ||
+          verve_describe(server, &server_info, sizeof(server_info)));
+}
+
+void echo_open_client(struct caller *callers)
+{
+    client = open_endpoint();
+    verve_config *overrides = verve_config_new();
+    check(!overrides);
+    for (size_t i = 0; i < shape.sessions; i++)
+        check((shape.links > 1 && verve_config_set(overrides, "transports", i % 2 ? "rc" : "ud")) ||
+              verve_connect(client, server_info.address, overrides, &sessions[i]));
+    verve_config_free(overrides);
+
+    for (struct caller *caller = callers; caller < callers + shape.depth; caller++) {
+        struct verve_call *call = caller->call = allocate(sizeof(*call));
+        caller->request = allocate(shape.size + 8);
+        *call = (struct verve_call){
+            .request = caller->request, .request_len = shape.size, .done = on_done, .arg = caller};
+        if (shape.timeout) {
+            call->timeout_ns = TIMEOUT_NS;
+            call->flags = VERVE_CALL_FAIL_FAST;
+        }
+        if (shape.copied) {
+            call->response = allocate(shape.size + 8);
+            call->response_size = shape.size;
+        }
+    }
+}
+
+bool echo_connected(void)
+{
+    uint64_t counters[VERVE_COUNTER_COUNT];
+    check(verve_counters(client, counters, VERVE_COUNTER_COUNT));
+    return counters[VERVE_SESSIONS] == shape.sessions;
+}
+
+void echo_poll_server(void)
+{
+    verve_poll(server);
+}
+
+void echo_poll_client(void)
+{
+    verve_poll(client);
+}
+
+void echo_submit(struct caller *caller, size_t session)
+{
+    check(verve_submit(sessions[session], caller->call));
 }

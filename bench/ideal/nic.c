@@ -1,10 +1,14 @@
 /*
  * An ideal NIC, for LD_PRELOAD: a send is copied straight into its target's next receive. It checks
- * nothing, so what is left to measure is the library above it. One thread may post and poll.
+ * next to nothing, so what is left to measure is the library above it. Every queue has one writer
+ * and one reader, which is enough for two endpoints on a thread each.
  */
+#include "nic.h"
+
 #include <infiniband/verbs.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -13,22 +17,43 @@
 #undef ibv_query_port
 #undef ibv_reg_mr
 
-#define RING     32768 /* entries in every queue */
-#define QPS_MAX  1024
+#define WRS_MAX  32768
+#define QPS_MAX  65536
+#define CQS_MAX  64
+#define CQES_MAX (1 << 22)
 #define GRH_SIZE 40
+
+/* Whatever size of CQ a library asks for, so that the NIC takes as much cache from each. */
+#define RING 8192
+
+#define OWN_LINE _Alignas(64)
+
+struct completion_ring {
+    OWN_LINE atomic_uint tail;
+    uint32_t head_seen; /* the writer's copy */
+    OWN_LINE atomic_uint head;
+    uint32_t tails_seen[IDEAL_LATE_MAX + 1]; /* by the latest polls */
+    OWN_LINE struct completion {
+        uint64_t wr_id;
+        uint32_t len;
+        uint16_t qp_num, src_qp;
+    } entries[RING];
+};
 
 struct completion_queue {
     struct ibv_cq verbs;
-    uint32_t head, tail;
-    uint32_t mask;
-    struct ibv_wc entries[];
+    OWN_LINE uint32_t polls;
+    atomic_ulong packets; /* sent by its queue pairs */
+    struct completion_ring sends, receives;
 };
 
 struct receive_queue {
     struct ibv_srq verbs;
-    uint32_t head, tail;
     uint32_t mask;
-    struct {
+    OWN_LINE atomic_uint tail;
+    OWN_LINE uint32_t head;
+    uint32_t tail_seen; /* the reader's copy */
+    OWN_LINE struct receive {
         uint64_t wr_id;
         char *buffer;
     } entries[];
@@ -36,69 +61,122 @@ struct receive_queue {
 
 struct queue_pair {
     struct ibv_qp verbs;
-    struct receive_queue *receives;
     uint32_t peer;
 };
 
-static struct queue_pair *queue_pairs[QPS_MAX];
+/* By queue pair number. Compact, since a card keeps this out of the CPU's cache altogether. */
+static struct target {
+    struct receive_queue *receives; /* NULL: there is no such queue pair */
+    struct completion_queue *cq;
+} targets[QPS_MAX];
 static atomic_uint queue_pair_count = 2;
+static struct completion_queue *_Atomic completion_queues[CQS_MAX];
+static atomic_uint completion_queue_count;
+static unsigned late;
+
+#define LOAD(place)         atomic_load_explicit(place, memory_order_acquire)
+#define STORE(place, value) atomic_store_explicit(place, value, memory_order_release)
 
 static void *pointer_of(uint64_t address)
 {
     return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
+static _Noreturn void give_up(const char *why)
+{
+    fprintf(stderr, "ideal NIC: %s\n", why);
+    _exit(1);
+}
+
 static void *make(size_t size)
 {
-    void *object = calloc(1, size);
+    void *object = aligned_alloc(64, (size + 63) / 64 * 64);
     if (!object)
-        abort();
-    return object;
+        give_up("out of memory");
+    return memset(object, 0, size);
+}
+
+void ideal_set_late(unsigned polls)
+{
+    late = polls;
+}
+
+uint64_t ideal_packets(void)
+{
+    uint64_t packets = 0;
+    for (int i = 0; i < CQS_MAX; i++)
+        if (completion_queues[i])
+            packets += completion_queues[i]->packets;
+    return packets;
 }
 
 /* ---- The data path. The counts of instructions leave out the functions named ideal_*. ---- */
 
-static void complete(struct ibv_cq *verbs, uint64_t wr_id, enum ibv_wc_opcode opcode, uint32_t len)
+static inline bool has_room(struct completion_ring *ring)
 {
-    struct completion_queue *cq = (struct completion_queue *)verbs;
-    cq->entries[cq->tail++ & cq->mask] =
-        (struct ibv_wc){.wr_id = wr_id, .opcode = opcode, .byte_len = len, .wc_flags = IBV_WC_GRH};
+    uint32_t tail = LOAD(&ring->tail);
+    if (tail - ring->head_seen == RING)
+        ring->head_seen = LOAD(&ring->head);
+    return tail - ring->head_seen < RING;
 }
 
-static int ideal_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+static inline void complete(struct completion_ring *ring, struct completion completion)
 {
-    const struct queue_pair *from = (struct queue_pair *)verbs;
-    bool datagram = verbs->qp_type == IBV_QPT_UD;
-    for ((void)bad; wr; wr = wr->next) {
-        struct queue_pair *to =
-            queue_pairs[(datagram ? wr->wr.ud.remote_qpn : from->peer) % QPS_MAX];
-        if (to && to->receives->head != to->receives->tail) {
-            uint32_t index = to->receives->head++ & to->receives->mask;
-            uint32_t len = datagram ? GRH_SIZE : 0;
-            for (int i = 0; i < wr->num_sge; len += wr->sg_list[i++].length)
-                memcpy(to->receives->entries[index].buffer + len, pointer_of(wr->sg_list[i].addr),
-                       wr->sg_list[i].length);
-            complete(to->verbs.recv_cq, to->receives->entries[index].wr_id, IBV_WC_RECV, len);
-        }
-        if (wr->send_flags & IBV_SEND_SIGNALED)
-            complete(verbs->send_cq, wr->wr_id, IBV_WC_SEND, 0);
+    uint32_t tail = LOAD(&ring->tail);
+    ring->entries[tail % RING] = completion;
+    STORE(&ring->tail, tail + 1);
+}
+
+static inline bool deliver(const struct ibv_send_wr *wr, uint16_t from, uint16_t to, uint32_t len)
+{
+    struct receive_queue *queue = targets[to].receives;
+    if (!queue)
+        return true;
+    struct completion_ring *ring = &targets[to].cq->receives;
+    if (queue->head == queue->tail_seen)
+        queue->tail_seen = LOAD(&queue->tail);
+    if (queue->head == queue->tail_seen || !has_room(ring))
+        return false;
+    struct receive receive = queue->entries[queue->head++ & queue->mask];
+    for (int i = 0; i < wr->num_sge; len += wr->sg_list[i++].length)
+        memcpy(receive.buffer + len, pointer_of(wr->sg_list[i].addr), wr->sg_list[i].length);
+    complete(ring, (struct completion){receive.wr_id, len, to, from});
+    return true;
+}
+
+static int ideal_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+    struct completion_queue *cq = (struct completion_queue *)qp->send_cq;
+    bool datagram = qp->qp_type == IBV_QPT_UD;
+    uint16_t from = (uint16_t)qp->qp_num;
+    uint64_t packets = LOAD(&cq->packets);
+    for ((void)bad; wr; wr = wr->next, packets++) {
+        uint32_t to = datagram ? wr->wr.ud.remote_qpn : ((struct queue_pair *)qp)->peer;
+        if (!deliver(wr, from, (uint16_t)to, datagram ? GRH_SIZE : 0) && !datagram)
+            give_up("an RC send found its receiver not ready");
+        if (!(wr->send_flags & IBV_SEND_SIGNALED))
+            continue;
+        if (!has_room(&cq->sends))
+            give_up("a completion queue overflowed");
+        complete(&cq->sends, (struct completion){.wr_id = wr->wr_id, .qp_num = from});
     }
+    STORE(&cq->packets, packets);
     return 0;
 }
 
-static void add_receives(struct receive_queue *queue, const struct ibv_recv_wr *wr)
+static inline void add_receives(struct receive_queue *queue, const struct ibv_recv_wr *wr)
 {
-    for (; wr; wr = wr->next) {
-        uint32_t index = queue->tail++ & queue->mask;
-        queue->entries[index].wr_id = wr->wr_id;
-        queue->entries[index].buffer = pointer_of(wr->sg_list->addr);
-    }
+    uint32_t tail = LOAD(&queue->tail);
+    for (; wr; wr = wr->next)
+        queue->entries[tail++ & queue->mask] =
+            (struct receive){wr->wr_id, pointer_of(wr->sg_list->addr)};
+    STORE(&queue->tail, tail);
 }
 
 static int ideal_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
     (void)bad;
-    add_receives(((struct queue_pair *)qp)->receives, wr);
+    add_receives(targets[qp->qp_num].receives, wr);
     return 0;
 }
 
@@ -109,13 +187,36 @@ static int ideal_post_srq(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ib
     return 0;
 }
 
+static inline int take(struct completion_ring *ring, uint32_t poll, enum ibv_wc_opcode opcode,
+                       int most, struct ibv_wc *completions)
+{
+    uint32_t head = LOAD(&ring->head);
+    uint32_t tail = LOAD(&ring->tail);
+    if (late) {
+        ring->tails_seen[poll % (IDEAL_LATE_MAX + 1)] = tail;
+        tail = ring->tails_seen[(poll - late) % (IDEAL_LATE_MAX + 1)];
+    }
+    int count = 0;
+    for (; head != tail && count < most; count++) {
+        struct completion entry = ring->entries[head++ % RING];
+        completions[count] = (struct ibv_wc){.wr_id = entry.wr_id,
+                                             .opcode = opcode,
+                                             .byte_len = entry.len,
+                                             .qp_num = entry.qp_num,
+                                             .src_qp = entry.src_qp,
+                                             .wc_flags = IBV_WC_GRH};
+    }
+    if (count)
+        STORE(&ring->head, head);
+    return count;
+}
+
 static int ideal_poll_cq(struct ibv_cq *verbs, int most, struct ibv_wc *completions)
 {
     struct completion_queue *cq = (struct completion_queue *)verbs;
-    int count = 0;
-    while (count < most && cq->head != cq->tail)
-        completions[count++] = cq->entries[cq->head++ & cq->mask];
-    return count;
+    uint32_t poll = cq->polls++;
+    int sent = take(&cq->sends, poll, IBV_WC_SEND, most, completions);
+    return sent + take(&cq->receives, poll, IBV_WC_RECV, most - sent, completions + sent);
 }
 
 /* ---- One RoCE port. Its objects last until the process ends. ---- */
@@ -148,9 +249,9 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
                                      .max_qp = QPS_MAX,
                                      .max_ah = QPS_MAX,
                                      .max_srq = QPS_MAX,
-                                     .max_qp_wr = RING,
-                                     .max_srq_wr = RING,
-                                     .max_cqe = RING,
+                                     .max_qp_wr = WRS_MAX,
+                                     .max_srq_wr = WRS_MAX,
+                                     .max_cqe = CQES_MAX,
                                      .max_sge = 16,
                                      .max_srq_sge = 16,
                                      .max_mr_size = UINT64_MAX};
@@ -218,28 +319,30 @@ struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
     return channel;
 }
 
-static uint32_t ring_for(uint32_t entries)
-{
-    uint32_t size = 1;
-    while (size < entries)
-        size *= 2;
-    return size;
-}
-
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
                              struct ibv_comp_channel *channel, int comp_vector)
 {
-    uint32_t size = ring_for((uint32_t)cqe);
-    struct completion_queue *cq = make(sizeof(*cq) + size * sizeof(cq->entries[0]));
+    unsigned index = completion_queue_count++;
+    if (index >= CQS_MAX)
+        give_up("too many completion queues");
+    struct completion_queue *cq = make(sizeof(*cq));
     (void)cq_context, (void)channel, (void)comp_vector;
-    cq->verbs = (struct ibv_cq){.context = context, .cqe = (int)size};
-    cq->mask = size - 1;
+    cq->verbs = (struct ibv_cq){.context = context, .cqe = cqe};
+    completion_queues[index] = cq;
     return &cq->verbs;
+}
+
+int ibv_resize_cq(struct ibv_cq *cq, int cqe)
+{
+    cq->cqe = cqe;
+    return 0;
 }
 
 static struct receive_queue *receive_queue_new(struct ibv_pd *pd, uint32_t depth)
 {
-    uint32_t size = ring_for(depth);
+    uint32_t size = 1;
+    while (size < depth)
+        size *= 2;
     struct receive_queue *queue = make(sizeof(*queue) + size * sizeof(queue->entries[0]));
     queue->verbs.context = pd->context;
     queue->mask = size - 1;
@@ -253,15 +356,19 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
+    unsigned number = queue_pair_count++;
+    if (number >= QPS_MAX)
+        give_up("too many queue pairs");
     struct queue_pair *qp = make(sizeof(*qp));
     qp->verbs = (struct ibv_qp){.context = pd->context,
-                                .qp_num = queue_pair_count++ % QPS_MAX,
+                                .qp_num = number,
                                 .qp_type = qp_init_attr->qp_type,
                                 .send_cq = qp_init_attr->send_cq,
                                 .recv_cq = qp_init_attr->recv_cq};
-    qp->receives = qp_init_attr->srq ? (struct receive_queue *)qp_init_attr->srq
-                                     : receive_queue_new(pd, qp_init_attr->cap.max_recv_wr);
-    queue_pairs[qp->verbs.qp_num] = qp;
+    targets[number].cq = (struct completion_queue *)qp_init_attr->recv_cq;
+    targets[number].receives = qp_init_attr->srq
+                                   ? (struct receive_queue *)qp_init_attr->srq
+                                   : receive_queue_new(pd, qp_init_attr->cap.max_recv_wr);
     return &qp->verbs;
 }
 
@@ -274,7 +381,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
-    queue_pairs[qp->qp_num] = NULL;
+    targets[qp->qp_num].receives = NULL;
     return 0;
 }
 
