@@ -17,9 +17,9 @@
 #include <unistd.h>
 
 #include "alloc.h"
+#include "base/clock.h"
 #include "base/spawn.h"
 #include "bench/stop.h"
-#include "bench/ticks.h"
 
 #define POLL_NS      10000000
 #define STOP_SECONDS 5
@@ -36,7 +36,7 @@
 
 /* Runs its arguments after the first two, which go around PATH. A line on its input asks the
  * program to stop, and the end of its input kills it. One line, for login shells such as csh. */
-static const char keeper[] =
+static const char supervisor[] =
     "echo " CONNECTED " >&2; PATH=$1$PATH$2; shift 2; exec 3<&0; "
     "\"$@\" </dev/null 3<&- & job=$! ; "
     "{ read -r line; kill $job; read -r line; kill -9 $job; } <&3 >/dev/null 2>&1 & guard=$! ; "
@@ -47,7 +47,7 @@ static char path_before[PATH_MAX + 1], path_after[PATH_MAX + 1];
 
 double seconds_now(void)
 {
-    return (double)monotonic_ns() / 1e9;
+    return (double)clock_from_kernel() / 1e9;
 }
 
 void command_add(struct command *command, const char *format, ...)
@@ -127,11 +127,11 @@ static struct command launcher(const struct host *host, const struct command *co
     static const char *const ssh_words[] = {
         "ssh", "-T", "-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval=10", "--",
     };
-    const char *const keeper_words[] = {"sh", "-c", keeper, "sh", path_before, path_after};
+    const char *const supervisor_words[] = {"sh", "-c", supervisor, "sh", path_before, path_after};
     struct command kept = {0}, ssh = {0};
 
-    for (size_t i = 0; i < sizeof(keeper_words) / sizeof(keeper_words[0]); i++)
-        command_add(&kept, "%s", keeper_words[i]);
+    for (size_t i = 0; i < sizeof(supervisor_words) / sizeof(supervisor_words[0]); i++)
+        command_add(&kept, "%s", supervisor_words[i]);
     for (int i = 0; i < command->count; i++)
         command_add(&kept, "%s", command->words[i]);
     if (host->local)
@@ -250,7 +250,7 @@ static bool wait_for_all(struct job **jobs, int count, double seconds, bool inte
 }
 
 /* Asks, then has the host kill the program, and only then gives up on ssh itself. */
-static void press(struct job *job, int level)
+static void escalate(struct job *job, int level)
 {
     job->stopped = true;
     if (level == 2 || !job->connected) {
@@ -268,7 +268,7 @@ void jobs_finish(struct job **jobs, int count, double seconds)
     for (int level = 0; !ended; level += level < 2) {
         for (int i = 0; i < count; i++)
             if (jobs[i] && jobs[i]->pid)
-                press(jobs[i], level);
+                escalate(jobs[i], level);
         ended = wait_for_all(jobs, count, STOP_SECONDS, false);
     }
 }
@@ -310,29 +310,29 @@ static void make_one_line(char *text)
     end[end > text && end[-1] == ' ' ? -1 : 0] = '\0';
 }
 
-char *job_complaint(const struct job *job)
+char *job_error(const struct job *job)
 {
-    char *errors = read_all(job->errors), *complaint;
+    char *errors = read_all(job->errors), *error_text;
     char *cause = strstr(errors, CONNECTED);
     const char *host = job->host->name;
 
     cause = cause ? cause + strlen(CONNECTED) : errors;
     make_one_line(cause);
     if (!job->connected)
-        complaint = text_of("cannot log in to %s without a password: %s", host,
-                            *cause ? cause : "it did not answer");
+        error_text = text_of("cannot log in to %s without a password: %s", host,
+                             *cause ? cause : "it did not answer");
     else if (job->stopped)
-        complaint = text_of("%s on %s did not finish in time", job->program, host);
+        error_text = text_of("%s on %s did not finish in time", job->program, host);
     else if (job->status == NOT_FOUND)
-        complaint = text_of("%s on %s: %s; install it there, or name its folder with --path",
-                            job->program, host, cause);
+        error_text = text_of("%s on %s: %s; install it there, or name its folder with --path",
+                             job->program, host, cause);
     else if (*cause)
-        complaint = text_of("%s on %s: %s", job->program, host, cause);
+        error_text = text_of("%s on %s: %s", job->program, host, cause);
     else
-        complaint =
+        error_text =
             text_of("%s on %s gave no result, and exit status %d", job->program, host, job->status);
     free(errors);
-    return complaint;
+    return error_text;
 }
 
 void job_free(struct job *job)

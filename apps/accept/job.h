@@ -37,7 +37,7 @@ struct job {
 
 void jobs_init(const struct options *options);
 
-/* A job that could not start has ended with a status, and a complaint that says why. */
+/* A job that could not start has ended with a status, and an error that says why. */
 struct job *job_start(const struct host *host, const struct command *command);
 
 /* Sleeps briefly, then notes which jobs have connected and ended. */
@@ -48,8 +48,8 @@ void jobs_finish(struct job **jobs, int count, double seconds);
 
 /* The caller frees these. */
 char *job_output(const struct job *job);
-json_t *job_json(const struct job *job);    /* the last line of its output, or NULL */
-char *job_complaint(const struct job *job); /* "PROGRAM on HOST: cause", on one line */
+json_t *job_json(const struct job *job); /* the last line of its output, or NULL */
+char *job_error(const struct job *job);  /* "PROGRAM on HOST: cause", on one line */
 
 bool job_has_said(const struct job *job, const char *text); /* on standard error */
 

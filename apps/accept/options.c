@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "usage.h"
+
 #define MAX_QPS     64
 #define MAX_SECONDS 86400
 #define MAX_SIZE    (UINT64_C(1) << 31)
@@ -66,35 +68,6 @@ static const struct option long_options[] = {
     {"path", required_argument, NULL, OPTION_PATH},
     {0},
 };
-
-static const char usage[] =
-    "Usage: verve-accept [USER@]CLIENT DEVICES [USER@]SERVER DEVICES [OPTION]...\n"
-    "       verve-accept --hosts FILE [OPTION]...\n"
-    "Compares the hosts' settings, runs perftest and verve-bench on all device pairs at once,\n"
-    "and passes or fails the fabric. It uses ssh, except for the host named localhost.\n"
-    "\n"
-    "      --hosts FILE        a rack: one '[USER@]HOST DEVICES' on each line\n"
-    "      --tests LIST        of ib_{write,read,send}_{bw,lat}, verve_{lat,rate,bw} and\n"
-    "                          incast, or none (all)\n"
-    "      --conn LIST         perftest's connection types: RC, XRC, UC, UD, DC (RC)\n"
-    "      --all_connection_types\n"
-    "      --qp N              for bandwidth (4; 2 for devices that share a card)\n"
-    "  -D, --duration SECONDS  of each test (30)\n"
-    "      --unidir            measure bandwidth one way, not both\n"
-    "      --sd                Socket Direct: add up device i and device i + n/2\n"
-    "      --bw_message-size-list LIST   (65536)\n"
-    "      --lat_message-size-list LIST  (2)\n"
-    "      --use_cuda          perftest uses the memory of the GPU nearest each NIC\n"
-    "      --client_cuda N, --server_cuda N   or of this GPU\n"
-    "      --min-bw GBPS|N%    to pass (90% of the line rate in each direction)\n"
-    "      --max-lat US        to pass, for write and send (2.5)\n"
-    "      --max-read-lat US   to pass (4.5)\n"
-    "      --max-drops N       to pass the incast (0 in lossless mode; otherwise no limit)\n"
-    "      --cores LIST|none   pin to these, as 2-5,8, on every host (the NIC's node)\n"
-    "      --port N            the first TCP port (10000)\n"
-    "      --path FOLDER       where the hosts keep Verve's programs or perftest\n"
-    "\n"
-    "The configuration flags below are passed to Verve's programs on each host.\n";
 
 unsigned connections_of(enum test test)
 {
@@ -282,7 +255,7 @@ void options_parse(struct options *options, int argc, char **argv)
 {
     static const struct app app = {
         .name = "verve-accept",
-        .usage = usage,
+        .usage = USAGE,
         .short_options = "D:",
         .long_options = long_options,
         .on_option = on_option,

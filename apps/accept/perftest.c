@@ -8,8 +8,8 @@
 #include "bench/fields.h"
 #include "bench/stop.h"
 #include "checks.h"
-#include "heat.h"
 #include "placement.h"
+#include "run.h"
 #include "verdict.h"
 
 struct trial {
@@ -48,25 +48,25 @@ static void add_path_flags(struct command *command, const struct nic *nic)
         command_add(command, "--sl=%s", service_level);
 }
 
-static void compose(const struct heat *heat, struct runner *runner, const struct trial *trial,
+static void compose(const struct run *run, struct process *process, const struct trial *trial,
                     const struct link *link)
 {
-    const struct options *options = heat->options;
-    struct command *command = &runner->command;
-    int gpu = runner->server ? options->client_gpu : options->server_gpu;
+    const struct options *options = run->options;
+    struct command *command = &process->command;
+    int gpu = process->server ? options->client_gpu : options->server_gpu;
     char address[FACT_SIZE];
 
-    if (runner->core != UNSET) {
+    if (process->core != UNSET) {
         command_add(command, "taskset");
         command_add(command, "-c");
-        command_add(command, "%d", runner->core);
+        command_add(command, "%d", process->core);
     }
     command_add(command, "%s", test_names[trial->test]);
-    add_path_flags(command, runner->nic);
+    add_path_flags(command, process->nic);
     command_add(command, "--connection=%s", connection_names[trial->connection]);
     command_add(command, "--size=%" PRIu64, size_on(trial, link));
     command_add(command, "--duration=%d", options->seconds);
-    command_add(command, "--port=%d", heat_port(heat, runner));
+    command_add(command, "--port=%d", run_port(run, process));
     command_add(command, "--CPU-freq");
     command_add(command, "--output=%s", is_bandwidth(trial->test) ? "bandwidth" : "latency");
     if (is_bandwidth(trial->test)) {
@@ -76,8 +76,8 @@ static void compose(const struct heat *heat, struct runner *runner, const struct
             command_add(command, "--bidirectional");
     }
     if (options->cuda)
-        command_add(command, "--use_cuda=%d", gpu == UNSET ? runner->nic->gpu : gpu);
-    if (runner->server) {
+        command_add(command, "--use_cuda=%d", gpu == UNSET ? process->nic->gpu : gpu);
+    if (process->server) {
         command_add(command, "--");
         command_add(command, "%s", server_address(link, address));
     }
@@ -100,13 +100,13 @@ static double last_figure(const struct job *job)
 }
 
 /* Adds the client's figure to `*sum`. Returns NULL, or why there is none; the caller frees that. */
-static char *collect(const struct runner *client, double *sum)
+static char *collect(const struct process *client, double *sum)
 {
     const struct job *job = client->job;
     double figure = last_figure(job);
 
     if (job->status || !isfinite(figure))
-        return heat_complaint(client);
+        return run_error(client);
     if (figure <= 0)
         return text_of("%s on %s completed no message", job->program, job->host->name);
     *sum += figure;
@@ -134,10 +134,10 @@ static void set_threshold(struct measurement *measurement, const struct trial *t
         measurement->error = "the port reports no line rate; give --min-bw in Gb/s";
 }
 
-static void judge(const struct heat *heat, const struct round *round, const struct trial *trial)
+static void judge(const struct run *run, const struct round *round, const struct trial *trial)
 {
     int width = trial->rack->width;
-    bool halves = heat->options->socket_direct && is_bandwidth(trial->test);
+    bool halves = run->options->socket_direct && is_bandwidth(trial->test);
 
     for (int i = 0; i < round->count; i++) {
         if (halves && i % width >= width / 2)
@@ -147,9 +147,9 @@ static void judge(const struct heat *heat, const struct round *round, const stru
             .connection = connection_names[trial->connection],
             .size = size_on(trial, &round->links[i]),
         };
-        char *error = collect(&heat->clients[i], &measurement.value);
+        char *error = collect(&run->clients[i], &measurement.value);
         if (halves && !error)
-            error = collect(&heat->clients[i + width / 2], &measurement.value);
+            error = collect(&run->clients[i + width / 2], &measurement.value);
         measurement.error = error;
         set_threshold(&measurement, trial, &round->links[i]);
         verdict_add(&round->links[i], &measurement);
@@ -159,16 +159,16 @@ static void judge(const struct heat *heat, const struct round *round, const stru
 
 static void run_trial(const struct round *round, const struct trial *trial)
 {
-    struct heat heat;
+    struct run run;
 
-    heat_create(&heat, trial->rack->options, round);
+    run_create(&run, trial->rack->options, round);
     for (int i = 0; i < round->count; i++) {
-        compose(&heat, heat.clients[i].server, trial, &round->links[i]);
-        compose(&heat, &heat.clients[i], trial, &round->links[i]);
+        compose(&run, run.clients[i].server, trial, &round->links[i]);
+        compose(&run, &run.clients[i], trial, &round->links[i]);
     }
-    if (heat_run(&heat, test_names[trial->test], "Couldn't connect to"))
-        judge(&heat, round, trial);
-    heat_destroy(&heat);
+    if (run_execute(&run, test_names[trial->test], "Couldn't connect to"))
+        judge(&run, round, trial);
+    run_destroy(&run);
 }
 
 void run_perftest(const struct rack *rack, const struct round *round, enum test test)

@@ -30,12 +30,12 @@ struct question {
     int (*take)(const struct rack *rack, struct nic *nic, const struct job *job);
 };
 
-static int complain(const struct job *job)
+static int report_failure(const struct job *job)
 {
-    char *complaint = job_complaint(job);
+    char *error_text = job_error(job);
 
-    app_error(APP_FAILED, "%s", complaint);
-    free(complaint);
+    app_error(APP_FAILED, "%s", error_text);
+    free(error_text);
     return job->status == APP_BAD_USAGE ? APP_BAD_USAGE : APP_FAILED;
 }
 
@@ -66,7 +66,7 @@ static int take_report(const struct rack *rack, struct nic *nic, const struct jo
                          "the configuration of %s allows only UDP; try --set "
                          "transports=ib",
                          nic->host->name);
-    return complain(job);
+    return report_failure(job);
 }
 
 static void ask_settings(struct command *command, const struct rack *rack, const struct nic *nic)
@@ -79,7 +79,7 @@ static int take_settings(const struct rack *rack, struct nic *nic, const struct 
 {
     (void)rack;
     nic->settings = job_json(job);
-    return nic->settings ? APP_OK : complain(job);
+    return nic->settings ? APP_OK : report_failure(job);
 }
 
 static void ask_plan(struct command *command, const struct rack *rack, const struct nic *nic)
@@ -97,9 +97,9 @@ static int take_plan(const struct rack *rack, struct nic *nic, const struct job 
     nic->steps = json_incref(json_object_get(plan, "steps"));
     json_decref(plan);
     if (!nic->steps && is_roce(nic)) {
-        char *complaint = job_complaint(job);
-        verdict_note("%s", complaint);
-        free(complaint);
+        char *error_text = job_error(job);
+        verdict_note("%s", error_text);
+        free(error_text);
     }
     return APP_OK;
 }
@@ -126,7 +126,7 @@ static int take_facts(const struct rack *rack, struct nic *nic, const struct job
         if (function && !strchr(function, '/'))
             *function = '\0';
     }
-    return job->status ? complain(job) : APP_OK;
+    return job->status ? report_failure(job) : APP_OK;
 }
 
 static void ask_gpus(struct command *command, const struct rack *rack, const struct nic *nic)
@@ -147,7 +147,7 @@ static int take_gpus(const struct rack *rack, struct nic *nic, const struct job 
     if (!options->hosts_file && given != UNSET)
         return APP_OK;
     if (job->status)
-        return complain(job);
+        return report_failure(job);
 
     char *matrix = job_output(job);
     int status = APP_OK;

@@ -11,7 +11,7 @@
 #include "checks.h"
 #include "verdict.h"
 
-struct standing {
+struct rank {
     const struct host *host;
     double score;        /* 1 just passes; NAN if no test with a threshold ran */
     const json_t *worst; /* the result behind it */
@@ -59,24 +59,24 @@ static json_t *best_results(const struct host *host)
     return best;
 }
 
-static struct standing standing_of(const struct host *host)
+static struct rank rank_of(const struct host *host)
 {
-    struct standing standing = {host, NAN, NULL};
+    struct rank rank = {host, NAN, NULL};
     json_t *best = best_results(host);
 
     for (void *at = json_object_iter(best); at; at = json_object_iter_next(best, at)) {
         const json_t *result = json_object_iter_value(at);
-        if (!standing.worst || margin_of(result) < standing.score)
-            standing = (struct standing){host, margin_of(result), result};
+        if (!rank.worst || margin_of(result) < rank.score)
+            rank = (struct rank){host, margin_of(result), result};
     }
     json_decref(best);
-    return standing;
+    return rank;
 }
 
 /* Best first, and otherwise in the order of the file. */
 static int by_score(const void *left, const void *right)
 {
-    const struct standing *one = left, *other = right;
+    const struct rank *one = left, *other = right;
 
     if (one->score != other->score)
         return one->score > other->score ? -1 : 1;
@@ -85,28 +85,28 @@ static int by_score(const void *left, const void *right)
 
 void rank_hosts(const struct rack *rack)
 {
-    struct standing *standings = allocate((size_t)rack->host_count * sizeof(*standings));
+    struct rank *ranks = allocate((size_t)rack->host_count * sizeof(*ranks));
     json_t *ranking = json_array();
     size_t count = 0;
 
     for (int i = 0; i < rack->host_count; i++) {
-        standings[count] = standing_of(&rack->hosts[i]);
-        count += standings[count].worst != NULL;
+        ranks[count] = rank_of(&rack->hosts[i]);
+        count += ranks[count].worst != NULL;
     }
-    qsort(standings, count, sizeof(*standings), by_score);
+    qsort(ranks, count, sizeof(*ranks), by_score);
     if (count)
         verdict_print(
             "\nHosts, best first. A score under 1 misses a threshold with every partner.\n");
     for (size_t i = 0; i < count; i++) {
-        const struct standing *standing = &standings[i];
-        const char *test = field_text(standing->worst, "test");
-        const char *device = device_in(standing->worst, standing->host);
-        verdict_print("%4zu  %-20s %6.3f  worst at %s on %s\n", i + 1, standing->host->name,
-                      standing->score, test, device);
-        json_array_append_new(ranking, json_pack("{s:s,s:f,s:s,s:s}", "host", standing->host->name,
-                                                 "score", standing->score, "worst_test", test,
-                                                 "worst_device", device));
+        const struct rank *rank = &ranks[i];
+        const char *test = field_text(rank->worst, "test");
+        const char *device = device_in(rank->worst, rank->host);
+        verdict_print("%4zu  %-20s %6.3f  worst at %s on %s\n", i + 1, rank->host->name,
+                      rank->score, test, device);
+        json_array_append_new(ranking,
+                              json_pack("{s:s,s:f,s:s,s:s}", "host", rank->host->name, "score",
+                                        rank->score, "worst_test", test, "worst_device", device));
     }
     verdict_attach("ranking", ranking);
-    free(standings);
+    free(ranks);
 }

@@ -9,8 +9,8 @@
 #include "bench/stop.h"
 #include "bench/units.h"
 #include "checks.h"
-#include "heat.h"
 #include "placement.h"
+#include "run.h"
 #include "verdict.h"
 
 #define INCAST_SENDERS  4 /* on each NIC */
@@ -27,69 +27,68 @@ static const struct {
     [TEST_INCAST] = {"incast", "total_gbps", "Gb/s", 1 << 20},
 };
 
-static void compose_common(const struct heat *heat, struct runner *runner, const char *mode)
+static void compose_common(const struct run *run, struct process *process, const char *mode)
 {
-    command_for_verve(&runner->command, "verve-bench", runner->nic, heat->options);
-    if (runner->core == UNSET)
-        command_add(&runner->command, "--cores=none");
+    command_for_verve(&process->command, "verve-bench", process->nic, run->options);
+    if (process->core == UNSET)
+        command_add(&process->command, "--cores=none");
     else
-        command_add(&runner->command, "--cores=%d", runner->core);
-    command_add(&runner->command, "%s", mode);
+        command_add(&process->command, "--cores=%d", process->core);
+    command_add(&process->command, "%s", mode);
 }
 
-static void compose_client(const struct heat *heat, struct runner *client, enum test test)
+static void compose_client(const struct run *run, struct process *client, enum test test)
 {
-    const struct options *options = heat->options;
+    const struct options *options = run->options;
     struct command *command = &client->command;
     char address[FACT_SIZE];
 
-    compose_common(heat, client, kinds[test].mode);
+    compose_common(run, client, kinds[test].mode);
     command_add(command, "--size=%llu", (unsigned long long)kinds[test].size);
     command_add(command, "--duration=%d", options->seconds);
     if (test == TEST_VERVE_BW && !options->one_way)
         command_add(command, "--bidirectional");
     if (test == TEST_INCAST) {
         command_add(command, "--senders=%d", INCAST_SENDERS);
-        command_add(command, "--clients=%d",
-                    (heat->count - heat->server_count) / heat->server_count);
+        command_add(command, "--clients=%d", (run->count - run->server_count) / run->server_count);
     }
     server_address(&(struct link){client->nic, client->server->nic}, address);
     command_add(command, "--");
     command_add(command, strchr(address, ':') ? "[%s]:%d" : "%s:%d", address,
-                heat_port(heat, client));
+                run_port(run, client));
 }
 
 /* It listens for other machines only if a client is on one. */
-static void compose_server(const struct heat *heat, struct runner *server)
+static void compose_server(const struct run *run, struct process *server)
 {
     const char *host = "127.0.0.1";
     char address[FACT_SIZE];
 
-    for (const struct runner *client = heat->clients; client < heat->runners + heat->count;
+    for (const struct process *client = run->clients; client < run->processes + run->count;
          client++)
         if (client->server == server &&
             strcmp(server_address(&(struct link){client->nic, server->nic}, address), host) != 0)
             host = "";
-    compose_common(heat, server, "serve");
-    command_add(&server->command, "%s:%d", host, heat_port(heat, server));
+    compose_common(run, server, "serve");
+    command_add(&server->command, "%s:%d", host, run_port(run, server));
 }
 
-static bool run_heat(struct heat *heat, const struct rack *rack, const struct round *round,
-                     enum test test)
+static bool run_bench(struct run *run, const struct rack *rack, const struct round *round,
+                      enum test test)
 {
-    heat_create(heat, rack->options, round);
-    for (int i = 0; i < heat->server_count; i++)
-        compose_server(heat, &heat->runners[i]);
+    run_create(run, rack->options, round);
+    for (int i = 0; i < run->server_count; i++)
+        compose_server(run, &run->processes[i]);
     for (int i = 0; i < round->count; i++)
-        compose_client(heat, &heat->clients[i], test);
-    return heat_run(heat, test_names[test], "cannot reach a server");
+        compose_client(run, &run->clients[i], test);
+    return run_execute(run, test_names[test], "cannot reach a server");
 }
 
 /* Keeps all of verve-bench's result under "bench". Returns the verdict's entry. */
-static json_t *judge(const struct link *link, const struct runner *client, enum test test)
+static json_t *judge(const struct link *link, const struct process *client, enum test test)
 {
     json_t *bench = job_json(client->job);
-    char *error = client->job->status || !bench ? heat_complaint(client) : NULL;
+    char *error = client->job->status || !bench ? run_error(client) : NULL;
     char transport[16];
 
     snprintf(transport, sizeof(transport), "%s", field_text(bench, "transport"));
@@ -153,16 +152,16 @@ void run_verve(const struct rack *rack, const struct round *round, enum test tes
 {
     /* With these, perftest's bandwidth is of another thing: two NICs, or a GPU's memory. */
     bool unlike = rack->options->socket_direct || rack->options->cuda;
-    struct heat heat;
+    struct run run;
 
-    if (run_heat(&heat, rack, round, test)) {
+    if (run_bench(&run, rack, round, test)) {
         for (int i = 0; i < round->count; i++) {
-            json_t *result = judge(&round->links[i], &heat.clients[i], test);
+            json_t *result = judge(&round->links[i], &run.clients[i], test);
             if (test == TEST_VERVE_LAT || (test == TEST_VERVE_BW && !unlike))
                 add_cost(result, test);
         }
     }
-    heat_destroy(&heat);
+    run_destroy(&run);
 }
 
 void report_costs(void)
@@ -206,12 +205,12 @@ static double sum_drops(json_t *drops)
 }
 
 /* A NIC's counters show the losses of RC; those of UD show only as Verve's retransmissions. */
-static void judge_drops(const struct rack *rack, const struct heat *heat)
+static void judge_drops(const struct rack *rack, const struct run *run)
 {
-    json_t *drops = heat->watch.drops;
+    json_t *drops = run->watch.drops;
     int64_t limit = rack->options->max_drops;
 
-    for (const struct runner *client = heat->clients; client < heat->runners + heat->count;
+    for (const struct process *client = run->clients; client < run->processes + run->count;
          client++) {
         json_t *bench = job_json(client->job);
         char *key = text_of("%s %s verve/retransmits", client->nic->host->name, client->nic->name);
@@ -231,9 +230,9 @@ static void judge_drops(const struct rack *rack, const struct heat *heat)
         .bound = limit == UNSET ? BOUND_NONE : BOUND_AT_MOST,
         .threshold = (double)limit,
     };
-    if (limit != UNSET && !heat->watch.whole && measurement.value <= measurement.threshold)
+    if (limit != UNSET && !run->watch.whole && measurement.value <= measurement.threshold)
         measurement.error = "the counters were not watched for the whole incast";
-    json_t *result = verdict_add(&(struct link){NULL, heat->runners[0].nic}, &measurement);
+    json_t *result = verdict_add(&(struct link){NULL, run->processes[0].nic}, &measurement);
     json_object_set(result, "drops", drops);
 
     void *at = json_object_iter(drops);
@@ -247,19 +246,19 @@ static void judge_drops(const struct rack *rack, const struct heat *heat)
 
 /* Every client reports all the flows into its server, so one speaks for each: a failed one first.
  */
-static void judge_incast(const struct rack *rack, const struct heat *heat)
+static void judge_incast(const struct rack *rack, const struct run *run)
 {
-    for (const struct runner *server = heat->runners; server < heat->clients; server++) {
-        const struct runner *witness = NULL;
-        for (const struct runner *client = heat->clients; client < heat->runners + heat->count;
+    for (const struct process *server = run->processes; server < run->clients; server++) {
+        const struct process *reporter = NULL;
+        for (const struct process *client = run->clients; client < run->processes + run->count;
              client++)
             if (client->server == server &&
-                (!witness ||
-                 (client->job->status && (!witness->job->status || witness->job->stopped))))
-                witness = client;
-        if (!witness)
+                (!reporter ||
+                 (client->job->status && (!reporter->job->status || reporter->job->stopped))))
+                reporter = client;
+        if (!reporter)
             continue;
-        json_t *result = judge(&(struct link){NULL, server->nic}, witness, TEST_INCAST);
+        json_t *result = judge(&(struct link){NULL, server->nic}, reporter, TEST_INCAST);
         const json_t *bench = json_object_get(result, "bench");
         char probe[UNITS_SIZE];
         if (json_is_true(json_object_get(result, "pass")))
@@ -268,7 +267,7 @@ static void judge_incast(const struct rack *rack, const struct heat *heat)
                           field_number(bench, "fairness"),
                           format_figure(probe, field_number(bench, "probe_p99_us")));
     }
-    judge_drops(rack, heat);
+    judge_drops(rack, run);
 }
 
 void run_incast(const struct rack *rack)
@@ -281,14 +280,14 @@ void run_incast(const struct rack *rack)
             (struct link){rack_nic(rack, i), rack_nic(rack, i % rack->width)};
     /* "No drops" needs counters that saw all of it. Each attempt watches for longer. */
     for (int attempt = 1; again && !stop_requested(); attempt++) {
-        struct heat heat;
-        bool ran = run_heat(&heat, rack, &round, TEST_INCAST);
-        again = heat.watch.outlasted && attempt < INCAST_ATTEMPTS && !sum_drops(heat.watch.drops);
+        struct run run;
+        bool ran = run_bench(&run, rack, &round, TEST_INCAST);
+        again = run.watch.outlasted && attempt < INCAST_ATTEMPTS && !sum_drops(run.watch.drops);
         for (int i = 0; ran && i < round.count; i++)
-            again &= heat.clients[i].job->status == 0;
+            again &= run.clients[i].job->status == 0;
         if (ran && !again)
-            judge_incast(rack, &heat);
-        heat_destroy(&heat);
+            judge_incast(rack, &run);
+        run_destroy(&run);
     }
     free(round.links);
 }

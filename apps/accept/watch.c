@@ -101,9 +101,9 @@ static bool take_health(struct watch *watch, struct nic *nic, const struct job *
     pass_on_warnings(nic, port, groups);
     json_decref(health);
     if (!taken && !stop_requested()) {
-        char *complaint = job_complaint(job);
-        verdict_note("no counters: %s", complaint);
-        free(complaint);
+        char *error_text = job_error(job);
+        verdict_note("no counters: %s", error_text);
+        free(error_text);
     }
     return taken;
 }

@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "common/app.h"
+#include "query.h"
 #include "stop.h"
-#include "survey.h"
-#include "ticks.h"
+#include "timing.h"
 
 /* Seconds. A server that was started just before its client gets a moment to listen. */
 #define REFUSED_GRACE    1.0
@@ -31,19 +31,19 @@ __attribute__((format(printf, 3, 4))) static void give_up(struct caller *caller,
     va_end(arguments);
 }
 
-static void survey_failed(struct caller *caller, const struct survey *survey, const char *doing)
+static void query_failed(struct caller *caller, const struct query *query, const char *doing)
 {
-    if (survey->error == -EINTR)
+    if (query->error == -EINTR)
         give_up(caller, APP_FAILED, "%s", "");
     else
-        give_up(caller, APP_FAILED, "%s %s: %s", doing, caller->address, survey->problem);
+        give_up(caller, APP_FAILED, "%s %s: %s", doing, caller->address, query->problem);
 }
 
-static json_t *ask(struct caller *caller, struct survey *survey, uint32_t first, uint32_t count,
+static json_t *ask(struct caller *caller, struct query *query, uint32_t first, uint32_t count,
                    json_t *question)
 {
-    survey_start(survey, caller->sessions + first, count, question);
-    return survey_finish(survey, caller->station->endpoint);
+    query_start(query, caller->sessions + first, count, question);
+    return query_finish(query, caller->worker->endpoint);
 }
 
 /* This thread's part of `total`, so that the parts add up exactly. */
@@ -59,7 +59,7 @@ static uint64_t share_of(const struct caller *caller, uint64_t total)
 static bool open_sessions(struct caller *caller, uint32_t count)
 {
     while (caller->session_count < count) {
-        int error = verve_connect(caller->station->endpoint, caller->address, NULL,
+        int error = verve_connect(caller->worker->endpoint, caller->address, NULL,
                                   &caller->sessions[caller->session_count]);
         if (error) {
             give_up(caller, error == -EINVAL ? APP_BAD_USAGE : APP_FAILED, "%s", verve_errmsg());
@@ -78,22 +78,22 @@ static json_t *hello(void)
 /* One session goes first, so that a wrong address costs one prompt error. */
 static bool reach_server(struct caller *caller)
 {
-    uint64_t patience = ticks_now() + ticks_from_seconds(REFUSED_GRACE);
+    uint64_t deadline = now_ns() + ns_from_seconds(REFUSED_GRACE);
 
     for (;;) {
-        struct survey survey = {.method = METHOD_HELLO, .timeout = HELLO_TIMEOUT};
-        json_t *replies = ask(caller, &survey, 0, 1, hello());
+        struct query query = {.method = METHOD_HELLO, .timeout = HELLO_TIMEOUT};
+        json_t *replies = ask(caller, &query, 0, 1, hello());
         if (replies) {
             caller->hello = json_incref(json_array_get(replies, 0));
             json_decref(replies);
             return true;
         }
-        bool refused = survey.error == -ENOTCONN || survey.error == -ECONNREFUSED;
-        if (!refused || ticks_now() > patience) {
-            survey_failed(caller, &survey, "cannot reach a server at");
+        bool refused = query.error == -ENOTCONN || query.error == -ECONNREFUSED;
+        if (!refused || now_ns() > deadline) {
+            query_failed(caller, &query, "cannot reach a server at");
             return false;
         }
-        verve_wait(caller->station->endpoint, STOP_CHECK_NS / 4);
+        verve_wait(caller->worker->endpoint, STOP_CHECK_NS / 4);
     }
 }
 
@@ -114,7 +114,7 @@ static void listen_for_server(struct caller *caller)
         address = "127.0.0.1:0";
     else if (strncmp(caller->path.peer, "[::1]", 5) == 0)
         address = "[::1]:0";
-    caller->status = station_listen(caller->station, address);
+    caller->status = worker_listen(caller->worker, address);
 }
 
 void caller_connect(void *arg)
@@ -135,10 +135,11 @@ void caller_connect(void *arg)
     if (!open_sessions(caller, 1) || !reach_server(caller) || !open_sessions(caller, count))
         return;
 
-    struct survey survey = {.method = METHOD_HELLO, .timeout = CONTROL_TIMEOUT, .patient = true};
-    json_decref(ask(caller, &survey, 0, count, hello()));
-    if (survey.error) {
-        survey_failed(caller, &survey, "cannot open every session to");
+    struct query query = {
+        .method = METHOD_HELLO, .timeout = CONTROL_TIMEOUT, .wait_for_ready = true};
+    json_decref(ask(caller, &query, 0, count, hello()));
+    if (query.error) {
+        query_failed(caller, &query, "cannot open every session to");
         return;
     }
     describe_sessions(caller);
@@ -162,35 +163,36 @@ static void abandon_flows(struct caller *caller)
     for (uint32_t i = 0; i < caller->flow_count; i++)
         flow_abandon(&caller->flows[i]);
     while (caller->running)
-        verve_wait(caller->station->endpoint, STOP_CHECK_NS);
+        verve_wait(caller->worker->endpoint, STOP_CHECK_NS);
 }
 
-static inline int turn(const struct caller *caller, verve_endpoint *endpoint, int64_t timeout_ns)
+static inline int poll_or_wait(const struct caller *caller, verve_endpoint *endpoint,
+                               int64_t timeout_ns)
 {
     int work = caller->options->events ? verve_wait(endpoint, timeout_ns) : verve_poll(endpoint);
 
     return work == -EINTR ? 0 : work;
 }
 
-static int run_closed_loop(struct caller *caller, const struct survey *reverse)
+static int run_closed_loop(struct caller *caller, const struct query *reverse)
 {
-    verve_endpoint *endpoint = caller->station->endpoint;
+    verve_endpoint *endpoint = caller->worker->endpoint;
     int work = 0;
 
     while ((caller->running || reverse->pending) && work >= 0 && !stop_requested())
-        work = turn(caller, endpoint, STOP_CHECK_NS);
+        work = poll_or_wait(caller, endpoint, STOP_CHECK_NS);
     return work;
 }
 
 static int run_open_loop(struct caller *caller)
 {
-    verve_endpoint *endpoint = caller->station->endpoint;
-    double ns_per_tick = 1e9 * ticks_to_seconds(1);
+    verve_endpoint *endpoint = caller->worker->endpoint;
     int work = 0;
 
     while (caller->running && work >= 0 && !stop_requested()) {
-        double idle_ns = ns_per_tick * (double)flow_pace(caller->flows);
-        work = turn(caller, endpoint, idle_ns < STOP_CHECK_NS ? (int64_t)idle_ns : STOP_CHECK_NS);
+        double idle_ns = (double)flow_pace(caller->flows);
+        work = poll_or_wait(caller, endpoint,
+                            idle_ns < STOP_CHECK_NS ? (int64_t)idle_ns : STOP_CHECK_NS);
     }
     return work;
 }
@@ -199,14 +201,14 @@ static uint64_t counter(const struct caller *caller, enum verve_counter which)
 {
     uint64_t values[VERVE_COUNTER_COUNT] = {0};
 
-    verve_counters(caller->station->endpoint, values, VERVE_COUNTER_COUNT);
+    verve_counters(caller->worker->endpoint, values, VERVE_COUNTER_COUNT);
     return values[which];
 }
 
 static json_t *call_back_order(const struct caller *caller, const struct quota *quota)
 {
     const struct workload *workload = &caller->trial->workload;
-    long port = strtol(strrchr(caller->station->info.address, ':') + 1, NULL, 10);
+    long port = strtol(strrchr(caller->worker->info.address, ':') + 1, NULL, 10);
 
     return json_pack("{s:i,s:i,s:I,s:I,s:b,s:i,s:I,s:f}", "port", (int)port, "sessions",
                      (int)caller->session_count, "size", (json_int_t)workload->size, "reply_size",
@@ -218,26 +220,26 @@ static json_t *call_back_order(const struct caller *caller, const struct quota *
 /* The client counts the server's calls itself, so it has the figure after Ctrl-C too. */
 static void run_flows(struct caller *caller, const struct quota *quota)
 {
-    struct survey reverse = {.method = METHOD_CALL_BACK};
-    uint64_t served = counter(caller, VERVE_REQUESTS), started = ticks_now();
+    struct query reverse = {.method = METHOD_CALL_BACK};
+    uint64_t served = counter(caller, VERVE_REQUESTS), started = now_ns();
 
     if (caller->options->both_ways)
-        survey_start(&reverse, caller->sessions, 1, call_back_order(caller, quota));
+        query_start(&reverse, caller->sessions, 1, call_back_order(caller, quota));
     caller->running = caller->flow_count;
     for (uint32_t i = 0; i < caller->flow_count; i++)
         flow_start(&caller->flows[i], quota);
 
     if ((quota->rate > 0 ? run_open_loop(caller) : run_closed_loop(caller, &reverse)) < 0)
         give_up(caller, APP_FAILED, "%s", verve_errmsg());
-    caller->reverse_ticks = ticks_now() - started;
+    caller->reverse_ns = now_ns() - started;
     caller->reverse_calls = counter(caller, VERVE_REQUESTS) - served;
     abandon_flows(caller);
     if (!caller->options->both_ways)
         return;
-    json_decref(survey_finish(&reverse, caller->station->endpoint));
+    json_decref(query_finish(&reverse, caller->worker->endpoint));
     caller->reverse_errors = reverse.error && reverse.error != -EINTR;
     if (reverse.error)
-        survey_failed(caller, &reverse, "calls failed on their way back from");
+        query_failed(caller, &reverse, "calls failed on their way back from");
 }
 
 /* ---- Counters of both ends ---- */
@@ -245,12 +247,12 @@ static void run_flows(struct caller *caller, const struct quota *quota)
 static bool read_server_costs(struct caller *caller, struct costs *costs)
 {
     bool ending = stop_requested() || caller->status != APP_OK;
-    struct survey survey = {
+    struct query query = {
         .method = METHOD_COUNTERS,
         .timeout = ending ? COUNTERS_TIMEOUT : CONTROL_TIMEOUT,
-        .past_a_stop = ending,
+        .ignores_stop = ending,
     };
-    json_t *replies = ask(caller, &survey, 0, caller->session_count, json_object());
+    json_t *replies = ask(caller, &query, 0, caller->session_count, json_object());
 
     *costs = (struct costs){0};
     for (size_t i = 0; i < json_array_size(replies); i++) {
@@ -259,9 +261,9 @@ static bool read_server_costs(struct caller *caller, struct costs *costs)
         costs->bytes_copied += (uint64_t)json_integer_value(json_object_get(reply, "bytes_copied"));
     }
     json_decref(replies);
-    if (survey.error && !ending)
-        survey_failed(caller, &survey, "cannot read the counters of");
-    return !survey.error;
+    if (query.error && !ending)
+        query_failed(caller, &query, "cannot read the counters of");
+    return !query.error;
 }
 
 static struct costs read_own_costs(const struct caller *caller)
@@ -304,7 +306,7 @@ static bool create_flows(struct caller *caller)
             .finished = flow_finished,
             .owner = caller,
         };
-        if (flow_create(flow, caller->station->endpoint,
+        if (flow_create(flow, caller->worker->endpoint,
                         is_probe ? &probe : &caller->trial->workload)) {
             give_up(caller, APP_FAILED, "%s", flow->problem);
             return false;
@@ -315,11 +317,11 @@ static bool create_flows(struct caller *caller)
     return true;
 }
 
-static bool agree_terms(struct caller *caller)
+static bool negotiate_replies(struct caller *caller)
 {
     const struct workload *workload = &caller->trial->workload;
-    struct service *service = &caller->station->service;
-    struct survey survey = {.method = METHOD_TERMS, .timeout = CONTROL_TIMEOUT};
+    struct service *service = &caller->worker->service;
+    struct query query = {.method = METHOD_REPLY_FORMAT, .timeout = CONTROL_TIMEOUT};
     size_t reply_size = workload->reply_size == workload->size ? 0 : workload->reply_size;
     size_t larger = reply_size > workload->size ? reply_size : workload->size;
 
@@ -330,12 +332,12 @@ static bool agree_terms(struct caller *caller)
         return false;
     }
     json_decref(ask(
-        caller, &survey, 0, caller->session_count,
+        caller, &query, 0, caller->session_count,
         json_pack("{s:I,s:b}", "reply_size", (json_int_t)reply_size, "verify", workload->verify)));
-    if (survey.error)
-        survey_failed(caller, &survey, "cannot prepare the run with");
+    if (query.error)
+        query_failed(caller, &query, "cannot prepare the run with");
     else if (caller->options->both_ways &&
-             terms_set(&service->terms, service, reply_size, workload->verify))
+             reply_format_set(&service->format, service, reply_size, workload->verify))
         give_up(caller, APP_FAILED, "no memory for a reply of %zu bytes", reply_size);
     return caller->status == APP_OK;
 }
@@ -345,7 +347,7 @@ void caller_prepare(void *arg)
     struct caller *caller = arg;
     const struct options *options = caller->options;
 
-    if (!agree_terms(caller) || !create_flows(caller))
+    if (!negotiate_replies(caller) || !create_flows(caller))
         return;
     /* Even with no warm-up, the server's sessions for -b must be up before the clock starts. */
     struct quota warmup = {.seconds = options->warmup, .calls = caller->session_count};

@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "station.h"
+#include "worker.h"
 
 /* One result's worth of work, for the whole process. */
 struct trial {
@@ -19,7 +19,7 @@ struct costs {
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each thread has its own cache lines */
 struct caller {
     _Alignas(64) const struct options *options;
-    struct station *station;
+    struct worker *worker;
     int index;
     const char *address;
     const struct trial *trial;
@@ -40,15 +40,15 @@ struct caller {
     struct histogram latency, probe_latency;
     struct costs own_costs, server_costs;
     bool server_costs_known, ordinary_memory;
-    uint64_t reverse_calls, reverse_ticks, reverse_errors;
+    uint64_t reverse_calls, reverse_ns, reverse_errors;
 
     int status;                 /* an exit status; other than APP_OK, the run ends */
     char problem[PROBLEM_SIZE]; /* why; empty after Ctrl-C */
 };
 
-/* The steps, as jobs for station_start. Each takes a caller, and on failure sets its status. */
+/* The steps, as jobs for worker_start. Each takes a caller, and on failure sets its status. */
 void caller_connect(void *arg);
-void caller_prepare(void *arg); /* buffers, the server's terms, and the warm-up */
+void caller_prepare(void *arg); /* buffers, the reply format, and the warm-up */
 void caller_measure(void *arg);
 void caller_count_costs(void *arg);
 

@@ -12,7 +12,7 @@
 #include "report.h"
 #include "result.h"
 #include "stop.h"
-#include "ticks.h"
+#include "timing.h"
 #include "units.h"
 
 #define PROGRESS_NS 200000000
@@ -22,7 +22,7 @@ static const double load_steps[] = {0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1.0, 1.
 
 struct client {
     struct options *options;
-    struct station *stations;
+    struct worker *workers;
     struct caller *callers;
     struct trial trial;
     struct report report;
@@ -31,7 +31,7 @@ struct client {
 static void show_progress(const struct client *client, const char *step, uint64_t started)
 {
     const struct quota *quota = &client->trial.quota;
-    double seconds = ticks_to_seconds((double)(ticks_now() - started));
+    double seconds = ns_to_seconds((double)(now_ns() - started));
     char label[64], detail[64], size[UNITS_SIZE], rate[UNITS_SIZE];
     double calls = 0;
 
@@ -56,15 +56,15 @@ static void show_progress(const struct client *client, const char *step, uint64_
  * line; NULL shows the running figures. */
 static int run_step(struct client *client, void (*job)(void *arg), const char *step)
 {
-    uint64_t started = ticks_now();
+    uint64_t started = now_ns();
     int count = 0, status = APP_OK;
 
     while (status == APP_OK && count < client->options->threads) {
-        status = station_start(&client->stations[count], job, &client->callers[count]);
+        status = worker_start(&client->workers[count], job, &client->callers[count]);
         count += status == APP_OK;
     }
     for (int i = 0; i < count; i++)
-        while (!station_join(&client->stations[i], PROGRESS_NS))
+        while (!worker_join(&client->workers[i], PROGRESS_NS))
             show_progress(client, step, started);
     progress_clear();
     for (int i = 0; status == APP_OK && i < count; i++)
@@ -100,7 +100,7 @@ static void pin_beside_servers(struct client *client)
         for (size_t at = 0; at < json_array_size(cores); at++)
             CPU_SET((size_t)json_integer_value(json_array_get(cores, at)), &taken);
     }
-    stations_pin(client->stations, client->options, &taken);
+    workers_pin(client->workers, client->options, &taken);
 }
 
 /* `*result` is set whenever the clock was started, even if the run then failed. */
@@ -182,7 +182,7 @@ static int create_callers(struct client *client)
     for (int i = 0; i < options->threads; i++) {
         struct caller *caller = &client->callers[i];
         caller->options = options;
-        caller->station = &client->stations[i];
+        caller->worker = &client->workers[i];
         caller->index = i;
         caller->address = options->addresses.items[i % options->addresses.count];
         caller->trial = &client->trial;
@@ -214,13 +214,13 @@ int run_client(struct options *options)
                   {.calls = options->calls, .seconds = options->seconds}},
         .report = {.options = options},
     };
-    int status = stations_open(&client.stations, options);
+    int status = workers_open(&client.workers, options);
 
     if (status == APP_OK)
         status = create_callers(&client);
     if (status == APP_OK)
         status = connect_and_run(&client);
-    stations_close(client.stations, options->threads);
+    workers_close(client.workers, options->threads);
     free(client.callers);
     return status;
 }

@@ -10,9 +10,7 @@
 
 #include "pattern.h"
 #include "protocol.h"
-#include "ticks.h"
-
-#define unlikely(condition) __builtin_expect(!!(condition), 0)
+#include "timing.h"
 
 /* A prime, so that the samples visit every position in a batch. */
 #define SAMPLE_EVERY 17
@@ -20,13 +18,13 @@
 #define GAP_BITS  12
 #define GAP_COUNT (1 << GAP_BITS)
 
-struct shot {
-    struct verve_call call; /* first, so that a callback finds its shot */
-    uint64_t sent_at;       /* ticks; 0 if this call is not timed */
+struct slot {
+    struct verve_call call; /* first, so that a callback finds its slot */
+    uint64_t sent_at;       /* ns; 0 if this call is not timed */
     uint64_t seed;
     unsigned char *request;
     struct iovec landing;
-    struct shot *next_idle;
+    struct slot *next_idle;
     bool in_flight;
 };
 
@@ -67,7 +65,7 @@ static const char *cause_of(const struct verve_call *call)
     switch (call->code) {
     case FAILURE_CORRUPT:
         return "the request arrived with wrong bytes";
-    case FAILURE_NO_TERMS:
+    case FAILURE_NO_REPLY_FORMAT:
         return "the session was lost during the run";
     default:
         return "the server could not reply; its own output says why";
@@ -105,9 +103,9 @@ static inline void count_call(struct flow *flow)
     atomic_store_explicit(&flow->calls, calls + 1, memory_order_relaxed);
 }
 
-static inline void time_call(struct flow *flow, const struct shot *shot, uint64_t now)
+static inline void time_call(struct flow *flow, const struct slot *slot, uint64_t now)
 {
-    histogram_add(flow->latency, now - shot->sent_at);
+    histogram_add(flow->latency, now - slot->sent_at);
     if (unlikely(now >= flow->deadline))
         flow->remaining = 0;
 }
@@ -115,51 +113,51 @@ static inline void time_call(struct flow *flow, const struct shot *shot, uint64_
 static void finish(struct flow *flow)
 {
     if (!flow->abandoned)
-        flow->ended = ticks_now();
+        flow->ended = now_ns();
     flow->finished(flow);
 }
 
 /* The flow may be gone when this returns. */
-static void retire(struct flow *flow, struct shot *shot)
+static void retire(struct flow *flow, struct slot *slot)
 {
-    shot->in_flight = false;
+    slot->in_flight = false;
     if (--flow->in_flight == 0 && flow->remaining == 0)
         finish(flow);
 }
 
-static inline bool submit(struct flow *flow, struct shot *shot)
+static inline bool submit(struct flow *flow, struct slot *slot)
 {
     verve_session *session = flow->sessions[flow->next_session];
 
     if (++flow->next_session == flow->session_count)
         flow->next_session = 0;
     flow->remaining--;
-    if (unlikely(verve_submit(session, &shot->call) != 0)) {
-        count_failure(flow, "a call of %zu bytes was refused: %s", shot->call.request_len,
+    if (unlikely(verve_submit(session, &slot->call) != 0)) {
+        count_failure(flow, "a call of %zu bytes was refused: %s", slot->call.request_len,
                       verve_errmsg());
         return false;
     }
     return true;
 }
 
-static inline void resubmit(struct flow *flow, struct shot *shot)
+static inline void resubmit(struct flow *flow, struct slot *slot)
 {
-    if (unlikely(flow->remaining == 0 || !submit(flow, shot)))
-        retire(flow, shot);
+    if (unlikely(flow->remaining == 0 || !submit(flow, slot)))
+        retire(flow, slot);
 }
 
-static void fill_request(struct flow *flow, struct shot *shot)
+static void fill_request(struct flow *flow, struct slot *slot)
 {
-    pattern_fill(shot->request, flow->workload.size, ++flow->serial);
-    shot->seed = pattern_seed(shot->request, flow->workload.size);
-    if (shot->landing.iov_base)
-        memset(shot->landing.iov_base, 0, shot->landing.iov_len);
+    pattern_fill(slot->request, flow->workload.size, ++flow->serial);
+    slot->seed = pattern_seed(slot->request, flow->workload.size);
+    if (slot->landing.iov_base)
+        memset(slot->landing.iov_base, 0, slot->landing.iov_len);
 }
 
-static bool reply_is_right(struct flow *flow, const struct shot *shot)
+static bool reply_is_right(struct flow *flow, const struct slot *slot)
 {
-    const struct verve_call *call = &shot->call;
-    uint64_t seed = call->method == METHOD_ECHO_VERIFIED ? shot->seed : ~shot->seed;
+    const struct verve_call *call = &slot->call;
+    uint64_t seed = call->method == METHOD_ECHO_VERIFIED ? slot->seed : ~slot->seed;
     size_t wrong = pattern_check(call->reply, call->reply_len, seed);
 
     if (wrong == flow->workload.reply_size)
@@ -173,67 +171,67 @@ static bool reply_is_right(struct flow *flow, const struct shot *shot)
 /* One reading of the clock ends this call and starts the next. */
 static void on_timed(struct verve_call *call)
 {
-    uint64_t now = ticks_now();
-    struct shot *shot = (struct shot *)call;
+    uint64_t now = now_ns();
+    struct slot *slot = (struct slot *)call;
     struct flow *flow = call->arg;
 
     if (succeeded(flow, call)) {
         count_call(flow);
-        time_call(flow, shot, now);
+        time_call(flow, slot, now);
     }
-    shot->sent_at = now;
-    resubmit(flow, shot);
+    slot->sent_at = now;
+    resubmit(flow, slot);
 }
 
 static void on_sampled(struct verve_call *call)
 {
-    struct shot *shot = (struct shot *)call;
+    struct slot *slot = (struct slot *)call;
     struct flow *flow = call->arg;
 
     if (succeeded(flow, call)) {
         count_call(flow);
-        if (unlikely(shot->sent_at)) {
-            time_call(flow, shot, ticks_now());
-            shot->sent_at = 0;
+        if (unlikely(slot->sent_at)) {
+            time_call(flow, slot, now_ns());
+            slot->sent_at = 0;
         }
     }
     if (unlikely(--flow->until_sample == 0)) {
         flow->until_sample = SAMPLE_EVERY;
-        shot->sent_at = ticks_now();
+        slot->sent_at = now_ns();
     }
-    resubmit(flow, shot);
+    resubmit(flow, slot);
 }
 
 /* The client's filling and checking stay outside the round trip. */
 static void on_verified(struct verve_call *call)
 {
-    uint64_t now = ticks_now();
-    struct shot *shot = (struct shot *)call;
+    uint64_t now = now_ns();
+    struct slot *slot = (struct slot *)call;
     struct flow *flow = call->arg;
 
-    if (succeeded(flow, call) && reply_is_right(flow, shot)) {
+    if (succeeded(flow, call) && reply_is_right(flow, slot)) {
         count_call(flow);
-        time_call(flow, shot, now);
+        time_call(flow, slot, now);
     }
     if (flow->remaining)
-        fill_request(flow, shot);
-    shot->sent_at = ticks_now();
-    resubmit(flow, shot);
+        fill_request(flow, slot);
+    slot->sent_at = now_ns();
+    resubmit(flow, slot);
 }
 
 static void on_paced(struct verve_call *call)
 {
-    uint64_t now = ticks_now();
-    struct shot *shot = (struct shot *)call;
+    uint64_t now = now_ns();
+    struct slot *slot = (struct slot *)call;
     struct flow *flow = call->arg;
 
-    if (succeeded(flow, call) && (!flow->workload.verify || reply_is_right(flow, shot))) {
+    if (succeeded(flow, call) && (!flow->workload.verify || reply_is_right(flow, slot))) {
         count_call(flow);
-        histogram_add(flow->latency, now - shot->sent_at);
+        histogram_add(flow->latency, now - slot->sent_at);
     }
-    shot->next_idle = flow->idle;
-    flow->idle = shot;
-    retire(flow, shot);
+    slot->next_idle = flow->idle;
+    flow->idle = slot;
+    retire(flow, slot);
 }
 
 /* ---- Starting and stopping ---- */
@@ -241,14 +239,14 @@ static void on_paced(struct verve_call *call)
 /* `due` is when the call was meant to go; 0 means now. */
 static void launch(struct flow *flow, uint64_t due)
 {
-    struct shot *shot = flow->idle;
+    struct slot *slot = flow->idle;
 
-    flow->idle = shot->next_idle;
+    flow->idle = slot->next_idle;
     if (flow->workload.verify)
-        fill_request(flow, shot);
-    shot->sent_at = due ? due : ticks_now();
-    shot->in_flight = submit(flow, shot);
-    flow->in_flight += shot->in_flight;
+        fill_request(flow, slot);
+    slot->sent_at = due ? due : now_ns();
+    slot->in_flight = submit(flow, slot);
+    flow->in_flight += slot->in_flight;
 }
 
 static verve_done *callback_for(const struct workload *workload, const struct quota *quota)
@@ -264,21 +262,21 @@ void flow_start(struct flow *flow, const struct quota *quota)
 {
     flow->idle = NULL;
     for (uint32_t i = flow->workload.depth; i-- > 0;) {
-        flow->shots[i].call.done = callback_for(&flow->workload, quota);
-        flow->shots[i].next_idle = flow->idle;
-        flow->idle = &flow->shots[i];
+        flow->slots[i].call.done = callback_for(&flow->workload, quota);
+        flow->slots[i].next_idle = flow->idle;
+        flow->idle = &flow->slots[i];
     }
     atomic_store_explicit(&flow->calls, 0, memory_order_relaxed);
     flow->errors = flow->unsent = flow->ended = 0;
     flow->abandoned = false;
     flow->until_sample = SAMPLE_EVERY;
-    flow->mean_gap = quota->rate > 0 ? (double)ticks_from_seconds(1) / quota->rate : 0;
+    flow->mean_gap = quota->rate > 0 ? 1e9 / quota->rate : 0;
     flow->next_due = 0;
 
     bool timed = quota->seconds > 0;
     flow->remaining = timed ? UINT64_MAX : quota->calls;
-    flow->started = ticks_now();
-    flow->deadline = timed ? flow->started + ticks_from_seconds(quota->seconds) : UINT64_MAX;
+    flow->started = now_ns();
+    flow->deadline = timed ? flow->started + ns_from_seconds(quota->seconds) : UINT64_MAX;
     if (flow->mean_gap > 0)
         return;
     while (flow->idle && flow->remaining)
@@ -287,13 +285,13 @@ void flow_start(struct flow *flow, const struct quota *quota)
         finish(flow);
 }
 
-/* A call that finds every shot in flight keeps its due time, so its wait counts as latency. */
+/* A call that finds every slot in flight keeps its due time, so its wait counts as latency. */
 uint64_t flow_pace(struct flow *flow)
 {
     if (flow->remaining == 0)
         return UINT64_MAX;
 
-    uint64_t now = ticks_now();
+    uint64_t now = now_ns();
     uint64_t until = now < flow->deadline ? now : flow->deadline;
     double elapsed = (double)(until - flow->started);
     while (flow->next_due <= elapsed && flow->idle && flow->remaining) {
@@ -318,11 +316,11 @@ void flow_abandon(struct flow *flow)
     if (flow->ended)
         return;
     flow->abandoned = true;
-    flow->ended = ticks_now();
+    flow->ended = now_ns();
     flow->remaining = 0;
     for (uint32_t i = 0; i < flow->workload.depth; i++)
-        if (flow->shots[i].in_flight)
-            verve_cancel(&flow->shots[i].call);
+        if (flow->slots[i].in_flight)
+            verve_cancel(&flow->slots[i].call);
     if (flow->in_flight == 0)
         finish(flow);
 }
@@ -342,31 +340,31 @@ static size_t stride_of(size_t len)
 }
 
 /* Calls share one request unless each needs its own pattern. */
-static void prepare_shot(struct flow *flow, size_t index)
+static void prepare_slot(struct flow *flow, size_t index)
 {
     const struct workload *workload = &flow->workload;
-    struct shot *shot = &flow->shots[index];
+    struct slot *slot = &flow->slots[index];
 
-    shot->request = flow->requests.bytes;
+    slot->request = flow->requests.bytes;
     if (workload->verify && workload->size)
-        shot->request += index * stride_of(workload->size);
-    shot->call = (struct verve_call){
+        slot->request += index * stride_of(workload->size);
+    slot->call = (struct verve_call){
         .method = method_for(workload),
         .flags = VERVE_CALL_FAIL_FAST,
-        .request = shot->request,
+        .request = slot->request,
         .request_len = workload->size,
         .arg = flow,
     };
     if (!flow->responses.bytes)
         return;
-    shot->landing.iov_base = flow->responses.bytes + index * stride_of(workload->reply_size);
-    shot->landing.iov_len = workload->reply_size;
-    if (shot->call.method == METHOD_SIZED) {
-        shot->call.response_body = &shot->landing;
-        shot->call.response_body_count = 1;
+    slot->landing.iov_base = flow->responses.bytes + index * stride_of(workload->reply_size);
+    slot->landing.iov_len = workload->reply_size;
+    if (slot->call.method == METHOD_SIZED) {
+        slot->call.response_body = &slot->landing;
+        slot->call.response_body_count = 1;
     } else {
-        shot->call.response = shot->landing.iov_base;
-        shot->call.response_size = shot->landing.iov_len;
+        slot->call.response = slot->landing.iov_base;
+        slot->call.response_size = slot->landing.iov_len;
     }
 }
 
@@ -379,16 +377,16 @@ int flow_create(struct flow *flow, verve_endpoint *endpoint, const struct worklo
 
     pthread_once(&once, compute_gaps);
     flow->workload = *workload;
-    flow->serial = flow->random = ticks_now();
-    flow->shots = calloc(workload->depth, sizeof(*flow->shots));
-    if (!flow->shots || buffer_create(&flow->requests, endpoint, requests) ||
+    flow->serial = flow->random = now_ns();
+    flow->slots = calloc(workload->depth, sizeof(*flow->slots));
+    if (!flow->slots || buffer_create(&flow->requests, endpoint, requests) ||
         buffer_create(&flow->responses, endpoint, responses)) {
         count_failure(flow, "no memory for %zu MiB of buffers; lower -t or the sizes",
                       (requests + responses) >> 20);
         return -ENOMEM;
     }
     for (size_t i = 0; i < workload->depth; i++)
-        prepare_shot(flow, i);
+        prepare_slot(flow, i);
     return 0;
 }
 
@@ -396,6 +394,6 @@ void flow_destroy(struct flow *flow)
 {
     buffer_destroy(&flow->requests);
     buffer_destroy(&flow->responses);
-    free(flow->shots);
-    flow->shots = NULL;
+    free(flow->slots);
+    flow->slots = NULL;
 }

@@ -25,13 +25,13 @@ struct quota {
     double rate; /* calls a second, at random times; 0: each reply sends the next call */
 };
 
-struct shot;
+struct slot;
 
 struct flow {
     /* Set by the owner before flow_create. Calls take the sessions in turn. */
     verve_session **sessions;
     uint32_t session_count;
-    struct histogram *latency;           /* in ticks */
+    struct histogram *latency;           /* in ns */
     void (*finished)(struct flow *flow); /* once for each start; it may destroy the flow */
     void *owner;
     struct workload workload;
@@ -39,18 +39,18 @@ struct flow {
     uint32_t next_session, in_flight;
     uint32_t until_sample;
     uint64_t remaining;      /* calls still to send; 0 ends the flow */
-    uint64_t deadline;       /* ticks; nothing is sent after it */
+    uint64_t deadline;       /* ns; nothing is sent after it */
     _Atomic uint64_t calls;  /* that succeeded; any thread may read it */
     uint64_t errors, unsent; /* unsent: fell due in an open loop with `depth` calls in flight */
-    uint64_t started, ended; /* ticks; `ended` is 0 while it runs */
+    uint64_t started, ended; /* ns; `ended` is 0 while it runs */
     bool abandoned;
 
-    struct shot *shots, *idle;
+    struct slot *slots, *idle;
     struct buffer requests, responses;
     uint64_t serial; /* the seed of the last verified call */
 
-    double mean_gap; /* ticks between arrivals; 0 in a closed loop */
-    double next_due; /* ticks since `started` */
+    double mean_gap; /* ns between arrivals; 0 in a closed loop */
+    double next_due; /* ns since `started` */
     uint64_t random;
 
     char problem[PROBLEM_SIZE]; /* about the first failure, which ends the flow */
@@ -63,7 +63,7 @@ void flow_destroy(struct flow *flow);
 /* Clears the tally, but not `latency`, and sends the first calls. */
 void flow_start(struct flow *flow, const struct quota *quota);
 
-/* Drives an open loop: sends what is due, and returns the ticks until more is. */
+/* Drives an open loop: sends what is due, and returns the ns until more is. */
 uint64_t flow_pace(struct flow *flow);
 
 /* Stops the clock now, and cancels what is in flight without counting it. */

@@ -29,7 +29,7 @@ uint64_t histogram_total(const struct histogram *histogram)
 
 double histogram_quantile(const struct histogram *histogram, double fraction)
 {
-    /* The allowance keeps a product such as 0.07 * 100 from rounding up to the next rank. */
+    /* The epsilon keeps a product such as 0.07 * 100 from rounding up to the next rank. */
     double rank = fmax(1, ceil(fraction * (double)histogram_total(histogram) - 1e-6));
     uint64_t seen = 0;
 

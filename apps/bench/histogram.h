@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #define HISTOGRAM_STEP_BITS  7
-#define HISTOGRAM_VALUE_BITS 44 /* over an hour of ticks; larger values count as the largest */
+#define HISTOGRAM_VALUE_BITS 44 /* over four hours of ns; larger values count as the largest */
 #define HISTOGRAM_BUCKETS    ((HISTOGRAM_VALUE_BITS - HISTOGRAM_STEP_BITS + 1) << HISTOGRAM_STEP_BITS)
 
 struct histogram {

@@ -6,30 +6,30 @@
 
 #include "common/app.h"
 #include "console.h"
+#include "query.h"
 #include "result.h"
 #include "stop.h"
-#include "survey.h"
 
-#define MEETING_SECONDS 60
+#define BARRIER_SECONDS 60
 
 /* Takes `share`. Returns every client's, or NULL after saying why. */
-static json_t *meet(struct caller *caller, json_t *share)
+static json_t *wait_at_barrier(struct caller *caller, json_t *share)
 {
-    struct survey survey = {.method = METHOD_MEET, .timeout = MEETING_SECONDS};
+    struct query query = {.method = METHOD_BARRIER, .timeout = BARRIER_SECONDS};
     int clients = caller->options->clients;
 
     progress_show("incast", 0, "waiting for the other clients");
-    survey_start(&survey, caller->sessions, 1,
-                 json_pack("{s:i,s:o}", "clients", clients, "share", share));
-    json_t *replies = survey_finish(&survey, caller->station->endpoint);
+    query_start(&query, caller->sessions, 1,
+                json_pack("{s:i,s:o}", "clients", clients, "share", share));
+    json_t *replies = query_finish(&query, caller->worker->endpoint);
     json_t *shares = json_incref(json_object_get(json_array_get(replies, 0), "shares"));
     json_decref(replies);
     progress_clear();
-    if (survey.error == -ETIMEDOUT)
+    if (query.error == -ETIMEDOUT)
         say("fewer than %d clients reached %s within %d s", clients, caller->address,
-            MEETING_SECONDS);
-    else if (survey.error && survey.error != -EINTR)
-        say("cannot meet the other clients at %s: %s", caller->address, survey.problem);
+            BARRIER_SECONDS);
+    else if (query.error && query.error != -EINTR)
+        say("cannot synchronise with the other clients at %s: %s", caller->address, query.problem);
     return shares;
 }
 
@@ -37,7 +37,7 @@ int incast_gather(struct caller *callers)
 {
     if (callers->options->clients == 1)
         return APP_OK;
-    json_t *shares = meet(callers, json_null());
+    json_t *shares = wait_at_barrier(callers, json_null());
     int status = shares ? APP_OK : APP_FAILED;
     json_decref(shares);
     return status;
@@ -88,7 +88,7 @@ int incast_summarise(struct caller *callers, json_t *result)
     int clients = 1, status = APP_OK;
 
     if (callers->options->clients > 1 && !stop_requested()) {
-        json_t *shares = meet(callers, json_incref(flows));
+        json_t *shares = wait_at_barrier(callers, json_incref(flows));
         if (shares) {
             json_decref(flows);
             flows = json_array();

@@ -4,7 +4,7 @@
 #include "plot.h"
 #include "server.h"
 #include "stop.h"
-#include "ticks.h"
+#include "timing.h"
 
 static int benchmark(struct options *options)
 {
@@ -27,7 +27,7 @@ int main(int argc, char **argv)
     options_parse(&options, argc, argv);
     console_open("verve-bench", true);
     stop_on_signals();
-    ticks_calibrate();
+    clock_init();
     int status = options.mode == MODE_SERVE ? serve(&options) : benchmark(&options);
     options_free(&options);
     return app_finish(status);

@@ -4,6 +4,7 @@
 
 #include "common/app.h"
 #include "protocol.h"
+#include "usage.h"
 
 #define MIB ((size_t)1 << 20)
 
@@ -75,39 +76,6 @@ static const struct {
 };
 
 #define FLAG_COUNT (sizeof(flags) / sizeof(flags[0]))
-
-static const char usage[] =
-    "Usage: verve-bench serve ADDRESS [OPTION]...\n"
-    "       verve-bench lat|rate|bw|load|incast [ADDRESS] [OPTION]...\n"
-    "\n"
-    "  serve   serve every benchmark at host:port until stopped\n"
-    "  lat     the round trip of one call at a time\n"
-    "  rate    small calls a second\n"
-    "  bw      bandwidth of large requests with small replies\n"
-    "  load    latency against offered load, from the time each call was due\n"
-    "  incast  many senders: goodput, fairness, and a small call's latency beside them\n"
-    "\n"
-    "With no ADDRESS, a benchmark starts its own server as a second process.\n"
-    "ADDRESS, -d and --profile take lists with commas; threads take the items in turn.\n"
-    "\n"
-    "  -s, --size LIST         request bytes, as 32 or 4K,1M (32; bw and incast 1M)\n"
-    "  -a, --all               every power of two, from 0 bytes to 8M\n"
-    "      --reply-size BYTES  (as the request; bw and incast 32)\n"
-    "  -t, --depth N           calls in flight for each thread, or each incast sender\n"
-    "  -b, --bidirectional     the server calls the client too\n"
-    "      --verify            check every byte at both ends\n"
-    "  -D, --duration SECONDS  of each result (2; less in a sweep)\n"
-    "  -n, --iters N           calls for each result, instead of a time\n"
-    "      --warmup SECONDS    before each result (a fifth of its time, at most 1)\n"
-    "      --sessions N        for each thread; calls take them in turn (1)\n"
-    "      --threads N         each with its own endpoint (one for each NIC)\n"
-    "      --cores LIST|none   pin threads to these, as 2-5,8 (the NIC's node)\n"
-    "  -e, --events            sleep while waiting, instead of spinning\n"
-    "      --rate LIST         load: calls a second, as 100k,1M (10% to 110% of the peak)\n"
-    "      --senders N         incast: sessions that send from this process (8)\n"
-    "      --clients N         incast: processes that start together and share results (1)\n"
-    "      --csv               print the results as CSV\n"
-    "      --plot FILE         also draw them as SVG, through gnuplot\n";
 
 struct parse {
     struct options *options;
@@ -297,7 +265,7 @@ static void configure_nics(struct options *options, struct app_args *args)
         device->value = NULL;
 }
 
-static void settle_threads(const struct parse *parse)
+static void resolve_threads(const struct parse *parse)
 {
     struct options *options = parse->options;
     int least = options->nic_count > options->addresses.count ? options->nic_count
@@ -318,7 +286,7 @@ static void settle_threads(const struct parse *parse)
                         options->addresses.count ? "" : ", the server's included");
 }
 
-static void settle_run(const struct parse *parse)
+static void resolve_run(const struct parse *parse)
 {
     struct options *options = parse->options;
 
@@ -347,7 +315,7 @@ void options_parse(struct options *options, int argc, char **argv)
     struct option long_options[FLAG_COUNT + 1] = {{0}};
     const struct app app = {
         .name = "verve-bench",
-        .usage = usage,
+        .usage = USAGE,
         .short_options = "s:at:bD:n:e",
         .long_options = long_options,
         .on_option = on_option,
@@ -369,8 +337,8 @@ void options_parse(struct options *options, int argc, char **argv)
     if (args.json || given(&parse, OPTION_CSV))
         options->format = args.json ? FORMAT_JSON : FORMAT_CSV;
     configure_nics(options, &args);
-    settle_threads(&parse);
-    settle_run(&parse);
+    resolve_threads(&parse);
+    resolve_run(&parse);
 }
 
 void options_free(struct options *options)

@@ -5,7 +5,7 @@
 #include "fields.h"
 #include "plot.h"
 #include "table.h"
-#include "ticks.h"
+#include "timing.h"
 #include "units.h"
 
 #define MOST_LABELS 13
@@ -173,7 +173,7 @@ static void plot_sweep(FILE *script, enum mode mode, const json_t *results)
 
 static double quantile_us(const struct histogram *latency, double fraction)
 {
-    return 1e6 * ticks_to_seconds(histogram_quantile(latency, fraction));
+    return 1e6 * ns_to_seconds(histogram_quantile(latency, fraction));
 }
 
 /* x counts the nines of the percentile, so that the tail has room. */

@@ -8,22 +8,22 @@ enum method {
     /* Measured. They carry no header, so a size is exactly the size of the message. */
     METHOD_ECHO = 1,
     METHOD_ECHO_VERIFIED,
-    METHOD_SIZED, /* the reply has the size that METHOD_TERMS set for the session */
+    METHOD_SIZED, /* the reply has the size that METHOD_REPLY_FORMAT set for the session */
     METHOD_SIZED_VERIFIED,
 
     /* Control, in JSON. A reply of {error} is a refusal. */
-    METHOD_HELLO = 16, /* {version} -> {machine, cores[]} */
-    METHOD_TERMS,      /* {reply_size, verify} -> {} */
-    METHOD_COUNTERS,   /* {} -> {retransmits, bytes_copied} of the server's end of the session */
-    METHOD_CALL_BACK,  /* {port, sessions, size, reply_size, verify, depth, calls, seconds} -> {},
-                          once the server has run that workload against the caller */
-    METHOD_MEET,       /* {clients, share} -> {shares[]}, once that many clients have called */
+    METHOD_HELLO = 16,   /* {version} -> {machine, cores[]} */
+    METHOD_REPLY_FORMAT, /* {reply_size, verify} -> {} */
+    METHOD_COUNTERS,     /* {} -> {retransmits, bytes_copied} of the server's end of the session */
+    METHOD_CALL_BACK,    /* {port, sessions, size, reply_size, verify, depth, calls, seconds} -> {},
+                            once the server has run that workload against the caller */
+    METHOD_BARRIER,      /* {clients, share} -> {shares[]}, once that many clients have called */
 };
 
 /* Codes of verve_fail. */
 enum failure {
     FAILURE_CORRUPT = 1,
-    FAILURE_NO_TERMS,
+    FAILURE_NO_REPLY_FORMAT,
     FAILURE_NO_REPLY,
 };
 

@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "cores.h"
-#include "ticks.h"
+#include "timing.h"
 
 struct totals {
     uint64_t calls, errors, unsent, sessions;
-    uint64_t started, ended; /* ticks */
+    uint64_t started, ended; /* ns */
     uint64_t reverse_calls;
     double reverse_rate;
     struct costs both_ends;
@@ -17,14 +17,14 @@ struct totals {
     bool server_unknown, ordinary_memory;
 };
 
-static double per_second(uint64_t calls, uint64_t ticks)
+static double per_second(uint64_t calls, uint64_t ns)
 {
-    return ticks ? (double)calls / ticks_to_seconds((double)ticks) : 0;
+    return ns ? (double)calls / ns_to_seconds((double)ns) : 0;
 }
 
 double flow_seconds(const struct flow *flow)
 {
-    return ticks_to_seconds((double)(flow->ended - flow->started));
+    return ns_to_seconds((double)(flow->ended - flow->started));
 }
 
 double gigabits_per_second(double calls_per_second, size_t size)
@@ -47,7 +47,7 @@ static void add_caller(struct totals *totals, const struct caller *caller)
     }
     totals->errors += caller->reverse_errors;
     totals->reverse_calls += caller->reverse_calls;
-    totals->reverse_rate += per_second(caller->reverse_calls, caller->reverse_ticks);
+    totals->reverse_rate += per_second(caller->reverse_calls, caller->reverse_ns);
     totals->both_ends.retransmits +=
         caller->own_costs.retransmits + caller->server_costs.retransmits;
     totals->both_ends.bytes_copied +=
@@ -83,10 +83,10 @@ static void set_latencies(json_t **result, const char *prefix, const struct hist
     char key[32];
 
     for (size_t i = 0; i < sizeof(figures) / sizeof(figures[0]); i++) {
-        double ticks = figures[i].fraction < 0 ? histogram_mean(latency)
-                                               : histogram_quantile(latency, figures[i].fraction);
+        double ns = figures[i].fraction < 0 ? histogram_mean(latency)
+                                            : histogram_quantile(latency, figures[i].fraction);
         snprintf(key, sizeof(key), "%s%s_us", prefix, figures[i].name);
-        set(result, key, samples ? json_real(1e6 * ticks_to_seconds(ticks)) : json_null());
+        set(result, key, samples ? json_real(1e6 * ns_to_seconds(ns)) : json_null());
     }
     snprintf(key, sizeof(key), "%ssamples", prefix);
     set_count(result, key, samples);
@@ -112,7 +112,7 @@ static json_t *text_or_null(const char *text)
 
 static json_t *describe_endpoint(const struct caller *caller)
 {
-    const struct verve_endpoint_info *info = &caller->station->info;
+    const struct verve_endpoint_info *info = &caller->worker->info;
     bool on_nic = info->device[0] && caller->transports != 1u << VERVE_TRANSPORT_UDP;
     json_t *endpoint = json_object();
 
@@ -125,7 +125,7 @@ static json_t *describe_endpoint(const struct caller *caller)
     set_count(&endpoint, "tos", caller->path.tos);
     set_count(&endpoint, "page_size", info->page_size);
     set(&endpoint, "core",
-        caller->station->core == NO_CORE ? json_null() : json_integer(caller->station->core));
+        caller->worker->core == NO_CORE ? json_null() : json_integer(caller->worker->core));
     set(&endpoint, "server", json_string(caller->path.peer));
     return endpoint;
 }
@@ -139,8 +139,8 @@ static void set_setup(json_t **result, const struct caller *callers)
 
     for (int i = 0; i < callers->options->threads; i++) {
         json_array_append_new(endpoints, describe_endpoint(&callers[i]));
-        if (callers[i].station->core != NO_CORE)
-            json_array_append_new(cores, json_integer(callers[i].station->core));
+        if (callers[i].worker->core != NO_CORE)
+            json_array_append_new(cores, json_integer(callers[i].worker->core));
     }
     for (size_t i = 0; i < sizeof(repeated) / sizeof(repeated[0]); i++)
         set(result, repeated[i],
@@ -157,12 +157,12 @@ static void set_throughput(json_t **result, const struct caller *callers,
                            const struct totals *totals)
 {
     const struct trial *trial = callers->trial;
-    uint64_t ticks = totals->ended - totals->started;
-    double rate = per_second(totals->calls, ticks) + totals->reverse_rate;
+    uint64_t ns = totals->ended - totals->started;
+    double rate = per_second(totals->calls, ns) + totals->reverse_rate;
 
     set_count(result, "calls", totals->calls + totals->reverse_calls);
     set_count(result, "errors", totals->errors);
-    set(result, "seconds", json_real(ticks_to_seconds((double)ticks)));
+    set(result, "seconds", json_real(ns_to_seconds((double)ns)));
     set(result, "calls_per_sec", json_real(rate));
     set(result, "gbps", json_real(gigabits_per_second(rate, trial->workload.size)));
     set(result, "reply_gbps", json_real(gigabits_per_second(rate, trial->workload.reply_size)));

@@ -5,13 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "barrier.h"
 #include "common/app.h"
 #include "console.h"
 #include "cores.h"
-#include "meeting.h"
-#include "station.h"
 #include "stop.h"
-#include "ticks.h"
+#include "timing.h"
+#include "worker.h"
 
 /* How long a server spins after its last work. It spans the gaps between a client's steps. */
 #define LINGER_SECONDS  0.2
@@ -22,8 +22,8 @@ static atomic_bool loop_failed;
 
 static int spin_until_quiet(verve_endpoint *endpoint)
 {
-    uint64_t linger = ticks_from_seconds(LINGER_SECONDS);
-    uint64_t last_work = ticks_now();
+    uint64_t linger = ns_from_seconds(LINGER_SECONDS);
+    uint64_t last_work = now_ns();
 
     while (!stop_requested()) {
         bool worked = false;
@@ -34,8 +34,8 @@ static int spin_until_quiet(verve_endpoint *endpoint)
             worked |= work > 0;
         }
         if (worked)
-            last_work = ticks_now();
-        else if (ticks_now() - last_work > linger)
+            last_work = now_ns();
+        else if (now_ns() - last_work > linger)
             break;
     }
     return 0;
@@ -66,13 +66,13 @@ static void serve_sleeping(void *endpoint)
 }
 
 /* Tells a client on this machine which cores to keep off. The caller frees it. */
-static char *compose_hello(const struct station *stations, int count)
+static char *compose_hello(const struct worker *workers, int count)
 {
     json_t *cores = json_array();
 
     for (int i = 0; i < count; i++)
-        if (stations[i].core != NO_CORE)
-            json_array_append_new(cores, json_integer(stations[i].core));
+        if (workers[i].core != NO_CORE)
+            json_array_append_new(cores, json_integer(workers[i].core));
     json_t *hello = json_pack("{s:s,s:o}", "machine", machine_id(), "cores", cores);
     char *text = json_dumps(hello, JSON_COMPACT);
     json_decref(hello);
@@ -80,25 +80,25 @@ static char *compose_hello(const struct station *stations, int count)
 }
 
 /* Later threads join the address that the first ones got, which matters for port 0. */
-static int listen_everywhere(struct station *stations, const struct options *options,
+static int listen_everywhere(struct worker *workers, const struct options *options,
                              const char *hello)
 {
     int count = options->addresses.count, status = APP_OK;
 
     for (int i = 0; status == APP_OK && i < options->threads; i++) {
-        stations[i].service.hello = hello;
-        status = station_listen(&stations[i], i < count ? options->addresses.items[i]
-                                                        : stations[i % count].info.address);
+        workers[i].service.hello = hello;
+        status = worker_listen(&workers[i], i < count ? options->addresses.items[i]
+                                                      : workers[i % count].info.address);
     }
     return status;
 }
 
-static int announce(const struct station *stations, const struct options *options)
+static int announce(const struct worker *workers, const struct options *options)
 {
     json_t *addresses = json_array();
 
     for (int i = 0; i < options->addresses.count; i++) {
-        const struct verve_endpoint_info *info = &stations[i].info;
+        const struct verve_endpoint_info *info = &workers[i].info;
         json_array_append_new(addresses, json_string(info->address));
         if (options->format == FORMAT_JSON)
             continue;
@@ -115,42 +115,42 @@ static int announce(const struct station *stations, const struct options *option
     return app_finish(APP_OK);
 }
 
-static int run_threads(struct station *stations, const struct options *options)
+static int run_threads(struct worker *workers, const struct options *options)
 {
     int started = 0, status = APP_OK;
 
     while (status == APP_OK && started < options->threads) {
-        struct station *station = &stations[started];
-        status = station_start(station, options->events ? serve_sleeping : serve_spinning,
-                               station->endpoint);
+        struct worker *worker = &workers[started];
+        status = worker_start(worker, options->events ? serve_sleeping : serve_spinning,
+                              worker->endpoint);
         started += status == APP_OK;
     }
     if (status == APP_OK)
-        status = announce(stations, options);
+        status = announce(workers, options);
     if (status != APP_OK)
         atomic_store(&stop_flag, true);
-    for (int i = 0; i < started; i += station_join(&stations[i], JOIN_NS))
+    for (int i = 0; i < started; i += worker_join(&workers[i], JOIN_NS))
         continue;
-    meeting_end();
+    barrier_abort();
     return atomic_load(&loop_failed) ? APP_FAILED : status;
 }
 
 int serve(struct options *options)
 {
     const cpu_set_t none = {0};
-    struct station *stations;
+    struct worker *workers;
     char *hello = NULL;
-    int status = stations_open(&stations, options);
+    int status = workers_open(&workers, options);
 
     if (status == APP_OK) {
-        stations_pin(stations, options, &none);
-        hello = compose_hello(stations, options->threads);
-        status = hello ? listen_everywhere(stations, options, hello)
+        workers_pin(workers, options, &none);
+        hello = compose_hello(workers, options->threads);
+        status = hello ? listen_everywhere(workers, options, hello)
                        : app_error(APP_FAILED, "out of memory");
     }
     if (status == APP_OK)
-        status = run_threads(stations, options);
-    stations_close(stations, options->threads);
+        status = run_threads(workers, options);
+    workers_close(workers, options->threads);
     free(hello);
     return status;
 }

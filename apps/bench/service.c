@@ -4,73 +4,74 @@
 #include <stdlib.h>
 
 #include "answer.h"
+#include "barrier.h"
 #include "buffer.h"
 #include "call_back.h"
 #include "console.h"
-#include "meeting.h"
 #include "pattern.h"
 #include "protocol.h"
 
-/* The body of large replies. It outlives its terms while replies still hold it. */
-struct loan {
+/* The body of large replies. It outlives its format while replies still hold it. */
+struct shared_body {
     struct buffer buffer;
-    size_t size, holders;
+    size_t size, references;
     struct service *service;
 };
 
 /* The user pointer of an accepted session, from its first control call until it is down. */
 struct client {
-    struct terms terms;
+    struct reply_format format;
     struct call_back *call_back;
 };
 
-static void release_loan(void *arg)
+static void release_body(void *arg)
 {
-    struct loan *loan = arg;
+    struct shared_body *body = arg;
 
-    if (--loan->holders == 0) {
-        if (loan->service->last_loan == loan)
-            loan->service->last_loan = NULL;
-        buffer_destroy(&loan->buffer);
-        free(loan);
+    if (--body->references == 0) {
+        if (body->service->last_body == body)
+            body->service->last_body = NULL;
+        buffer_destroy(&body->buffer);
+        free(body);
     }
 }
 
-void terms_clear(struct terms *terms)
+void reply_format_clear(struct reply_format *format)
 {
-    if (terms->loan)
-        release_loan(terms->loan);
-    *terms = (struct terms){0};
+    if (format->body)
+        release_body(format->body);
+    *format = (struct reply_format){0};
 }
 
 /* A client's sessions ask for the same size one after another, and so share one body. */
-static struct loan *take_loan(struct service *service, size_t size)
+static struct shared_body *take_body(struct service *service, size_t size)
 {
-    struct loan *loan = service->last_loan;
+    struct shared_body *body = service->last_body;
 
-    if (!loan || loan->size != size) {
-        loan = calloc(1, sizeof(*loan));
-        if (!loan || buffer_create(&loan->buffer, service->endpoint, size)) {
-            free(loan);
+    if (!body || body->size != size) {
+        body = calloc(1, sizeof(*body));
+        if (!body || buffer_create(&body->buffer, service->endpoint, size)) {
+            free(body);
             return NULL;
         }
-        loan->size = size;
-        loan->service = service;
-        service->last_loan = loan;
+        body->size = size;
+        body->service = service;
+        service->last_body = body;
     }
-    loan->holders++;
-    return loan;
+    body->references++;
+    return body;
 }
 
-int terms_set(struct terms *terms, struct service *service, size_t reply_size, bool verify)
+int reply_format_set(struct reply_format *format, struct service *service, size_t reply_size,
+                     bool verify)
 {
-    terms_clear(terms);
+    reply_format_clear(format);
     if (reply_size > SMALL_REPLY && !verify) {
-        terms->loan = take_loan(service, reply_size);
-        if (!terms->loan)
+        format->body = take_body(service, reply_size);
+        if (!format->body)
             return -ENOMEM;
     }
-    terms->reply_size = reply_size;
+    format->reply_size = reply_size;
     return 0;
 }
 
@@ -100,29 +101,30 @@ static void echo_verified(verve_request *request, const void *data, size_t len, 
         echo(request, data, len, arg);
 }
 
-static const struct terms *terms_of(const struct service *service, const verve_request *request)
+static const struct reply_format *reply_format_of(const struct service *service,
+                                                  const verve_request *request)
 {
     const struct client *client = verve_session_user(verve_request_session(request));
 
-    return client ? &client->terms : &service->terms;
+    return client ? &client->format : &service->format;
 }
 
 static void sized(verve_request *request, const void *data, size_t len, void *arg)
 {
     static const unsigned char zeros[SMALL_REPLY];
-    const struct terms *terms = terms_of(arg, request);
+    const struct reply_format *format = reply_format_of(arg, request);
 
     (void)data;
     (void)len;
-    if (terms->loan) {
-        struct iovec body = {terms->loan->buffer.bytes, terms->reply_size};
-        if (verve_replyv(request, NULL, 0, &body, 1, release_loan, terms->loan))
+    if (format->body) {
+        struct iovec iov = {format->body->buffer.bytes, format->reply_size};
+        if (verve_replyv(request, NULL, 0, &iov, 1, release_body, format->body))
             answer_failed(request);
         else
-            terms->loan->holders++;
-    } else if (terms->reply_size > sizeof(zeros)) {
-        verve_fail(request, FAILURE_NO_TERMS);
-    } else if (verve_reply(request, zeros, terms->reply_size)) {
+            format->body->references++;
+    } else if (format->reply_size > sizeof(zeros)) {
+        verve_fail(request, FAILURE_NO_REPLY_FORMAT);
+    } else if (verve_reply(request, zeros, format->reply_size)) {
         answer_failed(request);
     }
 }
@@ -130,7 +132,7 @@ static void sized(verve_request *request, const void *data, size_t len, void *ar
 /* The reply's seed comes from the request's, so the client notices a change to either. */
 static void sized_verified(verve_request *request, const void *data, size_t len, void *arg)
 {
-    size_t reply_size = terms_of(arg, request)->reply_size;
+    size_t reply_size = reply_format_of(arg, request)->reply_size;
     uint64_t seed = ~pattern_seed(data, len);
 
     if (!accept_pattern(request, data, len))
@@ -168,7 +170,7 @@ static void forget_client(verve_session *session, enum verve_event event, int st
     if (event != VERVE_SESSION_DOWN || !client)
         return;
     verve_session_set_user(session, NULL);
-    terms_clear(&client->terms);
+    reply_format_clear(&client->format);
     call_back_release(client->call_back);
     free(client);
 }
@@ -190,7 +192,7 @@ static void hello(verve_request *request, const void *data, size_t len, void *ar
     answer_text(request, service->hello);
 }
 
-static void set_terms(verve_request *request, const void *data, size_t len, void *arg)
+static void set_reply_format(verve_request *request, const void *data, size_t len, void *arg)
 {
     struct verve_session_info session = {0};
     json_int_t size;
@@ -209,7 +211,7 @@ static void set_terms(verve_request *request, const void *data, size_t len, void
         answer_refusal(request,
                        "a reply of %lld bytes is above max_message, %llu; raise it at both ends",
                        size, (unsigned long long)session.max_message);
-    else if (terms_set(&client->terms, arg, (size_t)size, verify))
+    else if (reply_format_set(&client->format, arg, (size_t)size, verify))
         answer_refusal(request, "it has no memory for a reply of %lld bytes", size);
     else
         answer_text(request, "{}");
@@ -248,11 +250,15 @@ int service_start(struct service *service)
         enum method method;
         verve_handler *handler;
     } methods[] = {
-        {METHOD_ECHO, echo},         {METHOD_ECHO_VERIFIED, echo_verified},
-        {METHOD_SIZED, sized},       {METHOD_SIZED_VERIFIED, sized_verified},
-        {METHOD_HELLO, hello},       {METHOD_TERMS, set_terms},
-        {METHOD_COUNTERS, counters}, {METHOD_CALL_BACK, call_back},
-        {METHOD_MEET, meeting_join},
+        {METHOD_ECHO, echo},
+        {METHOD_ECHO_VERIFIED, echo_verified},
+        {METHOD_SIZED, sized},
+        {METHOD_SIZED_VERIFIED, sized_verified},
+        {METHOD_HELLO, hello},
+        {METHOD_REPLY_FORMAT, set_reply_format},
+        {METHOD_COUNTERS, counters},
+        {METHOD_CALL_BACK, call_back},
+        {METHOD_BARRIER, barrier_wait},
     };
     int error = verve_watch(service->endpoint, forget_client, NULL);
 

@@ -6,26 +6,27 @@
 
 #include "verve.h"
 
-struct loan;
+struct shared_body;
 
 /* What METHOD_SIZED replies with. */
-struct terms {
+struct reply_format {
     size_t reply_size;
-    struct loan *loan; /* NULL for a small or verified reply */
+    struct shared_body *body; /* NULL for a small or verified reply */
 };
 
 struct service {
     verve_endpoint *endpoint;
-    const char *hello;  /* the reply to METHOD_HELLO; NULL serves the measured methods only */
-    struct terms terms; /* for sessions that set none */
-    struct loan *last_loan;
+    const char *hello; /* the reply to METHOD_HELLO; NULL serves the measured methods only */
+    struct reply_format format; /* for sessions that set none */
+    struct shared_body *last_body;
 };
 
 /* `service` must last until the endpoint is closed. */
 int service_start(struct service *service);
 
-/* -ENOMEM leaves the terms cleared. */
-int terms_set(struct terms *terms, struct service *service, size_t reply_size, bool verify);
-void terms_clear(struct terms *terms);
+/* -ENOMEM leaves the format cleared. */
+int reply_format_set(struct reply_format *format, struct service *service, size_t reply_size,
+                     bool verify);
+void reply_format_clear(struct reply_format *format);
 
 #endif

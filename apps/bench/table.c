@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "fields.h"
-#include "ticks.h"
+#include "timing.h"
 #include "units.h"
 
 #define BAR "########################################"
@@ -205,10 +205,10 @@ static void print_histogram(FILE *out, const struct histogram *latency)
     fprintf(out, "%9s %7s %9s\n", "up to us", "calls", "so far");
     for (int row = 0; seen < total; row++) {
         char limit[UNITS_SIZE], calls[UNITS_SIZE];
-        double ticks = row == HISTOGRAM_ROWS - 1 ? histogram_quantile(latency, 1)
-                                                 : lowest * exp(step * (row + 1));
+        double ns = row == HISTOGRAM_ROWS - 1 ? histogram_quantile(latency, 1)
+                                              : lowest * exp(step * (row + 1));
         seen += rows[row];
-        fprintf(out, "%9s %7s %8.2f%%", format_figure(limit, 1e6 * ticks_to_seconds(ticks)),
+        fprintf(out, "%9s %7s %8.2f%%", format_figure(limit, 1e6 * ns_to_seconds(ns)),
                 format_count(calls, rows[row]), 100 * seen / total);
         print_bar(out, rows[row], largest);
     }

@@ -6,7 +6,7 @@
 
 #include "bench/protocol.h"
 #include "bench/rig.h"
-#include "bench/ticks.h"
+#include "bench/timing.h"
 
 #define SIZE     100
 #define BAD_CALL 20
@@ -113,7 +113,7 @@ Test(flow, pace__charges_a_stall_to_every_call_that_fell_due_in_it)
           (struct quota){.seconds = 1.5, .rate = 500});
     finish();
     for (int i = 0; i < HISTOGRAM_BUCKETS; i++)
-        if (ticks_to_seconds(histogram_bucket_value(i)) > 0.1)
+        if (ns_to_seconds(histogram_bucket_value(i)) > 0.1)
             slow += latency.counts[i];
     cr_assert_gt(slow + flow.unsent, 80);
     cr_assert_float_eq((double)(flow.calls + flow.unsent), 750, 200);

@@ -7,7 +7,7 @@
 
 #include "bench/incast.h"
 #include "bench/plot.h"
-#include "bench/ticks.h"
+#include "bench/timing.h"
 
 static json_t *parse(const char *text)
 {
@@ -49,7 +49,7 @@ Test(report, plot_draw__keeps_a_device_name_as_text)
                             "\"a_b`touch made`'.system('touch made').'\\n!touch made <&\\\\\"}]}]");
 
     cr_assert(mkdtemp(folder) && chdir(folder) == 0);
-    ticks_calibrate();
+    clock_init();
     histogram_add(&latency, 10000);
     cr_assert_eq(plot_draw("|touch made", MODE_LAT, results, &latency), 0);
     json_decref(results);

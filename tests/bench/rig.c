@@ -2,7 +2,7 @@
 
 #include <criterion/criterion.h>
 
-#include "bench/ticks.h"
+#include "bench/timing.h"
 
 struct rig rig;
 
@@ -11,7 +11,7 @@ void rig_open(void)
     struct verve_endpoint_info info;
     verve_config *config = verve_config_new();
 
-    ticks_calibrate();
+    clock_init();
     cr_assert_eq(verve_config_set(config, "transports", "udp"), 0);
     cr_assert_eq(verve_open(&rig.service.endpoint, config), 0, "%s", verve_errmsg());
     cr_assert_eq(verve_open(&rig.client, config), 0, "%s", verve_errmsg());

@@ -67,30 +67,31 @@ Test(service, control__refuses_bad_requests_with_the_reason)
 {
     expect_reply(METHOD_HELLO, "", "malformed");
     expect_reply(METHOD_HELLO, "{\"version\":99}", "run the same version");
-    expect_reply(METHOD_TERMS, "{\"reply_size\":\"big\"}", "malformed");
-    expect_reply(METHOD_TERMS, "{\"reply_size\":-1,\"verify\":false}", "max_message");
-    expect_reply(METHOD_TERMS, "{\"reply_size\":99999999999,\"verify\":false}", "max_message");
-    expect_reply(METHOD_MEET, "{\"clients\":5000,\"share\":0}", "1 to 1024 clients");
+    expect_reply(METHOD_REPLY_FORMAT, "{\"reply_size\":\"big\"}", "malformed");
+    expect_reply(METHOD_REPLY_FORMAT, "{\"reply_size\":-1,\"verify\":false}", "max_message");
+    expect_reply(METHOD_REPLY_FORMAT, "{\"reply_size\":99999999999,\"verify\":false}",
+                 "max_message");
+    expect_reply(METHOD_BARRIER, "{\"clients\":5000,\"share\":0}", "1 to 1024 clients");
     expect_reply(METHOD_CALL_BACK,
                  "{\"port\":1,\"sessions\":0,\"size\":0,\"reply_size\":0,\"verify\":false,"
                  "\"depth\":1,\"calls\":1,\"seconds\":0}",
                  "out of range");
 }
 
-Test(service, meeting__gives_every_share_to_all_and_forgets_one_who_left)
+Test(service, barrier__gives_every_share_to_all_and_forgets_one_who_left)
 {
     static const char *const questions[] = {"{\"clients\":2,\"share\":\"gone\"}",
                                             "{\"clients\":2,\"share\":1}"};
     struct exchange exchange;
 
-    send_bytes(&exchange, METHOD_MEET, questions[0], strlen(questions[0]));
+    send_bytes(&exchange, METHOD_BARRIER, questions[0], strlen(questions[0]));
     expect_reply(METHOD_COUNTERS, "{}", "retransmits");
-    expect_reply(METHOD_MEET, "{\"clients\":3,\"share\":0}", "incast of 2 clients, not 3");
+    expect_reply(METHOD_BARRIER, "{\"clients\":3,\"share\":0}", "incast of 2 clients, not 3");
     verve_cancel(&exchange.call);
     await(&exchange);
     expect_reply(METHOD_COUNTERS, "{}", "retransmits");
 
-    send_bytes(&exchange, METHOD_MEET, questions[1], strlen(questions[1]));
-    expect_reply(METHOD_MEET, "{\"clients\":2,\"share\":2}", "{\"shares\":[1,2]}");
+    send_bytes(&exchange, METHOD_BARRIER, questions[1], strlen(questions[1]));
+    expect_reply(METHOD_BARRIER, "{\"clients\":2,\"share\":2}", "{\"shares\":[1,2]}");
     cr_assert_str_eq(await(&exchange), "{\"shares\":[1,2]}");
 }

@@ -1,39 +1,39 @@
 /* One test on many links at once: the servers, then the clients, with the counters watched. */
-#ifndef VERVE_ACCEPT_HEAT_H
-#define VERVE_ACCEPT_HEAT_H
+#ifndef VERVE_ACCEPT_RUN_H
+#define VERVE_ACCEPT_RUN_H
 
 #include "watch.h"
 
-struct runner {
+struct process {
     struct nic *nic;
     int core; /* or UNSET */
     struct command command;
     struct job *job;
-    struct runner *server; /* NULL for a server */
+    struct process *server; /* NULL for a server */
 };
 
-struct heat {
+struct run {
     const struct options *options;
-    struct runner *runners; /* the servers first */
-    struct runner *clients; /* one for each link, in order */
+    struct process *processes; /* the servers first */
+    struct process *clients;   /* one for each link, in order */
     int server_count, count;
     struct nic **nics;
     struct watch watch;
 };
 
 /* Links with the same server NIC share one server. The caller then fills in each command. */
-void heat_create(struct heat *heat, const struct options *options, const struct round *round);
+void run_create(struct run *run, const struct options *options, const struct round *round);
 
 /* The TCP port of a server, or of a client's server. */
-int heat_port(const struct heat *heat, const struct runner *runner);
+int run_port(const struct run *run, const struct process *process);
 
 /* A client that prints `too_early` is started again, since its server may not be listening yet.
  * Returns false after Ctrl-C. */
-bool heat_run(struct heat *heat, const char *name, const char *too_early);
+bool run_execute(struct run *run, const char *name, const char *too_early);
 
 /* Why a client has no result: its server's fault, if that failed by itself. The caller frees it. */
-char *heat_complaint(const struct runner *client);
+char *run_error(const struct process *client);
 
-void heat_destroy(struct heat *heat);
+void run_destroy(struct run *run);
 
 #endif

@@ -1,35 +1,35 @@
-#include "meeting.h"
+#include "barrier.h"
 
 #include <pthread.h>
 
 #include "answer.h"
 #include "protocol.h"
 
-struct guest {
+struct waiter {
     verve_request *request;
     json_t *share;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct guest guests[MAX_CLIENTS];
+static struct waiter waiters[MAX_CLIENTS];
 static int present, expected;
 
-static void send_away(const struct guest *guest)
+static void refuse_waiter(const struct waiter *waiter)
 {
-    answer_refusal(guest->request, "it is stopping");
-    json_decref(guest->share);
+    answer_refusal(waiter->request, "it is stopping");
+    json_decref(waiter->share);
 }
 
-/* A client that gave up or died must not count towards the next meeting. */
+/* A client that gave up or died must not count towards the next barrier. */
 static void drop_departed(void)
 {
     int kept = 0;
 
     for (int i = 0; i < present; i++) {
-        if (verve_request_cancelled(guests[i].request))
-            send_away(&guests[i]);
+        if (verve_request_cancelled(waiters[i].request))
+            refuse_waiter(&waiters[i]);
         else
-            guests[kept++] = guests[i];
+            waiters[kept++] = waiters[i];
     }
     present = kept;
 }
@@ -40,15 +40,15 @@ static void tell_everyone(void)
     int lost = 0;
 
     for (int i = 0; i < present; i++)
-        lost |= json_array_append_new(shares, guests[i].share);
+        lost |= json_array_append_new(shares, waiters[i].share);
     json_t *reply = json_pack("{s:o}", "shares", shares);
     for (int i = 0; i < present; i++)
-        answer(guests[i].request, lost ? NULL : reply);
+        answer(waiters[i].request, lost ? NULL : reply);
     json_decref(reply);
     present = 0;
 }
 
-void meeting_join(verve_request *request, const void *data, size_t len, void *arg)
+void barrier_wait(verve_request *request, const void *data, size_t len, void *arg)
 {
     json_int_t clients;
     json_t *share;
@@ -67,7 +67,7 @@ void meeting_join(verve_request *request, const void *data, size_t len, void *ar
                        clients);
     } else {
         expected = (int)clients;
-        guests[present++] = (struct guest){request, json_incref(share)};
+        waiters[present++] = (struct waiter){request, json_incref(share)};
         if (present == expected)
             tell_everyone();
     }
@@ -75,10 +75,10 @@ void meeting_join(verve_request *request, const void *data, size_t len, void *ar
     pthread_mutex_unlock(&lock);
 }
 
-void meeting_end(void)
+void barrier_abort(void)
 {
     pthread_mutex_lock(&lock);
     while (present)
-        send_away(&guests[--present]);
+        refuse_waiter(&waiters[--present]);
     pthread_mutex_unlock(&lock);
 }

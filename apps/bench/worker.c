@@ -1,4 +1,4 @@
-#include "station.h"
+#include "worker.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -19,48 +19,48 @@ static int refused(int error)
     return misconfigured ? APP_BAD_USAGE : APP_FAILED;
 }
 
-int stations_open(struct station **stations, const struct options *options)
+int workers_open(struct worker **workers, const struct options *options)
 {
-    size_t bytes = (size_t)options->threads * sizeof(**stations);
+    size_t bytes = (size_t)options->threads * sizeof(**workers);
 
-    *stations = aligned_alloc(_Alignof(struct station), bytes);
-    if (!*stations)
+    *workers = aligned_alloc(_Alignof(struct worker), bytes);
+    if (!*workers)
         return app_error(APP_FAILED, "out of memory");
-    memset(*stations, 0, bytes);
+    memset(*workers, 0, bytes);
     for (int i = 0; i < options->threads; i++) {
-        struct station *station = &(*stations)[i];
-        int error = verve_open(&station->endpoint, options->nics[i % options->nic_count]);
+        struct worker *worker = &(*workers)[i];
+        int error = verve_open(&worker->endpoint, options->nics[i % options->nic_count]);
         if (!error)
-            error = verve_describe(station->endpoint, &station->info, sizeof(station->info));
+            error = verve_describe(worker->endpoint, &worker->info, sizeof(worker->info));
         if (error)
             return refused(error);
-        station->core = NO_CORE;
-        station->service.endpoint = station->endpoint;
+        worker->core = NO_CORE;
+        worker->service.endpoint = worker->endpoint;
     }
     return APP_OK;
 }
 
-void stations_close(struct station *stations, int count)
+void workers_close(struct worker *workers, int count)
 {
-    for (int i = 0; stations && i < count && stations[i].endpoint; i++) {
-        terms_clear(&stations[i].service.terms);
-        verve_close(stations[i].endpoint);
+    for (int i = 0; workers && i < count && workers[i].endpoint; i++) {
+        reply_format_clear(&workers[i].service.format);
+        verve_close(workers[i].endpoint);
     }
-    free(stations);
+    free(workers);
 }
 
-int station_listen(struct station *station, const char *address)
+int worker_listen(struct worker *worker, const char *address)
 {
-    int error = service_start(&station->service);
+    int error = service_start(&worker->service);
 
     if (!error)
-        error = verve_listen(station->endpoint, address);
+        error = verve_listen(worker->endpoint, address);
     if (!error)
-        error = verve_describe(station->endpoint, &station->info, sizeof(station->info));
+        error = verve_describe(worker->endpoint, &worker->info, sizeof(worker->info));
     return error ? refused(error) : APP_OK;
 }
 
-void stations_pin(struct station *stations, struct options *options, const cpu_set_t *taken)
+void workers_pin(struct worker *workers, struct options *options, const cpu_set_t *taken)
 {
     cpu_set_t vacant;
 
@@ -74,57 +74,57 @@ void stations_pin(struct station *stations, struct options *options, const cpu_s
     }
     for (int i = 0; options->pinned && i < options->threads; i++) {
         struct topology topology;
-        topology_read(&topology, stations[i].info.numa_node);
-        stations[i].core = take_core(&vacant, &topology);
+        topology_read(&topology, workers[i].info.numa_node);
+        workers[i].core = take_core(&vacant, &topology);
     }
 }
 
 static void *run_job(void *arg)
 {
-    struct station *station = arg;
+    struct worker *worker = arg;
 
-    verve_attach(station->endpoint);
-    station->job(station->arg);
-    verve_detach(station->endpoint);
+    verve_attach(worker->endpoint);
+    worker->job(worker->arg);
+    verve_detach(worker->endpoint);
     return NULL;
 }
 
-static int start_thread(struct station *station)
+static int start_thread(struct worker *worker)
 {
     pthread_attr_t attributes;
     int error = pthread_attr_init(&attributes);
 
     if (error)
         return error;
-    if (station->core != NO_CORE) {
+    if (worker->core != NO_CORE) {
         cpu_set_t core;
         CPU_ZERO(&core);
-        CPU_SET(station->core, &core);
+        CPU_SET(worker->core, &core);
         error = pthread_attr_setaffinity_np(&attributes, sizeof(core), &core);
     }
     if (!error)
-        error = pthread_create(&station->thread, &attributes, run_job, station);
+        error = pthread_create(&worker->thread, &attributes, run_job, worker);
     pthread_attr_destroy(&attributes);
     return error;
 }
 
-int station_start(struct station *station, void (*job)(void *arg), void *arg)
+int worker_start(struct worker *worker, void (*job)(void *arg), void *arg)
 {
-    int error = verve_detach(station->endpoint);
+    int error = verve_detach(worker->endpoint);
 
     if (error)
         return refused(error);
-    station->job = job;
-    station->arg = arg;
-    error = start_thread(station);
+    worker->job = job;
+    worker->arg = arg;
+    error = start_thread(worker);
     if (!error)
         return APP_OK;
-    verve_attach(station->endpoint);
+    verve_attach(worker->endpoint);
     say("cannot start a thread: %s", strerror(error));
     return APP_FAILED;
 }
 
-bool station_join(struct station *station, int64_t timeout_ns)
+bool worker_join(struct worker *worker, int64_t timeout_ns)
 {
     struct timespec until;
 
@@ -132,9 +132,9 @@ bool station_join(struct station *station, int64_t timeout_ns)
     timeout_ns += until.tv_nsec;
     until.tv_sec += timeout_ns / 1000000000;
     until.tv_nsec = timeout_ns % 1000000000;
-    if (pthread_timedjoin_np(station->thread, NULL, &until) != 0)
+    if (pthread_timedjoin_np(worker->thread, NULL, &until) != 0)
         return false;
-    verve_attach(station->endpoint);
+    verve_attach(worker->endpoint);
     return true;
 }
 
