@@ -7,25 +7,25 @@
 #include <stdio.h>
 #include <string.h>
 
-static _Thread_local char sentence[ERROR_TEXT_SIZE];
+static _Thread_local char message[ERROR_TEXT_SIZE];
 
 const char *verve_errmsg(void)
 {
-    return sentence;
+    return message;
 }
 
-static PRINTF_LIKE(1, 0) void set_sentence(const char *format, va_list args)
+static PRINTF_LIKE(1, 0) void set_message(const char *format, va_list args)
 {
-    char text[ERROR_TEXT_SIZE]; /* an argument may be `sentence` itself */
+    char text[ERROR_TEXT_SIZE]; /* an argument may be `message` itself */
     vsnprintf(text, sizeof(text), format, args);
-    memcpy(sentence, text, strlen(text) + 1);
+    memcpy(message, text, strlen(text) + 1);
 }
 
 void error_set(const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    set_sentence(format, args);
+    set_message(format, args);
     va_end(args);
 }
 
@@ -35,7 +35,7 @@ int fail_errno(const char *format, ...)
     char reason[128];
     va_list args;
     va_start(args, format);
-    set_sentence(format, args);
+    set_message(format, args);
     va_end(args);
-    return fail(-error, "%s: %s", sentence, strerror_r(error, reason, sizeof(reason)));
+    return fail(-error, "%s: %s", message, strerror_r(error, reason, sizeof(reason)));
 }

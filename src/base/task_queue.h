@@ -17,21 +17,21 @@ struct task_queue {
     atomic_bool has_tasks;
     int fd; /* an eventfd, readable exactly while `has_tasks` */
     pthread_mutex_t lock;
-    struct list queue;
+    struct list tasks;
 };
 
-int task_queue_init(struct task_queue *task_queue);
-void task_queue_destroy(struct task_queue *task_queue);
+int task_queue_init(struct task_queue *queue);
+void task_queue_destroy(struct task_queue *queue);
 
-/* Any thread. `task` must not be in a task queue already. */
-void task_queue_post(struct task_queue *task_queue, struct task *task);
+/* Any thread. `task` must not be queued already. */
+void task_queue_post(struct task_queue *queue, struct task *task);
 
 /* Runs up to `limit` tasks, oldest first, and returns how many. */
-int task_queue_run(struct task_queue *task_queue, int limit);
+int task_queue_run(struct task_queue *queue, int limit);
 
-static inline bool task_queue_has_tasks(const struct task_queue *task_queue)
+static inline bool task_queue_has_tasks(const struct task_queue *queue)
 {
-    return atomic_load_explicit(&task_queue->has_tasks, memory_order_relaxed);
+    return atomic_load_explicit(&queue->has_tasks, memory_order_relaxed);
 }
 
 #endif

@@ -18,69 +18,66 @@ struct thread_pool {
 
 struct thread_pool *thread_pool_new(const char *name, unsigned max_threads)
 {
-    struct thread_pool *thread_pool =
-        calloc(1, sizeof(*thread_pool) + max_threads * sizeof(pthread_t));
-    if (!thread_pool)
+    struct thread_pool *pool = calloc(1, sizeof(*pool) + max_threads * sizeof(pthread_t));
+    if (!pool)
         return fail(NULL, "out of memory for the %s threads", name);
-    pthread_mutex_init(&thread_pool->lock, NULL);
-    pthread_cond_init(&thread_pool->wake, NULL);
-    list_init(&thread_pool->jobs);
-    thread_pool->name = name;
-    thread_pool->max_threads = max_threads;
-    return thread_pool;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->wake, NULL);
+    list_init(&pool->jobs);
+    pool->name = name;
+    pool->max_threads = max_threads;
+    return pool;
 }
 
 static void *work(void *arg)
 {
-    struct thread_pool *thread_pool = arg;
-    pthread_mutex_lock(&thread_pool->lock);
+    struct thread_pool *pool = arg;
+    pthread_mutex_lock(&pool->lock);
     for (;;) {
-        while (list_empty(&thread_pool->jobs) && !thread_pool->stopping)
-            pthread_cond_wait(&thread_pool->wake, &thread_pool->lock);
-        if (list_empty(&thread_pool->jobs))
+        while (list_empty(&pool->jobs) && !pool->stopping)
+            pthread_cond_wait(&pool->wake, &pool->lock);
+        if (list_empty(&pool->jobs))
             break;
-        struct job *job = container_of(thread_pool->jobs.next, struct job, link);
+        struct job *job = container_of(pool->jobs.next, struct job, link);
         list_remove(&job->link);
-        pthread_mutex_unlock(&thread_pool->lock);
+        pthread_mutex_unlock(&pool->lock);
         job->run(job);
-        pthread_mutex_lock(&thread_pool->lock);
-        thread_pool->unfinished--;
+        pthread_mutex_lock(&pool->lock);
+        pool->unfinished--;
     }
-    pthread_mutex_unlock(&thread_pool->lock);
+    pthread_mutex_unlock(&pool->lock);
     return NULL;
 }
 
-int thread_pool_submit(struct thread_pool *thread_pool, struct job *job)
+int thread_pool_submit(struct thread_pool *pool, struct job *job)
 {
     int error = 0;
-    pthread_mutex_lock(&thread_pool->lock);
-    if (thread_pool->unfinished >= thread_pool->thread_count &&
-        thread_pool->thread_count < thread_pool->max_threads) {
-        error = thread_start(&thread_pool->threads[thread_pool->thread_count], thread_pool->name,
-                             work, thread_pool);
-        thread_pool->thread_count += !error;
+    pthread_mutex_lock(&pool->lock);
+    if (pool->unfinished >= pool->thread_count && pool->thread_count < pool->max_threads) {
+        error = thread_start(&pool->threads[pool->thread_count], pool->name, work, pool);
+        pool->thread_count += !error;
     }
-    if (thread_pool->thread_count) {
+    if (pool->thread_count) {
         error = 0;
-        thread_pool->unfinished++;
-        list_append(&thread_pool->jobs, &job->link);
-        pthread_cond_signal(&thread_pool->wake);
+        pool->unfinished++;
+        list_append(&pool->jobs, &job->link);
+        pthread_cond_signal(&pool->wake);
     }
-    pthread_mutex_unlock(&thread_pool->lock);
+    pthread_mutex_unlock(&pool->lock);
     return error;
 }
 
-void thread_pool_destroy(struct thread_pool *thread_pool)
+void thread_pool_destroy(struct thread_pool *pool)
 {
-    if (!thread_pool)
+    if (!pool)
         return;
-    pthread_mutex_lock(&thread_pool->lock);
-    thread_pool->stopping = true;
-    pthread_cond_broadcast(&thread_pool->wake);
-    pthread_mutex_unlock(&thread_pool->lock);
-    for (unsigned i = 0; i < thread_pool->thread_count; i++)
-        pthread_join(thread_pool->threads[i], NULL);
-    pthread_cond_destroy(&thread_pool->wake);
-    pthread_mutex_destroy(&thread_pool->lock);
-    free(thread_pool);
+    pthread_mutex_lock(&pool->lock);
+    pool->stopping = true;
+    pthread_cond_broadcast(&pool->wake);
+    pthread_mutex_unlock(&pool->lock);
+    for (unsigned i = 0; i < pool->thread_count; i++)
+        pthread_join(pool->threads[i], NULL);
+    pthread_cond_destroy(&pool->wake);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
 }

@@ -1,7 +1,8 @@
 /* A channel holds its own pending events and the task that delivers them, so that only a message
  * needs memory, and the last event always gets through. */
+#include "control/channel.h"
+
 #include "base/error.h"
-#include "control/connection.h"
 
 #include <errno.h>
 #include <search.h>
@@ -30,13 +31,13 @@ struct channel {
     char *text;    /* until it is open, the endpoint's name; once ended, its own reason; or NULL */
     int16_t error; /* once ended */
     bool accepted : 1;
-    bool open : 1;       /* the peer knows of it */
-    bool introduced : 1; /* `accepted` or `connected` has run */
-    bool told_silent : 1;
+    bool open : 1;          /* the peer knows of it */
+    bool notified_open : 1; /* `accepted` or `connected` has run */
+    bool notified_silent : 1;
     bool ended : 1;
     bool ended_alone : 1; /* rather than with its connection */
     bool refused : 1;
-    bool told_ended : 1;
+    bool notified_ended : 1;
     bool posted : 1; /* in the task queue, or being delivered; the delivery frees it if closed */
 };
 
@@ -69,7 +70,7 @@ static struct channel *channel_new(struct control *control, struct connection *c
     }
     list_init(&channel->messages);
     list_append(&control->channels, &channel->link);
-    connection->holders++;
+    connection->references++;
     connection_channel_added(connection);
     return channel;
 }
@@ -100,7 +101,7 @@ static void detach(struct channel *channel)
 
 static void send_close(struct channel *channel, int error, const char *reason)
 {
-    struct frame frame = {.type = FRAME_CLOSE, .channel = channel->id, .error = error};
+    struct tcp_frame frame = {.type = TCP_FRAME_CLOSE, .channel = channel->id, .error = error};
     if (error && reason) {
         frame.data = reason;
         frame.len = strlen(reason);
@@ -109,7 +110,7 @@ static void send_close(struct channel *channel, int error, const char *reason)
         connection_send(channel->connection, &frame);
 }
 
-/* With this thread's sentence as the reason. */
+/* With this thread's error message as the reason. */
 static void end(struct channel *channel, int error, bool refused)
 {
     channel->ended_alone = true;
@@ -154,8 +155,8 @@ static void close_locked(struct channel *channel, int error, const char *reason)
         control->waiting_bytes -= message_cost(message->len);
         free(message);
     }
-    if (--channel->connection->holders == 0)
-        watch_wake(&channel->connection->watch);
+    if (--channel->connection->references == 0)
+        watcher_wake(&channel->connection->watcher);
     control->accepted_unclosed -= channel->accepted;
     list_remove(&channel->link);
     set_text(channel, NULL);
@@ -172,15 +173,15 @@ static void close_and_free(struct channel *channel, int error, const char *reaso
 /* Neither closed, nor a forked child's copy. */
 static bool is_usable(const struct channel *channel)
 {
-    return channel->control && !plane_inherited(channel->control->plane);
+    return channel->control && !control_thread_inherited(channel->control->thread);
 }
 
 void channel_close(struct channel *channel, int error, const char *reason)
 {
-    plane_lock();
+    control_lock();
     if (is_usable(channel))
         close_and_free(channel, error, reason);
-    plane_unlock();
+    control_unlock();
 }
 
 void channels_close(struct control *control)
@@ -194,10 +195,10 @@ void channels_close(struct control *control)
 static void send_open(struct channel *channel)
 {
     connection_send(channel->connection,
-                    &(struct frame){.type = FRAME_OPEN,
-                                    .channel = channel->id,
-                                    .data = channel->text,
-                                    .len = channel->text ? strlen(channel->text) : 0});
+                    &(struct tcp_frame){.type = TCP_FRAME_OPEN,
+                                        .channel = channel->id,
+                                        .data = channel->text,
+                                        .len = channel->text ? strlen(channel->text) : 0});
     set_text(channel, NULL);
     channel->open = true;
     post(channel);
@@ -215,43 +216,22 @@ void channels_open(struct connection *connection)
     twalk(connection->channels, open_in_order);
 }
 
-static int dial_locked(struct control *control, const char *address, struct channel **channel)
+struct channel *channel_connect(struct control *control, struct connection *connection,
+                                const char *endpoint_name, void *owner)
 {
-    if (plane_inherited(control->plane))
-        return fail(-EPERM, "a forked child cannot use its parent's endpoint; open a new one");
-    struct connection *connection;
-    int error = dial_connection(control, address, &connection);
-    if (error)
-        return error;
-    *channel = channel_new(control, connection, ++connection->last_id);
-    if (!*channel && !connection->channel_count)
-        connection_end(connection, -ENOMEM, false);
-    return *channel ? 0 : -ENOMEM;
-}
-
-int channel_dial(struct control *control, const char *address, const char *endpoint_name,
-                 void *owner, struct channel **channel)
-{
-    char *name = NULL;
-    if (endpoint_name && *endpoint_name) {
-        if (strlen(endpoint_name) >= ENDPOINT_NAME_SIZE)
-            return fail(-EINVAL, "an endpoint's name has at most %d bytes", ENDPOINT_NAME_SIZE - 1);
-        name = strdup(endpoint_name);
-        if (!name)
-            return fail(-ENOMEM, "out of memory for a control channel");
-    }
-    plane_lock();
-    int error = dial_locked(control, address, channel);
-    if (error) {
+    char *name = *endpoint_name ? strdup(endpoint_name) : NULL;
+    if (*endpoint_name && !name)
+        return fail(NULL, "out of memory for a control channel");
+    struct channel *channel = channel_new(control, connection, ++connection->last_id);
+    if (!channel) {
         free(name);
-    } else {
-        (*channel)->owner = owner;
-        (*channel)->text = name;
-        if ((*channel)->connection->state == CONNECTION_OPEN)
-            send_open(*channel);
+        return NULL;
     }
-    plane_unlock();
-    return error;
+    channel->owner = owner;
+    channel->text = name;
+    if (connection->state == CONNECTION_OPEN)
+        send_open(channel);
+    return channel;
 }
 
 int channel_accept(struct control *control, struct connection *connection, uint64_t id)
@@ -274,7 +254,7 @@ int channel_accept(struct control *control, struct connection *connection, uint6
 void channel_addresses(const struct channel *channel, struct sockaddr_in6 *local,
                        struct sockaddr_in6 *peer)
 {
-    /* No lock: they were settled before the first event. */
+    /* No lock: they were fixed before the first event. */
     if (local)
         *local = channel->connection->local;
     if (peer)
@@ -285,7 +265,7 @@ void channel_addresses(const struct channel *channel, struct sockaddr_in6 *local
 
 void channel_send(struct channel *channel, const void *data, size_t len)
 {
-    plane_lock();
+    control_lock();
     if (is_usable(channel) && !channel->ended) {
         if (!channel->open)
             end(channel, fail(-ENOTCONN, "a control message was sent before connecting"), false);
@@ -293,12 +273,12 @@ void channel_send(struct channel *channel, const void *data, size_t len)
             end_both_sides(channel, fail(-EMSGSIZE, "a control message has %zu bytes, above %d",
                                          len, CHANNEL_MESSAGE_MAX));
         else
-            connection_send(channel->connection, &(struct frame){.type = FRAME_MESSAGE,
-                                                                 .channel = channel->id,
-                                                                 .data = data,
-                                                                 .len = len});
+            connection_send(channel->connection, &(struct tcp_frame){.type = TCP_FRAME_MESSAGE,
+                                                                     .channel = channel->id,
+                                                                     .data = data,
+                                                                     .len = len});
     }
-    plane_unlock();
+    control_unlock();
 }
 
 /* The guarantee keeps one flood from ending the channels of other peers. */
@@ -313,7 +293,7 @@ static bool has_room(const struct channel *channel, size_t len)
     return true;
 }
 
-static int queue_message(struct channel *channel, const struct frame *frame)
+static int queue_message(struct channel *channel, const struct tcp_frame *frame)
 {
     if (!has_room(channel, frame->len))
         return fail(-ENOBUFS, "%zu MiB of control messages wait for a loop that does not take them",
@@ -329,20 +309,20 @@ static int queue_message(struct channel *channel, const struct frame *frame)
     return 0;
 }
 
-void channel_receive(struct connection *connection, const struct frame *frame)
+void channel_receive(struct connection *connection, const struct tcp_frame *frame)
 {
     const void *node = tfind(&frame->channel, &connection->channels, compare_ids);
     if (!node)
         return; /* it crossed our CLOSE */
     struct channel *channel = channel_at(node);
     char reason[REASON_SIZE];
-    if (frame->type == FRAME_MESSAGE) {
+    if (frame->type == TCP_FRAME_MESSAGE) {
         int error = queue_message(channel, frame);
         if (error)
             end_both_sides(channel, error);
     } else if (frame->error) {
         error_set("%s refused the session: %s", connection->address,
-                  frame_text(frame, reason, sizeof(reason)));
+                  tcp_frame_text(frame, reason, sizeof(reason)));
         end(channel, frame->error, true);
     } else {
         end(channel, fail(-ECONNRESET, "%s closed the session", connection->address), false);
@@ -361,25 +341,26 @@ void channels_note_silence(struct connection *connection)
     twalk(connection->channels, post_each);
 }
 
-/* ---- Delivery, on the endpoint's thread. Each tell_ lets go of the lock for its callback. ---- */
+/* ---- Delivery, on the endpoint's thread. Each notify_ lets go of the lock for its callback. ----
+ */
 
-static void tell_accepted(struct channel *channel)
+static void notify_accepted(struct channel *channel)
 {
     const struct control *control = channel->control;
     int error = 0;
-    plane_unlock();
+    control_unlock();
     void *owner = control->events->accepted(control->arg, channel, &error);
-    plane_lock();
+    control_lock();
     channel->owner = owner;
     if (!owner && channel->control)
         close_locked(channel, error ? error : -ECONNREFUSED, verve_errmsg());
 }
 
-static void tell_connected(struct channel *channel)
+static void notify_connected(struct channel *channel)
 {
-    plane_unlock();
+    control_unlock();
     channel->control->events->connected(channel->owner);
-    plane_lock();
+    control_lock();
 }
 
 static struct message *take_message(struct list *messages)
@@ -390,26 +371,26 @@ static struct message *take_message(struct list *messages)
     return container_of(first, struct message, link);
 }
 
-static void tell_message(struct channel *channel)
+static void notify_message(struct channel *channel)
 {
     struct message *message = take_message(&channel->messages);
     channel->control->waiting_bytes -= message_cost(message->len);
-    plane_unlock();
+    control_unlock();
     channel->control->events->message(channel->owner, message->data, message->len);
     free(message);
-    plane_lock();
+    control_lock();
 }
 
-static void tell_silence(struct channel *channel, bool silent)
+static void notify_silence(struct channel *channel, bool silent)
 {
-    int64_t silent_ns = silent ? channel->connection->dialogue.own_timeout / 2 : 0;
-    channel->told_silent = silent;
-    plane_unlock();
+    int64_t silent_ns = silent ? channel->connection->codec.own_timeout / 2 : 0;
+    channel->notified_silent = silent;
+    control_unlock();
     channel->control->events->silence(channel->owner, silent_ns);
-    plane_lock();
+    control_lock();
 }
 
-static void tell_ended(struct channel *channel)
+static void notify_ended(struct channel *channel)
 {
     const char *reason = channel->ended_alone ? channel->text : channel->connection->reason;
     int error = channel->error;
@@ -419,29 +400,29 @@ static void tell_ended(struct channel *channel)
         error_set("%s", reason);
     else
         fail_errno("the session with %s ended", channel->connection->address);
-    channel->told_ended = true;
-    plane_unlock();
+    channel->notified_ended = true;
+    control_unlock();
     channel->control->events->ended(channel->owner, error, refused);
-    plane_lock();
+    control_lock();
 }
 
 /* False if nothing is pending. */
-static bool tell_next(struct channel *channel)
+static bool notify_next(struct channel *channel)
 {
-    if (!is_usable(channel) || channel->told_ended)
+    if (!is_usable(channel) || channel->notified_ended)
         return false;
     bool silent = channel->connection->silent;
-    if (channel->open && !channel->introduced) {
-        channel->introduced = true;
-        (channel->accepted ? tell_accepted : tell_connected)(channel);
-    } else if (channel->told_silent && !silent) {
-        tell_silence(channel, false);
+    if (channel->open && !channel->notified_open) {
+        channel->notified_open = true;
+        (channel->accepted ? notify_accepted : notify_connected)(channel);
+    } else if (channel->notified_silent && !silent) {
+        notify_silence(channel, false);
     } else if (!list_empty(&channel->messages)) {
-        tell_message(channel);
+        notify_message(channel);
     } else if (channel->ended) {
-        tell_ended(channel);
-    } else if (silent && !channel->told_silent) {
-        tell_silence(channel, true);
+        notify_ended(channel);
+    } else if (silent && !channel->notified_silent) {
+        notify_silence(channel, true);
     } else {
         return false;
     }
@@ -451,14 +432,14 @@ static bool tell_next(struct channel *channel)
 static void deliver(struct task *task)
 {
     struct channel *channel = container_of(task, struct channel, task);
-    plane_lock();
-    int told = 0;
-    while (told < EVENTS_PER_DELIVERY && tell_next(channel))
-        told++;
+    control_lock();
+    int count = 0;
+    while (count < EVENTS_PER_DELIVERY && notify_next(channel))
+        count++;
     channel->posted = false;
     if (!channel->control)
         free(channel);
-    else if (told == EVENTS_PER_DELIVERY)
+    else if (count == EVENTS_PER_DELIVERY)
         post(channel);
-    plane_unlock();
+    control_unlock();
 }

@@ -1,8 +1,12 @@
 #include "base/error.h"
+#include "control/channel.h"
+#include "control/connector.h"
+#include "control/dispatch.h"
 #include "control/listener.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 int control_open(struct control **control, const struct settings *settings,
                  struct task_queue *task_queue, const struct channel_events *events, void *arg)
@@ -14,7 +18,7 @@ int control_open(struct control **control, const struct settings *settings,
         .settings = settings, .task_queue = task_queue, .events = events, .arg = arg};
     list_init(&opened->connections);
     list_init(&opened->channels);
-    int error = plane_acquire(&opened->plane);
+    int error = control_thread_acquire(&opened->thread);
     if (error) {
         free(opened);
         return error;
@@ -32,17 +36,17 @@ void control_close(struct control *control)
 {
     if (!control)
         return;
-    plane_lock();
+    control_lock();
     key_wipe(&control->key);
-    bool inherited = plane_inherited(control->plane);
+    bool inherited = control_thread_inherited(control->thread);
     if (!inherited) {
         listener_leave(control);
         channels_close(control);
     }
-    plane_unlock();
+    control_unlock();
     if (inherited)
         return;
-    plane_release(control->plane);
+    control_thread_release(control->thread);
     free(control);
 }
 
@@ -55,24 +59,88 @@ int control_listen(struct control *control, const char *address, char bound[ADDR
         error = address_resolve(&name, &addresses);
     if (error)
         return error;
-    plane_lock();
-    if (plane_inherited(control->plane))
+    control_lock();
+    if (control_thread_inherited(control->thread))
         error = fail(-EPERM, "a forked child cannot use its parent's endpoint; open a new one");
     else
         error = listener_join(control, &addresses, bound);
-    plane_unlock();
+    control_unlock();
     return error;
 }
 
 void control_stop_listening(struct control *control)
 {
-    plane_lock();
-    if (!plane_inherited(control->plane))
+    control_lock();
+    if (!control_thread_inherited(control->thread))
         listener_leave(control);
-    plane_unlock();
+    control_unlock();
 }
 
 uint64_t control_refusals(const struct control *control)
 {
     return control->refusals;
+}
+
+static struct connection *find_live(struct control *control, const char *address)
+{
+    list_for_each (node, &control->connections) {
+        struct connection *connection = container_of(node, struct connection, link);
+        if (!connection->silent && !strcasecmp(connection->address, address))
+            return connection;
+    }
+    return NULL;
+}
+
+/* The control's live connection to `address`, or a new one. */
+static int find_or_connect(struct control *control, const char *address,
+                           struct connection **connection)
+{
+    struct host_port name;
+    int error = address_parse(&name, address);
+    if (error)
+        return error;
+    if (!name.port)
+        return fail(-EINVAL, "cannot connect to '%s': give the port that the server listens at",
+                    address);
+    *connection = find_live(control, address);
+    if (*connection)
+        return 0;
+
+    *connection = connection_new(control->thread, false, address, &control->key,
+                                 control->settings->peer_timeout, connection_run);
+    if (!*connection)
+        return -ENOMEM;
+    list_append(&control->connections, &(*connection)->link);
+    error = connector_start(*connection, &name);
+    if (error)
+        connection_end(*connection, error, false);
+    return error;
+}
+
+static int dial_locked(struct control *control, const char *address, const char *endpoint_name,
+                       void *owner, struct channel **channel)
+{
+    if (control_thread_inherited(control->thread))
+        return fail(-EPERM, "a forked child cannot use its parent's endpoint; open a new one");
+    struct connection *connection;
+    int error = find_or_connect(control, address, &connection);
+    if (error)
+        return error;
+    *channel = channel_connect(control, connection, endpoint_name, owner);
+    if (!*channel && !connection->channel_count)
+        connection_end(connection, -ENOMEM, false);
+    return *channel ? 0 : -ENOMEM;
+}
+
+int channel_dial(struct control *control, const char *address, const char *endpoint_name,
+                 void *owner, struct channel **channel)
+{
+    if (!endpoint_name)
+        endpoint_name = "";
+    if (strlen(endpoint_name) >= ENDPOINT_NAME_SIZE)
+        return fail(-EINVAL, "an endpoint's name has at most %d bytes", ENDPOINT_NAME_SIZE - 1);
+    control_lock();
+    int error = dial_locked(control, address, endpoint_name, owner, channel);
+    control_unlock();
+    return error;
 }

@@ -1,6 +1,6 @@
 /*
  * The control plane: reliable message channels, one for each session, multiplexed over one TCP
- * connection for each dialling endpoint and address. One sleeping thread for the whole process
+ * connection for each client endpoint and address. One sleeping thread for the whole process
  * does the I/O, the key handshake and the heartbeats. It knows nothing of sessions.
  *
  * Every function here is for the endpoint's thread, and only control_listen may block.
@@ -17,13 +17,12 @@
 struct control;
 struct channel;
 
-/* These run from the endpoint's task queue, in order, and may call anything here but control_close.
- */
+/* These run in order from the endpoint's task queue. They may call all but control_close. */
 struct channel_events {
-    /* A peer opened a channel. Returns its owner; or NULL, with the error's sentence set, to refuse
+    /* A peer opened a channel. Returns its owner; or NULL, with the error's message set, to refuse
      * it with *error. */
     void *(*accepted)(void *arg, struct channel *channel, int *error);
-    /* A dialled channel's connection is up and authenticated. */
+    /* A client channel's connection is up and authenticated. */
     void (*connected)(void *owner);
     void (*message)(void *owner, const void *data, size_t len);
     /* The connection has been silent for `silent_ns`, about half of peer_timeout; or, with 0, it

@@ -13,11 +13,11 @@ static const struct layout {
     bool hello, channel, error;
     uint16_t data_max; /* bytes; 0: no data */
 } layouts[UINT8_MAX + 1] = {
-    [FRAME_HELLO] = {.hello = true, .data_max = NONCE_SIZE},
-    [FRAME_REFUSE] = {.error = true, .data_max = REASON_SIZE - 1},
-    [FRAME_OPEN] = {.channel = true, .data_max = ENDPOINT_NAME_SIZE - 1},
-    [FRAME_MESSAGE] = {.channel = true, .data_max = CHANNEL_MESSAGE_MAX},
-    [FRAME_CLOSE] = {.channel = true, .error = true, .data_max = REASON_SIZE - 1},
+    [TCP_FRAME_HELLO] = {.hello = true, .data_max = NONCE_SIZE},
+    [TCP_FRAME_REFUSE] = {.error = true, .data_max = REASON_SIZE - 1},
+    [TCP_FRAME_OPEN] = {.channel = true, .data_max = ENDPOINT_NAME_SIZE - 1},
+    [TCP_FRAME_MESSAGE] = {.channel = true, .data_max = CHANNEL_MESSAGE_MAX},
+    [TCP_FRAME_CLOSE] = {.channel = true, .error = true, .data_max = REASON_SIZE - 1},
 };
 
 static uint8_t *put(uint8_t *at, uint64_t value, size_t size)
@@ -26,7 +26,7 @@ static uint8_t *put(uint8_t *at, uint64_t value, size_t size)
     return mempcpy(at, &value, size);
 }
 
-size_t frame_encode(const struct frame *frame, uint8_t *body)
+size_t tcp_frame_encode(const struct tcp_frame *frame, uint8_t *body)
 {
     const struct layout *layout = &layouts[frame->type];
     uint8_t *at = put(body, frame->type, 1);
@@ -68,10 +68,10 @@ static uint64_t get(struct reader *reader, size_t size)
     return le64toh(value);
 }
 
-bool frame_decode(struct frame *frame, const uint8_t *body, size_t len)
+bool tcp_frame_decode(struct tcp_frame *frame, const uint8_t *body, size_t len)
 {
     struct reader reader = {.at = body, .left = len};
-    *frame = (struct frame){.type = (uint8_t)get(&reader, 1)};
+    *frame = (struct tcp_frame){.type = (uint8_t)get(&reader, 1)};
     const struct layout *layout = &layouts[frame->type];
     if (layout->hello) {
         frame->hello.oldest = (uint16_t)get(&reader, 2);
@@ -83,7 +83,7 @@ bool frame_decode(struct frame *frame, const uint8_t *body, size_t len)
         frame->channel = get(&reader, 8);
     if (layout->error) {
         uint64_t number = get(&reader, 2);
-        bool valid = number <= ERRNO_MAX && (number || frame->type == FRAME_CLOSE);
+        bool valid = number <= ERRNO_MAX && (number || frame->type == TCP_FRAME_CLOSE);
         frame->error = valid ? -(int)number : -EPROTO;
     }
     if (layout->data_max) {
@@ -93,7 +93,7 @@ bool frame_decode(struct frame *frame, const uint8_t *body, size_t len)
     return !reader.overrun && frame->len <= reader.left && frame->len <= layout->data_max;
 }
 
-const char *frame_text(const struct frame *frame, char *text, size_t size)
+const char *tcp_frame_text(const struct tcp_frame *frame, char *text, size_t size)
 {
     const uint8_t *data = frame->data;
     size_t len = MIN(frame->len, size - 1);

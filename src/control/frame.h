@@ -1,4 +1,4 @@
-/* The frames of a control connection, as docs/control.md lays them out. */
+/* The frames of a control connection, as docs/protocol.md lays them out. */
 #ifndef VERVE_CONTROL_FRAME_H
 #define VERVE_CONTROL_FRAME_H
 
@@ -6,20 +6,20 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define FRAME_LENGTH_SIZE 2
-#define FRAME_MAX         4096 /* bytes after the length */
-#define NONCE_SIZE        32
-#define REASON_SIZE       1024 /* bytes, with the terminator */
+#define TCP_FRAME_LENGTH_SIZE 2
+#define TCP_FRAME_MAX         4096 /* bytes after the length */
+#define NONCE_SIZE            32
+#define REASON_SIZE           1024 /* bytes, with the terminator */
 
-enum frame_type {
-    FRAME_HELLO = 1,
-    FRAME_PROOF,
-    FRAME_REFUSE,
-    FRAME_HEARTBEAT,
-    FRAME_OPEN,
-    FRAME_MESSAGE,
-    FRAME_CLOSE,
-    FRAME_RETIRE,
+enum tcp_frame_type {
+    TCP_FRAME_HELLO = 1,
+    TCP_FRAME_PROOF,
+    TCP_FRAME_REFUSE,
+    TCP_FRAME_HEARTBEAT,
+    TCP_FRAME_OPEN,
+    TCP_FRAME_MESSAGE,
+    TCP_FRAME_CLOSE,
+    TCP_FRAME_RETIRE,
 };
 
 enum hello_flag {
@@ -27,7 +27,7 @@ enum hello_flag {
     HELLO_KEYED = 2,
 };
 
-struct frame {
+struct tcp_frame {
     uint8_t type;
     uint64_t channel; /* OPEN, MESSAGE, CLOSE */
     int error;        /* REFUSE, CLOSE: a negative errno, or 0 */
@@ -40,13 +40,13 @@ struct frame {
     } hello;
 };
 
-/* Writes the type and fields, at most FRAME_MAX bytes, and returns how many. */
-size_t frame_encode(const struct frame *frame, uint8_t *body);
+/* Writes the type and fields, at most TCP_FRAME_MAX bytes, and returns how many. */
+size_t tcp_frame_encode(const struct tcp_frame *frame, uint8_t *body);
 
 /* False if a field is cut short or out of range. frame->data points into `body`. */
-bool frame_decode(struct frame *frame, const uint8_t *body, size_t len);
+bool tcp_frame_decode(struct tcp_frame *frame, const uint8_t *body, size_t len);
 
 /* The frame's data as a string of printable ASCII. Returns `text`. */
-const char *frame_text(const struct frame *frame, char *text, size_t size);
+const char *tcp_frame_text(const struct tcp_frame *frame, char *text, size_t size);
 
 #endif

@@ -36,7 +36,7 @@ static int read_key_file(int fd, const char *path, uint8_t *text, size_t size)
     return (int)len;
 }
 
-static int hash_key(struct key *key, const char *path, const uint8_t *text, size_t len)
+static int hash_key(struct auth_key *key, const char *path, const uint8_t *text, size_t len)
 {
     static const uint8_t byte_order_mark[] = {0xef, 0xbb, 0xbf};
     if (len > KEY_FILE_MAX)
@@ -56,9 +56,9 @@ static int hash_key(struct key *key, const char *path, const uint8_t *text, size
     return 0;
 }
 
-int key_load(struct key *key, const char *path)
+int key_load(struct auth_key *key, const char *path)
 {
-    *key = (struct key){0};
+    *key = (struct auth_key){0};
     if (!*path)
         return 0;
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
@@ -72,12 +72,12 @@ int key_load(struct key *key, const char *path)
     return error;
 }
 
-bool key_equal(const struct key *a, const struct key *b)
+bool key_equal(const struct auth_key *a, const struct auth_key *b)
 {
     return a->present == b->present && sodium_memcmp(a->bytes, b->bytes, KEY_SIZE) == 0;
 }
 
-void key_wipe(struct key *key)
+void key_wipe(struct auth_key *key)
 {
     sodium_memzero(key, sizeof(*key));
 }

@@ -1,12 +1,13 @@
 #include "control/listener.h"
 
 #include "base/error.h"
+#include "control/dispatch.h"
+#include "control/listen_state.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -14,54 +15,13 @@
 #define ACCEPT_BATCH 16
 #define ACCEPT_RETRY (100 * MILLISECOND)
 #define BACKLOG      65535               /* the kernel caps it at net.core.somaxconn */
-#define GRACE_MAX    (500 * MILLISECOND) /* how long a place in a full lobby is safe */
-
-struct listener {
-    struct watch watch;
-    struct list link; /* in `listeners`, while it has controls */
-    struct sockaddr_in6 address;
-    struct list controls;
-    struct list connections;
-    struct list lobby; /* the next to be evicted first */
-    size_t lobby_count;
-    int64_t backlog_wait; /* ns that the latest client waited to be accepted */
-};
+#define GRACE_MAX    (500 * MILLISECOND) /* how long a pending connection is safe from eviction */
 
 static struct list listeners = {&listeners, &listeners};
 
-/* It speaks for all of them, since they agree. */
-static struct control *first_control(const struct listener *listener)
-{
-    return container_of(listener->controls.next, struct control, listening);
-}
+/* ---- Limiting pending connections ---- */
 
-void listener_note_refusal(struct listener *listener, const char *client)
-{
-    plane_warn(listener->watch.plane, "refused %s: %s", client, verve_errmsg());
-    if (!list_empty(&listener->controls))
-        first_control(listener)->refusals++;
-}
-
-/* ---- The lobby ---- */
-
-void lobby_enter(struct connection *connection)
-{
-    list_append(&connection->listener->lobby, &connection->link);
-    connection->listener->lobby_count++;
-}
-
-void lobby_leave(struct connection *connection)
-{
-    struct listener *listener = connection->listener;
-    if (!list_linked(&connection->link))
-        return;
-    list_remove(&connection->link);
-    listener->lobby_count--;
-    if (!listener->watch.interest)
-        watch_wake(&listener->watch);
-}
-
-static size_t lobby_size(const struct listener *listener)
+static size_t pending_limit(const struct listener *listener)
 {
     size_t size = 1;
     list_for_each (node, &listener->controls)
@@ -70,10 +30,10 @@ static size_t lobby_size(const struct listener *listener)
 }
 
 /* The grace shrinks as clients wait longer in the kernel's queue. Otherwise a queue full of idle
- * strangers would hold up a real client for many graces. */
+ * connections would hold up a real client for many graces. */
 static int64_t grace_ends(const struct connection *connection)
 {
-    int64_t grace = MIN(connection->dialogue.own_timeout / 4, GRACE_MAX);
+    int64_t grace = MIN(connection->codec.own_timeout / 4, GRACE_MAX);
     return connection->since + MAX(grace - connection->listener->backlog_wait, grace / 10);
 }
 
@@ -88,14 +48,14 @@ static int64_t time_in_backlog(int fd)
 /* Returns 0 if there is room, or else when there will be. Meanwhile clients wait in the kernel. */
 static int64_t make_room(struct listener *listener)
 {
-    size_t size = lobby_size(listener);
-    while (listener->lobby_count >= size) {
-        struct connection *oldest = container_of(listener->lobby.next, struct connection, link);
+    size_t size = pending_limit(listener);
+    while (listener->pending_count >= size) {
+        struct connection *oldest = container_of(listener->pending.next, struct connection, link);
         if (clock_from_kernel() < grace_ends(oldest))
             return grace_ends(oldest);
         int64_t since = oldest->since;
         connection_receive(oldest); /* the delay may have been ours */
-        watch_wake(&oldest->watch);
+        watcher_wake(&oldest->watcher);
         if (!list_linked(&oldest->link) || oldest->since != since)
             continue;
         error_set("the server has max_handshakes (%zu) connections that have opened no session, "
@@ -116,7 +76,7 @@ static bool is_allowed(const struct settings *settings, const struct in6_addr *a
     return !settings->allow_count;
 }
 
-static void turn_away(struct listener *listener, int fd, const struct sockaddr_in6 *peer, int error)
+static void reject(struct listener *listener, int fd, const struct sockaddr_in6 *peer, int error)
 {
     char text[ADDRESS_TEXT_SIZE];
     listener_note_refusal(listener, address_format(peer, text));
@@ -129,33 +89,34 @@ static void admit(struct listener *listener, int fd, const struct sockaddr_in6 *
     char text[ADDRESS_TEXT_SIZE];
     if (!is_allowed(control->settings, &peer->sin6_addr)) {
         error_set("the server's allow list does not include %s", ip_format(&peer->sin6_addr, text));
-        turn_away(listener, fd, peer, -EACCES);
+        reject(listener, fd, peer, -EACCES);
         return;
     }
-    struct connection *connection = connection_new(control->plane, true, address_format(peer, text),
-                                                   &control->key, control->settings->peer_timeout);
+    struct connection *connection =
+        connection_new(control->thread, true, address_format(peer, text), &control->key,
+                       control->settings->peer_timeout, connection_run);
     if (!connection) {
-        turn_away(listener, fd, peer, -ENOMEM);
+        reject(listener, fd, peer, -ENOMEM);
         return;
     }
     listener->backlog_wait = time_in_backlog(fd);
     connection->peer = *peer;
     connection->listener = listener;
     list_append(&listener->connections, &connection->accepted);
-    lobby_enter(connection);
-    int error = watch_open(&connection->watch, fd, EPOLLIN);
+    pending_add(connection);
+    int error = watcher_open(&connection->watcher, fd, EPOLLIN);
     if (error) {
         connection_refuse(connection, error);
         return;
     }
-    connection_greet(connection);
+    connection_start_handshake(connection);
     connection_receive(connection);
 }
 
 static int accept_socket(struct listener *listener, struct sockaddr_in6 *peer)
 {
     union native_address native = {0};
-    int fd = accept4(listener->watch.fd, &native.any, &(socklen_t){sizeof(native)},
+    int fd = accept4(listener->watcher.fd, &native.any, &(socklen_t){sizeof(native)},
                      SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0)
         return -errno;
@@ -165,7 +126,7 @@ static int accept_socket(struct listener *listener, struct sockaddr_in6 *peer)
 
 static int refuse_for_descriptors(struct listener *listener, int shortage)
 {
-    if (!plane_free_spare(listener->watch.plane))
+    if (!control_thread_free_spare(listener->watcher.thread))
         return shortage;
     struct sockaddr_in6 peer;
     int fd = accept_socket(listener, &peer);
@@ -177,16 +138,16 @@ static int refuse_for_descriptors(struct listener *listener, int shortage)
         else
             error_set("the server is out of file descriptors; raise its ulimit -n, now %llu",
                       (unsigned long long)limit.rlim_cur);
-        turn_away(listener, fd, &peer, -EUSERS);
+        reject(listener, fd, &peer, -EUSERS);
     }
-    plane_restore_spare(listener->watch.plane);
+    control_thread_restore_spare(listener->watcher.thread);
     return MIN(fd, 0);
 }
 
 static int accept_one(struct listener *listener)
 {
     struct sockaddr_in6 peer;
-    plane_restore_spare(listener->watch.plane);
+    control_thread_restore_spare(listener->watcher.thread);
     int fd = accept_socket(listener, &peer);
     if (fd == -EMFILE || fd == -ENFILE)
         return refuse_for_descriptors(listener, fd);
@@ -198,7 +159,7 @@ static int accept_one(struct listener *listener)
 
 static bool client_waits(const struct listener *listener)
 {
-    return poll(&(struct pollfd){.fd = listener->watch.fd, .events = POLLIN}, 1, 0) > 0;
+    return poll(&(struct pollfd){.fd = listener->watcher.fd, .events = POLLIN}, 1, 0) > 0;
 }
 
 /* Returns 0, or the time until which the socket is to be ignored. */
@@ -212,86 +173,25 @@ static int64_t accept_batch(struct listener *listener)
         if (error && error != -EAGAIN) {
             errno = -error;
             fail_errno("cannot accept connections for now");
-            plane_warn(listener->watch.plane, "%s", verve_errmsg());
+            control_thread_warn(listener->watcher.thread, "%s", verve_errmsg());
             return clock_from_kernel() + ACCEPT_RETRY;
         }
     }
     return 0;
 }
 
-static void run(struct watch *watch, uint32_t events)
+static void run(struct io_watcher *watcher, uint32_t events)
 {
     (void)events;
-    struct listener *listener = container_of(watch, struct listener, watch);
-    if (watch->fd >= 0) {
+    struct listener *listener = container_of(watcher, struct listener, watcher);
+    if (watcher->fd >= 0) {
         int64_t resume_at = accept_batch(listener);
-        watch_set_interest(watch, resume_at ? 0 : EPOLLIN);
-        watch_set_deadline(watch, resume_at ? resume_at : NEVER);
+        watcher_set_interest(watcher, resume_at ? 0 : EPOLLIN);
+        watcher_set_deadline(watcher, resume_at ? resume_at : NEVER);
     } else if (list_empty(&listener->connections)) {
-        watch_remove(watch);
+        watcher_remove(watcher);
         free(listener);
     }
-}
-
-void listener_forget(struct connection *connection)
-{
-    list_remove(&connection->accepted);
-    if (connection->listener->watch.fd < 0)
-        watch_wake(&connection->listener->watch);
-}
-
-/* ---- Routing channels ---- */
-
-static bool is_named(const struct control *control, const struct frame *open)
-{
-    const char *name = control->settings->endpoint_name;
-    return !open->len || (strlen(name) == open->len && !memcmp(name, open->data, open->len));
-}
-
-static bool is_full(const struct control *control)
-{
-    return control->accepted >= control->settings->max_sessions;
-}
-
-static bool is_better(const struct control *control, const struct control *best)
-{
-    if (is_full(control) != is_full(best))
-        return is_full(best);
-    return control->accepted < best->accepted;
-}
-
-static int route(struct connection *connection, const struct frame *open)
-{
-    if (list_empty(&connection->listener->controls))
-        return fail(-ESHUTDOWN, "the server has stopped listening");
-    struct control *best = NULL;
-    list_for_each (node, &connection->listener->controls) {
-        struct control *control = container_of(node, struct control, listening);
-        if (is_named(control, open) && (!best || is_better(control, best)))
-            best = control;
-    }
-    char name[ENDPOINT_NAME_SIZE];
-    if (!best)
-        return fail(-ENXIO, "no endpoint of the server has the endpoint_name '%s'",
-                    frame_text(open, name, sizeof(name)));
-    if (is_full(best))
-        return fail(-EUSERS, "the server has reached its max_sessions (%u)",
-                    best->settings->max_sessions);
-    return channel_accept(best, connection, open->channel);
-}
-
-void listener_route(struct connection *connection, const struct frame *open)
-{
-    int error = route(connection, open);
-    if (!error)
-        return;
-    const char *reason = verve_errmsg();
-    listener_note_refusal(connection->listener, connection->address);
-    connection_send(connection, &(struct frame){.type = FRAME_CLOSE,
-                                                .channel = open->channel,
-                                                .error = error,
-                                                .data = reason,
-                                                .len = strlen(reason)});
 }
 
 /* ---- Joining and leaving ---- */
@@ -319,11 +219,12 @@ static const char *disagreement(const struct control *a, const struct control *b
     return a->settings->peer_timeout != b->settings->peer_timeout ? "peer_timeout" : NULL;
 }
 
-static struct listener *find(const struct plane *plane, const struct address_list *addresses)
+static struct listener *find(const struct control_thread *thread,
+                             const struct address_list *addresses)
 {
     list_for_each (node, &listeners) {
         struct listener *listener = container_of(node, struct listener, link);
-        for (unsigned i = 0; i < addresses->count && listener->watch.plane == plane; i++)
+        for (unsigned i = 0; i < addresses->count && listener->watcher.thread == thread; i++)
             if (address_equal(&listener->address, &addresses->at[i]))
                 return listener;
     }
@@ -352,7 +253,7 @@ static int bind_socket(const struct sockaddr_in6 *address)
     return fail_errno("cannot listen at %s%s", text, cause == EMFILE ? " (see ulimit -n)" : "");
 }
 
-static int open_listener(struct plane *plane, const struct address_list *addresses,
+static int open_listener(struct control_thread *thread, const struct address_list *addresses,
                          struct listener **opened)
 {
     int fd = -EADDRNOTAVAIL;
@@ -368,11 +269,11 @@ static int open_listener(struct plane *plane, const struct address_list *address
     listener->address = address_of_socket(fd);
     list_init(&listener->controls);
     list_init(&listener->connections);
-    list_init(&listener->lobby);
-    watch_add(&listener->watch, plane, run);
-    int error = watch_open(&listener->watch, fd, EPOLLIN);
+    list_init(&listener->pending);
+    watcher_add(&listener->watcher, thread, run);
+    int error = watcher_open(&listener->watcher, fd, EPOLLIN);
     if (error) {
-        watch_wake(&listener->watch); /* to be freed */
+        watcher_wake(&listener->watcher); /* to be freed */
         return error;
     }
     list_append(&listeners, &listener->link);
@@ -387,14 +288,14 @@ int listener_join(struct control *control, const struct address_list *addresses,
     if (control->listener)
         return fail(-EALREADY, "this endpoint already listens at %s; open another endpoint",
                     address_format(&control->listener->address, text));
-    struct listener *listener = find(control->plane, addresses);
+    struct listener *listener = find(control->thread, addresses);
     const char *key = listener ? disagreement(control, first_control(listener)) : NULL;
     if (key)
         return fail(-EINVAL,
                     "another endpoint listens at %s with a different %s; endpoints that share an "
                     "address must agree on key_file, allow and peer_timeout",
                     address_format(&listener->address, text), key);
-    int error = listener ? 0 : open_listener(control->plane, addresses, &listener);
+    int error = listener ? 0 : open_listener(control->thread, addresses, &listener);
     if (!listener)
         return error;
     control->listener = listener;
@@ -414,11 +315,11 @@ void listener_leave(struct control *control)
         return;
 
     list_remove(&listener->link);
-    shutdown(listener->watch.fd, SHUT_RDWR); /* frees the port even if a new child has a copy */
-    watch_close(&listener->watch);
-    watch_wake(&listener->watch);
+    shutdown(listener->watcher.fd, SHUT_RDWR); /* frees the port even if a new child has a copy */
+    watcher_close(&listener->watcher);
+    watcher_wake(&listener->watcher);
     /* New sessions must find whoever listens here next, not these connections. */
     list_for_each (node, &listener->connections)
         connection_send(container_of(node, struct connection, accepted),
-                        &(struct frame){.type = FRAME_RETIRE});
+                        &(struct tcp_frame){.type = TCP_FRAME_RETIRE});
 }

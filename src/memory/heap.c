@@ -36,7 +36,7 @@
 
 #define BIN_BITS    3 /* eight bins for each power of two */
 #define BINS        256
-#define BIN_GLANCE  4 /* blocks to try in a size's own bin before a larger one is split */
+#define BIN_PROBES  4 /* blocks to try in a size's own bin before a larger one is split */
 #define BITMAP_BITS 64
 
 struct mapping {
@@ -47,7 +47,7 @@ struct mapping {
 };
 
 /* At the start of a free block. */
-struct hole {
+struct free_block {
     struct list link; /* in its bin */
     struct mapping *mapping;
     size_t granules;
@@ -87,7 +87,7 @@ size_t heap_mapped(const struct heap *heap)
     return atomic_load_explicit(&heap->mapped, memory_order_relaxed);
 }
 
-/* ---- Holes and bins ---- */
+/* ---- Free blocks and bins ---- */
 
 static void *granule_at(const struct mapping *mapping, size_t index)
 {
@@ -107,62 +107,63 @@ static size_t bin_of(size_t granules)
     return (shift << BIN_BITS) + (granules >> shift);
 }
 
-static void add_hole(struct heap *heap, struct mapping *mapping, size_t first, size_t granules)
+static void add_free_block(struct heap *heap, struct mapping *mapping, size_t first,
+                           size_t granules)
 {
-    struct hole *hole = granule_at(mapping, first);
-    ASAN_UNPOISON_MEMORY_REGION(hole, sizeof(*hole));
-    hole->mapping = mapping;
-    hole->granules = granules;
+    struct free_block *block = granule_at(mapping, first);
+    ASAN_UNPOISON_MEMORY_REGION(block, sizeof(*block));
+    block->mapping = mapping;
+    block->granules = granules;
     mapping->tags[first] = (uint32_t)granules << TAG_SHIFT | TAG_FREE;
     mapping->tags[first + granules - 1] = mapping->tags[first];
     size_t bin = bin_of(granules);
-    list_prepend(&heap->bins[bin], &hole->link);
+    list_prepend(&heap->bins[bin], &block->link);
     heap->occupied[bin / BITMAP_BITS] |= 1ULL << bin % BITMAP_BITS;
 }
 
 /* Returns its granules. */
-static size_t remove_hole(struct heap *heap, struct hole *hole)
+static size_t remove_free_block(struct heap *heap, struct free_block *block)
 {
-    size_t granules = hole->granules;
+    size_t granules = block->granules;
     size_t bin = bin_of(granules);
-    list_unlink(&hole->link);
+    list_unlink(&block->link);
     if (list_empty(&heap->bins[bin]))
         heap->occupied[bin / BITMAP_BITS] &= ~(1ULL << bin % BITMAP_BITS);
-    ASAN_POISON_MEMORY_REGION(hole, sizeof(*hole));
+    ASAN_POISON_MEMORY_REGION(block, sizeof(*block));
     return granules;
 }
 
-static struct hole *first_fit(struct list *bin, size_t granules, size_t tries)
+static struct free_block *first_fit(struct list *bin, size_t granules, size_t tries)
 {
     for (struct list *node = bin->next; node != bin && tries; node = node->next, tries--) {
-        struct hole *hole = container_of(node, struct hole, link);
-        if (hole->granules >= granules)
-            return hole;
+        struct free_block *block = container_of(node, struct free_block, link);
+        if (block->granules >= granules)
+            return block;
     }
     return NULL;
 }
 
-static struct hole *any_from_bin(struct heap *heap, size_t bin)
+static struct free_block *any_from_bin(struct heap *heap, size_t bin)
 {
     uint64_t mask = UINT64_MAX << bin % BITMAP_BITS;
     for (size_t word = bin / BITMAP_BITS; word < COUNT_OF(heap->occupied); word++) {
         uint64_t bits = heap->occupied[word] & mask;
         if (bits) {
             bin = word * BITMAP_BITS + (size_t)__builtin_ctzll(bits);
-            return container_of(heap->bins[bin].next, struct hole, link);
+            return container_of(heap->bins[bin].next, struct free_block, link);
         }
         mask = UINT64_MAX;
     }
     return NULL;
 }
 
-static struct hole *find_hole(struct heap *heap, size_t granules)
+static struct free_block *find_free_block(struct heap *heap, size_t granules)
 {
     size_t bin = bin_of(granules);
-    struct hole *hole = first_fit(&heap->bins[bin], granules, BIN_GLANCE);
-    if (!hole)
-        hole = any_from_bin(heap, bin + 1);
-    return hole ? hole : first_fit(&heap->bins[bin], granules, SIZE_MAX);
+    struct free_block *block = first_fit(&heap->bins[bin], granules, BIN_PROBES);
+    if (!block)
+        block = any_from_bin(heap, bin + 1);
+    return block ? block : first_fit(&heap->bins[bin], granules, SIZE_MAX);
 }
 
 /* ---- Mappings ---- */
@@ -203,16 +204,16 @@ static void unmap(struct heap *heap, struct mapping *mapping)
     free(mapping);
 }
 
-static void end_idleness(struct heap *heap, struct mapping *mapping)
+static void unmark_idle(struct heap *heap, struct mapping *mapping)
 {
     list_remove(&mapping->idle);
     heap->idle_bytes -= mapping->pages.len;
 }
 
-static void give_back(struct heap *heap, struct mapping *mapping)
+static void release_mapping(struct heap *heap, struct mapping *mapping)
 {
-    end_idleness(heap, mapping);
-    remove_hole(heap, mapping->pages.base);
+    unmark_idle(heap, mapping);
+    remove_free_block(heap, mapping->pages.base);
     size_t after = mappings_up_to(heap, mapping->pages.base);
     memmove(&heap->mappings[after - 1], &heap->mappings[after],
             (heap->mapping_count - after) * sizeof(struct mapping *));
@@ -225,23 +226,23 @@ static void trim_idle(struct heap *heap, size_t keep)
     list_for_each (node, &heap->idle) {
         if (heap->idle_bytes <= keep)
             break;
-        give_back(heap, container_of(node, struct mapping, idle));
+        release_mapping(heap, container_of(node, struct mapping, idle));
     }
 }
 
-static void begin_idleness(struct heap *heap, struct mapping *mapping)
+static void mark_idle(struct heap *heap, struct mapping *mapping)
 {
     list_append(&heap->idle, &mapping->idle);
     heap->idle_bytes += mapping->pages.len;
     if (mapping->pages.len > heap->idle_limit) {
         heap->overshot = true;
-        give_back(heap, mapping);
+        release_mapping(heap, mapping);
     }
     trim_idle(heap, heap->idle_limit);
 }
 
-/* Pins `pages` and makes them one hole. On failure they are still the caller's. */
-static struct hole *adopt(struct heap *heap, const struct pages *pages)
+/* Pins `pages` and makes them one free block. On failure they are still the caller's. */
+static struct free_block *adopt(struct heap *heap, const struct pages *pages)
 {
     size_t granules = pages->len / GRANULE;
     struct mapping **mappings =
@@ -268,7 +269,7 @@ static struct hole *adopt(struct heap *heap, const struct pages *pages)
     heap->mapped += pages->len;
     heap->overshot = false;
     ASAN_POISON_MEMORY_REGION(pages->base, pages->len);
-    add_hole(heap, mapping, 0, granules);
+    add_free_block(heap, mapping, 0, granules);
     return pages->base;
 }
 
@@ -286,27 +287,28 @@ static void *over_limit(const struct heap *heap, size_t len, size_t limit)
                 len / KIB, heap_mapped(heap) / KIB, limit / KIB);
 }
 
-static struct hole *map_with(struct heap *heap, size_t len, size_t limit,
-                             const struct page_policy *policy, bool *rounded_up)
+static struct free_block *map_with(struct heap *heap, size_t len, size_t limit,
+                                   const struct page_policy *policy, bool *rounded_up)
 {
     struct pages pages;
     if (pages_map(&pages, len, policy))
         return NULL;
     *rounded_up = pages.len > len;
-    struct hole *hole = pages.len <= room_below(heap, limit) ? adopt(heap, &pages)
-                                                             : over_limit(heap, pages.len, limit);
-    if (!hole)
+    struct free_block *block = pages.len <= room_below(heap, limit)
+                                   ? adopt(heap, &pages)
+                                   : over_limit(heap, pages.len, limit);
+    if (!block)
         pages_unmap(&pages);
-    return hole;
+    return block;
 }
 
 /* Where whole hugepages are too much, ordinary pages may still fit. */
-static struct hole *map(struct heap *heap, size_t len, size_t limit)
+static struct free_block *map(struct heap *heap, size_t len, size_t limit)
 {
     bool rounded_up = false;
-    struct hole *hole = map_with(heap, len, limit, &heap->policy, &rounded_up);
-    if (hole || !rounded_up || heap->policy.mode != HUGEPAGES_AUTO)
-        return hole;
+    struct free_block *block = map_with(heap, len, limit, &heap->policy, &rounded_up);
+    if (block || !rounded_up || heap->policy.mode != HUGEPAGES_AUTO)
+        return block;
     struct page_policy ordinary = heap->policy;
     ordinary.mode = HUGEPAGES_OFF;
     return map_with(heap, len, limit, &ordinary, &rounded_up);
@@ -326,7 +328,7 @@ static size_t next_step(const struct heap *heap, size_t need)
     return MAX(step, unit);
 }
 
-static struct hole *grow(struct heap *heap, size_t len, size_t limit)
+static struct free_block *grow(struct heap *heap, size_t len, size_t limit)
 {
     size_t page_size = (size_t)sysconf(_SC_PAGESIZE);
     size_t need = ROUND_UP(len, page_size);
@@ -339,9 +341,9 @@ static struct hole *grow(struct heap *heap, size_t len, size_t limit)
     size_t step = next_step(heap, need);
     for (;;) {
         step = MIN(step, room_below(heap, limit)) / page_size * page_size;
-        struct hole *hole = map(heap, step, limit);
-        if (hole || (!heap->idle_bytes && step <= least))
-            return hole;
+        struct free_block *block = map(heap, step, limit);
+        if (block || (!heap->idle_bytes && step <= least))
+            return block;
         if (heap->idle_bytes)
             trim_idle(heap, 0);
         else
@@ -357,23 +359,23 @@ void *heap_alloc(struct heap *heap, size_t len, size_t mapped_limit)
         return fail(NULL, "a slot of %zu bytes is above the limit of %zu GiB", len,
                     BLOCK_MAX / GIB);
     size_t granules = len ? (len + GRANULE - 1) / GRANULE : 1;
-    struct hole *hole = find_hole(heap, granules);
-    if (unlikely(!hole))
-        hole = grow(heap, granules * GRANULE, mapped_limit);
-    if (unlikely(!hole))
+    struct free_block *block = find_free_block(heap, granules);
+    if (unlikely(!block))
+        block = grow(heap, granules * GRANULE, mapped_limit);
+    if (unlikely(!block))
         return NULL;
 
-    struct mapping *mapping = hole->mapping;
+    struct mapping *mapping = block->mapping;
     if (list_linked(&mapping->idle))
-        end_idleness(heap, mapping);
-    size_t first = granule_index(mapping, hole);
-    size_t rest = remove_hole(heap, hole) - granules;
+        unmark_idle(heap, mapping);
+    size_t first = granule_index(mapping, block);
+    size_t rest = remove_free_block(heap, block) - granules;
     if (rest)
-        add_hole(heap, mapping, first + granules, rest);
+        add_free_block(heap, mapping, first + granules, rest);
     mapping->tags[first + granules - 1] = 0;
     mapping->tags[first] = (uint32_t)granules << TAG_SHIFT | TAG_USED;
-    ASAN_UNPOISON_MEMORY_REGION(hole, granules * GRANULE);
-    return hole;
+    ASAN_UNPOISON_MEMORY_REGION(block, granules * GRANULE);
+    return block;
 }
 
 void heap_free(struct heap *heap, void *block)
@@ -386,14 +388,14 @@ void heap_free(struct heap *heap, void *block)
     ASAN_POISON_MEMORY_REGION(block, (end - first) * GRANULE);
     mapping->tags[first] = 0;
     if (end < mapping->granules && mapping->tags[end] & TAG_FREE)
-        end += remove_hole(heap, granule_at(mapping, end));
+        end += remove_free_block(heap, granule_at(mapping, end));
     if (first && mapping->tags[first - 1] & TAG_FREE) {
         first -= mapping->tags[first - 1] >> TAG_SHIFT;
-        remove_hole(heap, granule_at(mapping, first));
+        remove_free_block(heap, granule_at(mapping, first));
     }
-    add_hole(heap, mapping, first, end - first);
+    add_free_block(heap, mapping, first, end - first);
     if (end - first == mapping->granules)
-        begin_idleness(heap, mapping);
+        mark_idle(heap, mapping);
 }
 
 bool heap_owns(const struct heap *heap, const void *block)

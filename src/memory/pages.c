@@ -182,7 +182,7 @@ static int map_ordinary(struct pages *pages, size_t len, const struct page_polic
 
 int pages_map(struct pages *pages, size_t len, const struct page_policy *policy)
 {
-    static atomic_flag said = ATOMIC_FLAG_INIT;
+    static atomic_flag logged = ATOMIC_FLAG_INIT;
 
     *pages = (struct pages){0};
     if (len == 0 || len > SIZE_MAX / 4)
@@ -195,7 +195,7 @@ int pages_map(struct pages *pages, size_t len, const struct page_policy *policy)
         return 0;
     if (policy->mode == HUGEPAGES_REQUIRE)
         return fail(error, "hugepages = require: %s", verve_errmsg());
-    if (!atomic_flag_test_and_set(&said))
+    if (!atomic_flag_test_and_set(&logged))
         log_info("using ordinary pages: %s", verve_errmsg());
     return map_ordinary(pages, len, policy);
 }

@@ -31,7 +31,8 @@ struct udp_path {
     struct path path;
     union ip_endpoint peer;
     socklen_t peer_len;
-    bool plain; /* the socket's defaults and the route's source suit it: no ancillary data */
+    bool
+        uses_defaults; /* the socket's defaults and the route's source suit it: no ancillary data */
     bool failed;
     uint8_t tos, hop_limit;
     struct in6_addr source;
@@ -109,9 +110,10 @@ int udp_poll(struct link *link);
 int udp_path_open(struct link *link, const struct path_options *options, struct path **path,
                   struct link_address *local);
 int udp_path_connect(struct link *link, struct path *path, const struct link_address *remote);
-void udp_path_close(struct link *link, struct path *path);
+void udp_path_free(struct udp_path *path);
 
-/* Fails the path if its route no longer carries its MTU, so that reconnecting settles a new one. */
+/* Fails the path if its route no longer carries its MTU, so that reconnecting negotiates a new one.
+ */
 COLD void udp_path_check_mtu(struct udp_link *udp, struct udp_path *path);
 COLD int udp_report_failures(struct udp_link *udp);
 

@@ -113,7 +113,8 @@ static int plan_path(struct udp_link *udp, struct udp_path *path, uint32_t mtu_c
     }
     if (IN6_IS_ADDR_UNSPECIFIED(&path->source))
         path->source = route.source;
-    path->plain = has_socket_class(udp, path) && IN6_ARE_ADDR_EQUAL(&path->source, &route.source);
+    path->uses_defaults =
+        has_socket_class(udp, path) && IN6_ARE_ADDR_EQUAL(&path->source, &route.source);
     return 0;
 }
 
@@ -157,11 +158,10 @@ int udp_path_connect(struct link *link, struct path *path, const struct link_add
     return 0;
 }
 
-void udp_path_close(struct link *link, struct path *path)
+void udp_path_free(struct udp_path *path)
 {
-    udp_transmit(udp_link_of(link)); /* queued runs point to the path */
-    list_remove(&udp_path_of(path)->unreported);
-    free(udp_path_of(path));
+    list_remove(&path->unreported);
+    free(path);
 }
 
 void udp_path_check_mtu(struct udp_link *udp, struct udp_path *path)

@@ -43,7 +43,7 @@ static void describe_run(struct udp_sender *sender, uint32_t index)
         .msg_iovlen = run->vectors,
         .msg_control = sender->control[index],
     };
-    if (!run->path->plain)
+    if (!run->path->uses_defaults)
         add_class_and_source(message, run->path);
     if (run->bytes > run->segment) {
         uint16_t segment = (uint16_t)run->segment;
@@ -52,7 +52,7 @@ static void describe_run(struct udp_sender *sender, uint32_t index)
 }
 
 /* The run is lost, like any packet. Only errors that would repeat for ever need more. */
-static COLD void note_refusal(struct udp_link *udp, const struct udp_run *run)
+static COLD void note_send_error(struct udp_link *udp, const struct udp_run *run)
 {
     if (errno == EIO && run->bytes > run->segment) /* the route cannot segment: IPsec, say */
         udp->sender.can_segment = false;
@@ -70,7 +70,7 @@ static NOINLINE void transmit_runs(struct udp_link *udp)
         if (likely(sent > 0))
             done += (uint32_t)sent;
         else
-            note_refusal(udp, &sender->runs[done++]);
+            note_send_error(udp, &sender->runs[done++]);
     }
 }
 
@@ -78,10 +78,10 @@ void udp_transmit(struct udp_link *udp)
 {
     struct udp_sender *sender = &udp->sender;
     const struct udp_run *run = &sender->runs[0];
-    if (sender->vector_count == 1 && run->path->plain) {
+    if (sender->vector_count == 1 && run->path->uses_defaults) {
         if (unlikely(sendto(udp->link.fd, sender->vectors[0].iov_base, run->bytes, 0,
                             &run->path->peer.any, run->path->peer_len) < 0))
-            note_refusal(udp, run);
+            note_send_error(udp, run);
     } else if (sender->vector_count) {
         transmit_runs(udp);
     }

@@ -26,6 +26,12 @@ static bool udp_find_key(struct link *link, const void *base, size_t len, uint32
     return true;
 }
 
+static void udp_path_close(struct link *link, struct path *path)
+{
+    udp_transmit(udp_link_of(link)); /* queued runs point to the path */
+    udp_path_free(udp_path_of(path));
+}
+
 static void udp_close(struct link *link)
 {
     struct udp_link *udp = udp_link_of(link);

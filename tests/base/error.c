@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <string.h>
 
-Test(error, fail__wraps_the_previous_sentence)
+Test(error, fail__wraps_the_previous_message)
 {
     error_set("inner %d", 1);
     cr_assert_eq(fail(-EIO, "outer: %s", verve_errmsg()), -EIO);
@@ -23,7 +23,7 @@ Test(error, fail_errno__adds_the_reason_and_never_succeeds)
     cr_assert_eq(fail_errno("odd"), -EIO);
 }
 
-Test(error, error_set__cuts_a_long_sentence)
+Test(error, error_set__cuts_a_long_message)
 {
     error_set("%*d", 2 * ERROR_TEXT_SIZE, 0);
     cr_assert_eq(strlen(verve_errmsg()), ERROR_TEXT_SIZE - 1);

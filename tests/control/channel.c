@@ -110,17 +110,18 @@ Test(channel, channel_receive__a_flood_ends_only_its_own_channel)
     static const char text[CHANNEL_MESSAGE_MAX];
     struct node *server = node_serve(node_new());
     struct party *bystander = establish(node_open(node_new()), server);
-    struct puppet puppet;
-    puppet_dial(&puppet, server->address);
+    struct raw_peer raw_peer;
+    raw_peer_dial(&raw_peer, server->address);
     server->blocked = true;
     server->echo = false;
-    puppet_send(&puppet, (struct frame){.type = FRAME_OPEN, .channel = 1});
-    struct frame frame = {.type = FRAME_MESSAGE, .channel = 1, .data = text, .len = sizeof(text)};
+    raw_peer_send(&raw_peer, (struct tcp_frame){.type = TCP_FRAME_OPEN, .channel = 1});
+    struct tcp_frame frame = {
+        .type = TCP_FRAME_MESSAGE, .channel = 1, .data = text, .len = sizeof(text)};
     for (int i = 0; i < 17 * 1024; i++)
-        puppet_send(&puppet, frame);
-    cr_assert_eq(puppet_next(&puppet, &frame), DIALOGUE_FRAME);
-    cr_assert(frame.type == FRAME_CLOSE && frame.error == -ENOBUFS);
-    puppet_close(&puppet);
+        raw_peer_send(&raw_peer, frame);
+    cr_assert_eq(raw_peer_next(&raw_peer, &frame), CODEC_FRAME);
+    cr_assert(frame.type == TCP_FRAME_CLOSE && frame.error == -ENOBUFS);
+    raw_peer_close(&raw_peer);
 
     struct party *accepted = server->newest;
     channel_send(bystander->channel, text, sizeof(text));
@@ -137,16 +138,16 @@ Test(channel, channel_accept__a_blocked_loop_holds_a_bounded_number)
     struct node *server = node_new();
     server->settings.max_sessions = 2;
     node_serve(server)->blocked = true;
-    struct puppet puppet;
-    struct frame frame;
-    puppet_dial(&puppet, server->address);
+    struct raw_peer raw_peer;
+    struct tcp_frame frame;
+    raw_peer_dial(&raw_peer, server->address);
     for (uint64_t id = 1; id <= 4200; id++) {
-        puppet_send(&puppet, (struct frame){.type = FRAME_OPEN, .channel = id});
-        puppet_send(&puppet, (struct frame){.type = FRAME_CLOSE, .channel = id});
+        raw_peer_send(&raw_peer, (struct tcp_frame){.type = TCP_FRAME_OPEN, .channel = id});
+        raw_peer_send(&raw_peer, (struct tcp_frame){.type = TCP_FRAME_CLOSE, .channel = id});
     }
-    cr_assert_eq(puppet_next(&puppet, &frame), DIALOGUE_FRAME);
+    cr_assert_eq(raw_peer_next(&raw_peer, &frame), CODEC_FRAME);
     cr_assert(frame.error == -EUSERS && frame.channel == 2 * 2 + 4096 + 1);
-    puppet_close(&puppet);
+    raw_peer_close(&raw_peer);
 }
 
 /* Returns whether it got as far as the echo. */

@@ -25,20 +25,21 @@ Test(connection, silence__is_reported_and_withdrawn_and_ends_nothing)
     struct node *client = node_new();
     client->settings.peer_timeout = 600 * MILLISECOND;
     struct party *party = dial(node_open(client), address, "");
-    struct puppet server;
-    puppet_accept(&server, listener);
+    struct raw_peer server;
+    raw_peer_accept(&server, listener);
     AWAIT(party->silences);
     cr_assert_eq(party->silent_ns, 300 * MILLISECOND);
 
-    struct puppet fresh; /* a silent connection is not live, so it is not shared */
+    struct raw_peer fresh; /* a silent connection is not live, so it is not shared */
     dial(client, address, "");
-    puppet_accept(&fresh, listener);
+    raw_peer_accept(&fresh, listener);
     pump_for(600 * MILLISECOND);
     cr_assert(party->silences == 1 && !party->ended);
-    AWAIT(puppet_send(&server, (struct frame){.type = FRAME_HEARTBEAT}) && !party->silent_ns);
+    AWAIT(raw_peer_send(&server, (struct tcp_frame){.type = TCP_FRAME_HEARTBEAT}) &&
+          !party->silent_ns);
 
-    puppet_close(&fresh);
-    puppet_close(&server);
+    raw_peer_close(&fresh);
+    raw_peer_close(&server);
     expect_end(party, -ECONNRESET, false, "died");
 }
 
@@ -47,14 +48,14 @@ Test(connection, lose_socket__tcp_giving_up_is_only_silence)
     char address[ADDRESS_TEXT_SIZE];
     int listener = tcp_listen("127.0.0.1:0", 1, address);
     struct party *party = dial(node_open(node_new()), address, "");
-    struct puppet server;
-    puppet_accept(&server, listener);
+    struct raw_peer server;
+    raw_peer_accept(&server, listener);
     AWAIT(party->connected);
     next_recv_error = ETIMEDOUT;
-    puppet_send(&server, (struct frame){.type = FRAME_HEARTBEAT});
+    raw_peer_send(&server, (struct tcp_frame){.type = TCP_FRAME_HEARTBEAT});
     AWAIT(party->silences);
     channel_send(party->channel, "lost", 4);
-    puppet_close(&server);
+    raw_peer_close(&server);
     pump_for(50 * MILLISECOND);
     cr_assert(!party->ended);
 }
@@ -63,23 +64,23 @@ Test(connection, connection_send__a_peer_that_never_reads)
 {
     static const char text[CHANNEL_MESSAGE_MAX];
     struct node *server = node_serve(node_new());
-    struct puppet client;
-    puppet_dial(&client, server->address);
-    puppet_send(&client, (struct frame){.type = FRAME_OPEN, .channel = 1});
+    struct raw_peer client;
+    raw_peer_dial(&client, server->address);
+    raw_peer_send(&client, (struct tcp_frame){.type = TCP_FRAME_OPEN, .channel = 1});
     AWAIT(server->accepted);
     for (size_t sent = 0; sent < 256 * MIB && !server->ended; sent += sizeof(text)) {
         channel_send(server->newest->channel, text, sizeof(text));
         task_queue_run(&server->task_queue, 1);
     }
     expect_end(server->newest, -ENOBUFS, false, "does not read");
-    puppet_close(&client);
+    raw_peer_close(&client);
 }
 
 static void *chatter(void *arg)
 {
     static uint8_t heartbeats[3 * 20000];
     for (size_t i = 0; i < sizeof(heartbeats); i += 3)
-        memcpy(&heartbeats[i], (uint8_t[]){1, 0, FRAME_HEARTBEAT}, 3);
+        memcpy(&heartbeats[i], (uint8_t[]){1, 0, TCP_FRAME_HEARTBEAT}, 3);
     for (int i = 0; i < 100000; i++)
         if (send(*(int *)arg, heartbeats, sizeof(heartbeats), MSG_NOSIGNAL) < 0)
             return arg;
@@ -89,18 +90,18 @@ static void *chatter(void *arg)
 Test(connection, connection_receive__a_chatty_peer_starves_nobody)
 {
     struct node *server = node_serve(node_new());
-    struct puppet puppet;
+    struct raw_peer raw_peer;
     pthread_t thread;
     void *interrupted;
-    puppet_dial(&puppet, server->address);
-    cr_assert_eq(pthread_create(&thread, NULL, chatter, &puppet.fd), 0);
+    raw_peer_dial(&raw_peer, server->address);
+    cr_assert_eq(pthread_create(&thread, NULL, chatter, &raw_peer.fd), 0);
     struct party *party = establish(node_open(node_new()), server);
     for (int i = 0; i < 20; i++)
         expect_echo(party);
-    shutdown(puppet.fd, SHUT_RDWR);
+    shutdown(raw_peer.fd, SHUT_RDWR);
     pthread_join(thread, &interrupted);
     cr_assert(interrupted, "the others were served only when it had finished");
-    puppet_close(&puppet);
+    raw_peer_close(&raw_peer);
 }
 
 Test(connection, listener_route__a_storm_of_refusals_loses_none)

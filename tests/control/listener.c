@@ -103,14 +103,14 @@ Test(listener, control_stop_listening__channels_stay_and_a_successor_takes_over)
 Test(listener, listener_route__after_the_last_listener_left)
 {
     struct node *server = node_serve(node_new());
-    struct puppet puppet;
-    struct frame frame;
-    puppet_dial(&puppet, server->address);
+    struct raw_peer raw_peer;
+    struct tcp_frame frame;
+    raw_peer_dial(&raw_peer, server->address);
     control_stop_listening(server->control);
-    puppet_send(&puppet, (struct frame){.type = FRAME_OPEN, .channel = 1});
-    cr_assert(puppet_next(&puppet, &frame) == DIALOGUE_FRAME && frame.type == FRAME_RETIRE);
-    cr_assert(puppet_next(&puppet, &frame) == DIALOGUE_FRAME && frame.error == -ESHUTDOWN);
-    puppet_close(&puppet);
+    raw_peer_send(&raw_peer, (struct tcp_frame){.type = TCP_FRAME_OPEN, .channel = 1});
+    cr_assert(raw_peer_next(&raw_peer, &frame) == CODEC_FRAME && frame.type == TCP_FRAME_RETIRE);
+    cr_assert(raw_peer_next(&raw_peer, &frame) == CODEC_FRAME && frame.error == -ESHUTDOWN);
+    raw_peer_close(&raw_peer);
 }
 
 Test(listener, allow__refuses_others_and_logs_sparingly)
@@ -139,37 +139,37 @@ Test(listener, max_sessions__refuses_until_one_closes)
     expect_echo(establish(client, server));
 }
 
-static void pass_idle_strangers(bool after_hello)
+static void pass_idle_clients(bool after_hello)
 {
     struct node *server = node_new();
     server->settings.max_handshakes = 4;
     struct party *earlier = establish(node_open(node_new()), node_serve(server));
     struct node *client = node_open(node_new());
     int fds = count_own("fd");
-    static struct puppet strangers[100];
-    for (size_t i = 0; i < COUNT_OF(strangers); i++) {
-        puppet_attach(&strangers[i], tcp_connect(server->address), false);
+    static struct raw_peer clients[100];
+    for (size_t i = 0; i < COUNT_OF(clients); i++) {
+        raw_peer_attach(&clients[i], tcp_connect(server->address), false);
         if (after_hello)
-            cr_assert(!dialogue_greet(&strangers[i].dialogue) && puppet_flush(&strangers[i]));
+            cr_assert(!codec_send_hello(&clients[i].codec) && raw_peer_flush(&clients[i]));
     }
     client->settings.peer_timeout = 8 * SECOND; /* less than 25 graces */
     expect_echo(establish(client, server));
     expect_echo(earlier);
-    cr_assert_leq(count_own("fd"), fds + (int)COUNT_OF(strangers) + 4 + 2);
+    cr_assert_leq(count_own("fd"), fds + (int)COUNT_OF(clients) + 4 + 2);
 
     if (after_hello)
-        cr_assert_eq(puppet_next(&strangers[0], &(struct frame){0}), DIALOGUE_OPENED);
-    puppet_expect_refusal(&strangers[0], -EUSERS, "max_handshakes (4)");
+        cr_assert_eq(raw_peer_next(&clients[0], &(struct tcp_frame){0}), CODEC_OPENED);
+    raw_peer_expect_refusal(&clients[0], -EUSERS, "max_handshakes (4)");
 }
 
-Test(listener, max_handshakes__mute_strangers_give_way)
+Test(listener, max_handshakes__silent_clients_give_way)
 {
-    pass_idle_strangers(false);
+    pass_idle_clients(false);
 }
 
-Test(listener, max_handshakes__strangers_that_stop_after_the_hello_give_way)
+Test(listener, max_handshakes__clients_that_stop_after_the_hello_give_way)
 {
-    pass_idle_strangers(true);
+    pass_idle_clients(true);
 }
 
 Test(listener, max_handshakes__a_crowd_of_real_clients_waits_its_turn)
@@ -186,27 +186,27 @@ Test(listener, max_handshakes__a_crowd_of_real_clients_waits_its_turn)
         expect_echo(clients[i]->newest);
 }
 
-Test(listener, lobby__nothing_lingers_without_a_channel)
+Test(listener, pending__nothing_lingers_without_a_channel)
 {
     struct node *server = node_new();
     server->settings.peer_timeout = 500 * MILLISECOND;
-    struct puppet mute;
-    struct puppet chatty;
-    puppet_attach(&mute, tcp_connect(node_serve(server)->address), false);
-    puppet_dial(&chatty, server->address);
-    puppet_send(&chatty, (struct frame){.type = FRAME_OPEN, .channel = 1});
-    puppet_send(&chatty, (struct frame){.type = FRAME_CLOSE, .channel = 1});
-    AWAIT(!puppet_send(&chatty, (struct frame){.type = FRAME_HEARTBEAT}));
-    puppet_expect_refusal(&chatty, -ETIMEDOUT, "no session within peer_timeout");
-    puppet_expect_refusal(&mute, -ETIMEDOUT, "no session within peer_timeout");
+    struct raw_peer mute;
+    struct raw_peer chatty;
+    raw_peer_attach(&mute, tcp_connect(node_serve(server)->address), false);
+    raw_peer_dial(&chatty, server->address);
+    raw_peer_send(&chatty, (struct tcp_frame){.type = TCP_FRAME_OPEN, .channel = 1});
+    raw_peer_send(&chatty, (struct tcp_frame){.type = TCP_FRAME_CLOSE, .channel = 1});
+    AWAIT(!raw_peer_send(&chatty, (struct tcp_frame){.type = TCP_FRAME_HEARTBEAT}));
+    raw_peer_expect_refusal(&chatty, -ETIMEDOUT, "no session within peer_timeout");
+    raw_peer_expect_refusal(&mute, -ETIMEDOUT, "no session within peer_timeout");
 }
 
 Test(listener, admit__another_protocol_is_told_so)
 {
-    struct puppet stranger;
-    puppet_attach(&stranger, tcp_connect(node_serve(node_new())->address), false);
-    cr_assert_eq(write(stranger.fd, "GET /", 5), 5);
-    puppet_expect_refusal(&stranger, -EPROTO, "does not speak Verve");
+    struct raw_peer client;
+    raw_peer_attach(&client, tcp_connect(node_serve(node_new())->address), false);
+    cr_assert_eq(write(client.fd, "GET /", 5), 5);
+    raw_peer_expect_refusal(&client, -EPROTO, "does not speak Verve");
 }
 
 /* Lowers the limit so that exactly `left` more descriptors, 0 or 1, can be opened. */

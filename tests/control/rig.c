@@ -120,7 +120,7 @@ static void on_ended(void *owner, int error, bool refused)
 struct node *node_new(void)
 {
     struct node *node = ZEROED(struct node);
-    node->settings.peer_timeout = PATIENCE;
+    node->settings.peer_timeout = AWAIT_TIMEOUT;
     node->settings.max_sessions = 32768;
     node->settings.max_handshakes = 256;
     list_init(&node->parties);
@@ -298,67 +298,67 @@ int tcp_listen(const char *address, int backlog, char bound[ADDRESS_TEXT_SIZE])
     return fd;
 }
 
-bool puppet_flush(struct puppet *puppet)
+bool raw_peer_flush(struct raw_peer *raw_peer)
 {
-    size_t len = dialogue_unsent(&puppet->dialogue);
-    bool sent = !len || send(puppet->fd, dialogue_output(&puppet->dialogue), len, MSG_NOSIGNAL) ==
+    size_t len = codec_unsent(&raw_peer->codec);
+    bool sent = !len || send(raw_peer->fd, codec_output(&raw_peer->codec), len, MSG_NOSIGNAL) ==
                             (ssize_t)len;
-    dialogue_sent(&puppet->dialogue, len);
+    codec_sent(&raw_peer->codec, len);
     return sent;
 }
 
-bool puppet_send(struct puppet *puppet, struct frame frame)
+bool raw_peer_send(struct raw_peer *raw_peer, struct tcp_frame frame)
 {
-    return !dialogue_write(&puppet->dialogue, &frame) && puppet_flush(puppet);
+    return !codec_write(&raw_peer->codec, &frame) && raw_peer_flush(raw_peer);
 }
 
-int puppet_next(struct puppet *puppet, struct frame *frame)
+int raw_peer_next(struct raw_peer *raw_peer, struct tcp_frame *frame)
 {
     for (;;) {
-        int event = dialogue_read(&puppet->dialogue, &puppet->unread, frame);
-        puppet_flush(puppet);
-        if (event != DIALOGUE_NEEDS_MORE)
+        int event = codec_read(&raw_peer->codec, &raw_peer->unread, frame);
+        raw_peer_flush(raw_peer);
+        if (event != CODEC_NEEDS_MORE)
             return event;
-        ssize_t len = read(puppet->fd, puppet->bytes, sizeof(puppet->bytes));
+        ssize_t len = read(raw_peer->fd, raw_peer->bytes, sizeof(raw_peer->bytes));
         if (len <= 0)
             return -ECONNRESET;
-        puppet->unread = (struct unread){puppet->bytes, (size_t)len};
+        raw_peer->unread = (struct unread){raw_peer->bytes, (size_t)len};
     }
 }
 
-void puppet_attach(struct puppet *puppet, int fd, bool server)
+void raw_peer_attach(struct raw_peer *raw_peer, int fd, bool server)
 {
-    *puppet = (struct puppet){.fd = fd};
-    dialogue_init(&puppet->dialogue, server, &(struct key){0}, PATIENCE);
+    *raw_peer = (struct raw_peer){.fd = fd};
+    codec_init(&raw_peer->codec, server, &(struct auth_key){0}, AWAIT_TIMEOUT);
 }
 
-void puppet_dial(struct puppet *puppet, const char *address)
+void raw_peer_dial(struct raw_peer *raw_peer, const char *address)
 {
-    puppet_attach(puppet, tcp_connect(address), false);
-    cr_assert_eq(dialogue_greet(&puppet->dialogue), 0);
-    cr_assert_eq(puppet_next(puppet, &(struct frame){0}), DIALOGUE_OPENED);
+    raw_peer_attach(raw_peer, tcp_connect(address), false);
+    cr_assert_eq(codec_send_hello(&raw_peer->codec), 0);
+    cr_assert_eq(raw_peer_next(raw_peer, &(struct tcp_frame){0}), CODEC_OPENED);
 }
 
-void puppet_accept(struct puppet *puppet, int listen_fd)
+void raw_peer_accept(struct raw_peer *raw_peer, int listen_fd)
 {
-    puppet_attach(puppet, accept(listen_fd, NULL, NULL), true);
-    cr_assert_eq(puppet_next(puppet, &(struct frame){0}), DIALOGUE_OPENED);
+    raw_peer_attach(raw_peer, accept(listen_fd, NULL, NULL), true);
+    cr_assert_eq(raw_peer_next(raw_peer, &(struct tcp_frame){0}), CODEC_OPENED);
 }
 
-void puppet_expect_refusal(struct puppet *puppet, int error, const char *words)
+void raw_peer_expect_refusal(struct raw_peer *raw_peer, int error, const char *words)
 {
-    struct frame frame;
+    struct tcp_frame frame;
     char buffer[REASON_SIZE];
-    cr_assert_eq(puppet_next(puppet, &frame), DIALOGUE_REFUSED);
-    const char *reason = frame_text(&frame, buffer, sizeof(buffer));
+    cr_assert_eq(raw_peer_next(raw_peer, &frame), CODEC_REFUSED);
+    const char *reason = tcp_frame_text(&frame, buffer, sizeof(buffer));
     cr_assert_eq(frame.error, error, "%d: %s", frame.error, reason);
     EXPECT_WORDS(reason, words);
-    cr_assert_eq(puppet_next(puppet, &frame), -ECONNRESET);
-    puppet_close(puppet);
+    cr_assert_eq(raw_peer_next(raw_peer, &frame), -ECONNRESET);
+    raw_peer_close(raw_peer);
 }
 
-void puppet_close(struct puppet *puppet)
+void raw_peer_close(struct raw_peer *raw_peer)
 {
-    close(puppet->fd);
-    dialogue_release(&puppet->dialogue);
+    close(raw_peer->fd);
+    codec_release(&raw_peer->codec);
 }

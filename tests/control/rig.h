@@ -2,9 +2,9 @@
 #ifndef VERVE_TESTS_CONTROL_RIG_H
 #define VERVE_TESTS_CONTROL_RIG_H
 
+#include "control/codec.h"
 #include "control/control.h"
-#include "control/dialogue.h"
-#include "control/plane.h"
+#include "control/control_thread.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>
@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define PATIENCE (60 * SECOND)
+#define AWAIT_TIMEOUT (60 * SECOND)
 
 /* The owner of one channel. */
 struct party {
@@ -67,12 +67,12 @@ void party_free(struct party *party);
 void expect_echo(struct party *party);
 void expect_end(struct party *party, int error, bool refused, const char *words);
 
-/* Delivers the a task of every node, after a short sleep if there is none. */
+/* Runs the tasks of every node, after a short sleep if there is none. */
 void pump(void);
 void pump_for(int64_t ns);
 
 #define AWAIT(condition)                                                                           \
-    for (int64_t give_up = clock_from_kernel() + PATIENCE; !(condition); pump())                   \
+    for (int64_t give_up = clock_from_kernel() + AWAIT_TIMEOUT; !(condition); pump())              \
         if (clock_from_kernel() > give_up)                                                         \
     cr_assert_fail("never happened: %s", #condition)
 
@@ -89,9 +89,9 @@ int warnings_logged(void);
 const char *first_warning(void);
 
 /* A peer that the test drives by hand, on a blocking socket. */
-struct puppet {
+struct raw_peer {
     int fd;
-    struct dialogue dialogue;
+    struct codec codec;
     struct unread unread;
     uint8_t bytes[4096];
 };
@@ -101,20 +101,20 @@ int tcp_connect(const char *address);
 /* Listens at `address`, whose port may be 0, and never accepts. */
 int tcp_listen(const char *address, int backlog, char bound[ADDRESS_TEXT_SIZE]);
 
-void puppet_attach(struct puppet *puppet, int fd, bool server);
+void raw_peer_attach(struct raw_peer *raw_peer, int fd, bool server);
 
 /* These two return after the handshake. */
-void puppet_dial(struct puppet *puppet, const char *address);
-void puppet_accept(struct puppet *puppet, int listen_fd);
+void raw_peer_dial(struct raw_peer *raw_peer, const char *address);
+void raw_peer_accept(struct raw_peer *raw_peer, int listen_fd);
 
 /* These two return false once the connection is gone. */
-bool puppet_flush(struct puppet *puppet);
-bool puppet_send(struct puppet *puppet, struct frame frame);
+bool raw_peer_flush(struct raw_peer *raw_peer);
+bool raw_peer_send(struct raw_peer *raw_peer, struct tcp_frame frame);
 
-/* The next dialogue_event, or -ECONNRESET. */
-int puppet_next(struct puppet *puppet, struct frame *frame);
-void puppet_expect_refusal(struct puppet *puppet, int error, const char *words);
-void puppet_close(struct puppet *puppet);
+/* The next codec_event, or -ECONNRESET. */
+int raw_peer_next(struct raw_peer *raw_peer, struct tcp_frame *frame);
+void raw_peer_expect_refusal(struct raw_peer *raw_peer, int error, const char *words);
+void raw_peer_close(struct raw_peer *raw_peer);
 
 void rig_start(void);
 

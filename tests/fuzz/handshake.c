@@ -2,8 +2,8 @@
  * One side of a control connection, against bytes from its peer. The first byte picks the options
  * below, and the second how many bytes arrive at a time.
  */
+#include "control/codec.h"
 #include "control/control.h"
-#include "control/dialogue.h"
 
 #include <sodium.h>
 #include <stdlib.h>
@@ -20,36 +20,36 @@ enum option {
 #define REQUIRE(condition) ((condition) ? (void)0 : abort())
 
 struct side {
-    struct dialogue dialogue;
+    struct codec codec;
     bool opened, ended;
     uint64_t last_channel;
 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 
-static void check_frame(struct side *side, const struct frame *frame)
+static void check_frame(struct side *side, const struct tcp_frame *frame)
 {
     char buffer[REASON_SIZE];
-    for (const char *text = frame_text(frame, buffer, sizeof(buffer)); *text; text++)
+    for (const char *text = tcp_frame_text(frame, buffer, sizeof(buffer)); *text; text++)
         REQUIRE(*text >= ' ' && *text <= '~');
     REQUIRE(frame->len <= CHANNEL_MESSAGE_MAX && frame->error <= 0 && frame->error > -256);
-    if (frame->type == FRAME_OPEN) {
-        REQUIRE(side->dialogue.server && frame->channel > side->last_channel);
+    if (frame->type == TCP_FRAME_OPEN) {
+        REQUIRE(side->codec.server && frame->channel > side->last_channel);
         REQUIRE(frame->len < ENDPOINT_NAME_SIZE);
         side->last_channel = frame->channel;
     }
 }
 
-static void take_event(struct side *side, int event, const struct frame *frame)
+static void take_event(struct side *side, int event, const struct tcp_frame *frame)
 {
     if (event < 0) {
         REQUIRE(*verve_errmsg());
         side->ended = true;
-    } else if (event == DIALOGUE_OPENED) {
-        REQUIRE(!side->opened && side->dialogue.peer_timeout > 0);
+    } else if (event == CODEC_OPENED) {
+        REQUIRE(!side->opened && side->codec.peer_timeout > 0);
         side->opened = true;
-    } else if (event == DIALOGUE_REFUSED) {
-        REQUIRE(!side->dialogue.server && frame->error);
+    } else if (event == CODEC_REFUSED) {
+        REQUIRE(!side->codec.server && frame->error);
         check_frame(side, frame);
         side->ended = true;
     } else {
@@ -62,20 +62,20 @@ static void feed(struct side *side, const uint8_t *data, size_t len, size_t piec
 {
     for (size_t at = 0; at < len && !side->ended; at += piece) {
         struct unread unread = {data + at, MIN(piece, len - at)};
-        struct frame frame;
-        for (int event; !side->ended && (event = dialogue_read(&side->dialogue, &unread, &frame));)
+        struct tcp_frame frame;
+        for (int event; !side->ended && (event = codec_read(&side->codec, &unread, &frame));)
             take_event(side, event, &frame);
         REQUIRE(side->ended || !unread.len);
-        REQUIRE(side->dialogue.input.size <= 2 * (FRAME_LENGTH_SIZE + FRAME_MAX));
+        REQUIRE(side->codec.input.size <= 2 * (TCP_FRAME_LENGTH_SIZE + TCP_FRAME_MAX));
     }
 }
 
 static void pass(struct side *from, struct side *to, size_t piece)
 {
-    size_t len = dialogue_unsent(&from->dialogue);
+    size_t len = codec_unsent(&from->codec);
     if (len)
-        feed(to, dialogue_output(&from->dialogue), len, piece);
-    dialogue_sent(&from->dialogue, len);
+        feed(to, codec_output(&from->codec), len, piece);
+    codec_sent(&from->codec, len);
 }
 
 /* Four bytes each: type, channel, error and an eighth of the length. */
@@ -83,18 +83,18 @@ static void write_frames(struct side *peer, const uint8_t *data, size_t len)
 {
     static const uint8_t filler[8 * UINT8_MAX];
     for (; len >= 4; data += 4, len -= 4)
-        REQUIRE(!dialogue_write(&peer->dialogue, &(struct frame){.type = data[0],
-                                                                 .channel = data[1],
-                                                                 .error = -data[2],
-                                                                 .data = filler,
-                                                                 .len = (size_t)8 * data[3]}));
+        REQUIRE(!codec_write(&peer->codec, &(struct tcp_frame){.type = data[0],
+                                                               .channel = data[1],
+                                                               .error = -data[2],
+                                                               .data = filler,
+                                                               .len = (size_t)8 * data[3]}));
 }
 
 static void damage_next_words(struct side *side, struct side *peer, const uint8_t *data, size_t len)
 {
     pass(side, peer, SIZE_MAX);
-    struct byte_queue *output = &peer->dialogue.output;
-    for (size_t i = 0; i < MIN(len, dialogue_unsent(&peer->dialogue)); i++)
+    struct byte_queue *output = &peer->codec.output;
+    for (size_t i = 0; i < MIN(len, codec_unsent(&peer->codec)); i++)
         output->bytes[output->start + i] ^= data[i];
 }
 
@@ -105,14 +105,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
     REQUIRE(sodium_init() >= 0);
     unsigned options = data[0];
     size_t piece = data[1] ? data[1] : len;
-    struct key key = {.present = options & KEYED};
+    struct auth_key key = {.present = options & KEYED};
     struct side client = {0};
     struct side server = {0};
     struct side *side = options & AS_SERVER ? &server : &client;
     struct side *peer = options & AS_SERVER ? &client : &server;
-    dialogue_init(&client.dialogue, false, &key, SECOND);
-    dialogue_init(&server.dialogue, true, &key, SECOND);
-    REQUIRE(!dialogue_greet(&client.dialogue));
+    codec_init(&client.codec, false, &key, SECOND);
+    codec_init(&server.codec, true, &key, SECOND);
+    REQUIRE(!codec_send_hello(&client.codec));
     for (unsigned round = 0; round < (options & ROUNDS) / 4; round++) {
         pass(&client, &server, piece);
         pass(&server, &client, piece);
@@ -120,7 +120,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
     }
     if (client.opened)
         REQUIRE(
-            !dialogue_write(&client.dialogue, &(struct frame){.type = FRAME_OPEN, .channel = 9}));
+            !codec_write(&client.codec, &(struct tcp_frame){.type = TCP_FRAME_OPEN, .channel = 9}));
 
     if (options & SEALED) {
         write_frames(peer, data + 2, MIN(len - 2, 256));
@@ -133,7 +133,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
         feed(side, data + 2, len - 2, piece);
         REQUIRE(!key.present || side->opened == was_open); /* no proof without the key */
     }
-    dialogue_release(&client.dialogue);
-    dialogue_release(&server.dialogue);
+    codec_release(&client.codec);
+    codec_release(&server.codec);
     return 0;
 }

@@ -4,42 +4,42 @@
 
 /* A side, and every byte that it has said. */
 struct side {
-    struct dialogue dialogue;
+    struct codec codec;
     uint8_t said[1024];
     size_t said_len;
-    struct frame frame; /* the last event's; its data is gone */
+    struct tcp_frame frame; /* the last event's; its data is gone */
 };
 
-static const struct key no_key;
-static const struct key shared_key = {.present = true, .bytes = {1, 2, 3}};
+static const struct auth_key no_key;
+static const struct auth_key shared_key = {.present = true, .bytes = {1, 2, 3}};
 static struct side client, server;
 
 static void stop(void)
 {
-    dialogue_release(&client.dialogue);
-    dialogue_release(&server.dialogue);
+    codec_release(&client.codec);
+    codec_release(&server.codec);
 }
 
-TestSuite(dialogue, .fini = stop);
+TestSuite(codec, .fini = stop);
 
-static void start(const struct key *key)
+static void start(const struct auth_key *key)
 {
     stop();
     cr_assert_geq(sodium_init(), 0);
     client = server = (struct side){0};
-    dialogue_init(&client.dialogue, false, key, SECOND);
-    dialogue_init(&server.dialogue, true, key, 2 * SECOND);
-    cr_assert_eq(dialogue_greet(&client.dialogue), 0);
+    codec_init(&client.codec, false, key, SECOND);
+    codec_init(&server.codec, true, key, 2 * SECOND);
+    cr_assert_eq(codec_send_hello(&client.codec), 0);
 }
 
 /* Feeds `piece` bytes at a time. Returns the first error, or else the last event. */
 static int feed(struct side *side, const void *data, size_t len, size_t piece)
 {
-    int last = DIALOGUE_NEEDS_MORE;
+    int last = CODEC_NEEDS_MORE;
     for (size_t at = 0; at < len; at += piece) {
         struct unread unread = {(const uint8_t *)data + at, MIN(piece, len - at)};
-        struct frame frame;
-        for (int event; (event = dialogue_read(&side->dialogue, &unread, &frame)); last = event) {
+        struct tcp_frame frame;
+        for (int event; (event = codec_read(&side->codec, &unread, &frame)); last = event) {
             if (event < 0)
                 return event;
             side->frame = frame;
@@ -51,11 +51,11 @@ static int feed(struct side *side, const void *data, size_t len, size_t piece)
 /* Moves the side's output to the end of `said`, and returns it. */
 static struct unread speak(struct side *side)
 {
-    struct unread words = {side->said + side->said_len, dialogue_unsent(&side->dialogue)};
+    struct unread words = {side->said + side->said_len, codec_unsent(&side->codec)};
     if (words.len)
-        memcpy(side->said + side->said_len, dialogue_output(&side->dialogue), words.len);
+        memcpy(side->said + side->said_len, codec_output(&side->codec), words.len);
     side->said_len += words.len;
-    dialogue_sent(&side->dialogue, words.len);
+    codec_sent(&side->codec, words.len);
     return words;
 }
 
@@ -65,47 +65,47 @@ static int pass(struct side *from, struct side *to, size_t piece)
     return feed(to, words.data, words.len, piece);
 }
 
-static void shake_hands(const struct key *key, size_t piece)
+static void shake_hands(const struct auth_key *key, size_t piece)
 {
     start(key);
     if (key->present) {
-        cr_assert_eq(pass(&client, &server, piece), DIALOGUE_NEEDS_MORE);
-        cr_assert_eq(pass(&server, &client, piece), DIALOGUE_NEEDS_MORE);
+        cr_assert_eq(pass(&client, &server, piece), CODEC_NEEDS_MORE);
+        cr_assert_eq(pass(&server, &client, piece), CODEC_NEEDS_MORE);
     }
-    cr_assert_eq(pass(&client, &server, piece), DIALOGUE_OPENED);
-    cr_assert_eq(pass(&server, &client, piece), DIALOGUE_OPENED);
+    cr_assert_eq(pass(&client, &server, piece), CODEC_OPENED);
+    cr_assert_eq(pass(&server, &client, piece), CODEC_OPENED);
 }
 
 static void say(struct side *side, uint8_t type, uint64_t channel)
 {
-    struct frame frame = {.type = type, .channel = channel, .data = "hi", .len = 2};
-    cr_assert_eq(dialogue_write(&side->dialogue, &frame), 0);
+    struct tcp_frame frame = {.type = type, .channel = channel, .data = "hi", .len = 2};
+    cr_assert_eq(codec_write(&side->codec, &frame), 0);
 }
 
-Test(dialogue, dialogue_read__pieces_of_any_size)
+Test(codec, codec_read__pieces_of_any_size)
 {
     for (size_t piece = 1; piece < 70; piece++) {
         shake_hands(piece % 2 ? &shared_key : &no_key, piece);
-        cr_assert_eq(client.dialogue.peer_timeout, 2 * SECOND);
-        cr_assert_eq(server.dialogue.peer_timeout, SECOND);
-        say(&client, FRAME_OPEN, 7);
-        say(&client, FRAME_MESSAGE, 7);
-        cr_assert_eq(pass(&client, &server, piece), DIALOGUE_FRAME);
-        cr_assert(server.frame.type == FRAME_MESSAGE && server.frame.channel == 7);
-        cr_assert(!server.dialogue.input.bytes && !client.dialogue.output.bytes);
+        cr_assert_eq(client.codec.peer_timeout, 2 * SECOND);
+        cr_assert_eq(server.codec.peer_timeout, SECOND);
+        say(&client, TCP_FRAME_OPEN, 7);
+        say(&client, TCP_FRAME_MESSAGE, 7);
+        cr_assert_eq(pass(&client, &server, piece), CODEC_FRAME);
+        cr_assert(server.frame.type == TCP_FRAME_MESSAGE && server.frame.channel == 7);
+        cr_assert(!server.codec.input.bytes && !client.codec.output.bytes);
     }
 }
 
-Test(dialogue, dialogue_write__bytes_are_as_documented)
+Test(codec, codec_write__bytes_are_as_documented)
 {
     static const char hello[] = "VERVE\0\x30\0\x01\x01\0\x01\0\0\0\xca\x9a\x3b\0\0\0\0\x20\0";
     static const char close[] = "\x0f\0\x07\x02\x01\0\0\0\0\0\0\x0d\0\x02\0no";
     shake_hands(&no_key, 100);
     cr_assert_eq(client.said_len, sizeof(hello) - 1 + NONCE_SIZE);
     cr_assert_arr_eq(client.said, hello, sizeof(hello) - 1);
-    dialogue_write(
-        &client.dialogue,
-        &(struct frame){.type = FRAME_CLOSE, .channel = 258, .error = -13, .data = "no", .len = 2});
+    codec_write(&client.codec,
+                &(struct tcp_frame){
+                    .type = TCP_FRAME_CLOSE, .channel = 258, .error = -13, .data = "no", .len = 2});
     struct unread words = speak(&client);
     cr_assert_eq(words.len, sizeof(close) - 1);
     cr_assert_arr_eq(words.data, close, words.len);
@@ -113,15 +113,15 @@ Test(dialogue, dialogue_write__bytes_are_as_documented)
 
 #define FEED(side, literal) feed(side, literal, sizeof(literal) - 1, 100)
 
-Test(dialogue, dialogue_read__later_releases_may_add_fields_and_frames)
+Test(codec, codec_read__later_releases_may_add_fields_and_frames)
 {
     shake_hands(&no_key, 100);
-    cr_assert_eq(FEED(&server, "\x03\0\xeexy"), DIALOGUE_NEEDS_MORE);
-    cr_assert_eq(FEED(&server, "\x0f\0\x05\x09\0\0\0\0\0\0\0\x01\0nxyz"), DIALOGUE_FRAME);
+    cr_assert_eq(FEED(&server, "\x03\0\xeexy"), CODEC_NEEDS_MORE);
+    cr_assert_eq(FEED(&server, "\x0f\0\x05\x09\0\0\0\0\0\0\0\x01\0nxyz"), CODEC_FRAME);
     cr_assert(server.frame.channel == 9 && server.frame.len == 1);
 }
 
-Test(dialogue, dialogue_read__versions_must_overlap)
+Test(codec, codec_read__versions_must_overlap)
 {
     enum {
         OLDEST_AT = 9,
@@ -133,22 +133,22 @@ Test(dialogue, dialogue_read__versions_must_overlap)
         client.said[OLDEST_AT] = oldest;
         client.said[NEWEST_AT] = 5;
         cr_assert_eq(feed(&server, client.said, client.said_len, 100),
-                     oldest == 1 ? DIALOGUE_OPENED : -EPROTO);
+                     oldest == 1 ? CODEC_OPENED : -EPROTO);
     }
     EXPECT_WORDS(verve_errmsg(), "versions 2 to 5");
 }
 
-Test(dialogue, dialogue_read__wild_error_numbers_become_eproto)
+Test(codec, codec_read__wild_error_numbers_become_eproto)
 {
     start(&no_key);
-    cr_assert_eq(FEED(&client, "VERVE\0\x05\0\x03\xff\xff\0\0"), DIALOGUE_REFUSED);
+    cr_assert_eq(FEED(&client, "VERVE\0\x05\0\x03\xff\xff\0\0"), CODEC_REFUSED);
     cr_assert_eq(client.frame.error, -EPROTO);
     start(&no_key);
-    cr_assert_eq(FEED(&client, "VERVE\0\x05\0\x03\0\0\0\0"), DIALOGUE_REFUSED);
+    cr_assert_eq(FEED(&client, "VERVE\0\x05\0\x03\0\0\0\0"), CODEC_REFUSED);
     cr_assert_eq(client.frame.error, -EPROTO);
 }
 
-Test(dialogue, dialogue_read__malformed_frames)
+Test(codec, codec_read__malformed_frames)
 {
     shake_hands(&no_key, 100);
     cr_assert_eq(FEED(&server, "\0\0"), -EPROTO);
@@ -160,36 +160,36 @@ Test(dialogue, dialogue_read__malformed_frames)
     cr_assert_eq(FEED(&server, "\x0c\0\x05\x01\0\0\0\0\0\0\0\x02\0n"), -EPROTO);
 }
 
-Test(dialogue, dialogue_read__frames_out_of_place)
+Test(codec, codec_read__frames_out_of_place)
 {
     static const struct {
         bool from_server;
         uint8_t type;
         uint64_t channel;
     } cases[] = {
-        {false, FRAME_OPEN, 5},  {false, FRAME_OPEN, 4},   {false, FRAME_MESSAGE, 6},
-        {true, FRAME_CLOSE, 6},  {true, FRAME_OPEN, 6},    {false, FRAME_RETIRE, 0},
-        {false, FRAME_HELLO, 0}, {false, FRAME_REFUSE, 0}, {true, FRAME_PROOF, 0},
+        {false, TCP_FRAME_OPEN, 5},  {false, TCP_FRAME_OPEN, 4},   {false, TCP_FRAME_MESSAGE, 6},
+        {true, TCP_FRAME_CLOSE, 6},  {true, TCP_FRAME_OPEN, 6},    {false, TCP_FRAME_RETIRE, 0},
+        {false, TCP_FRAME_HELLO, 0}, {false, TCP_FRAME_REFUSE, 0}, {true, TCP_FRAME_PROOF, 0},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         shake_hands(&shared_key, 100);
-        say(&client, FRAME_OPEN, 5);
-        cr_assert_eq(pass(&client, &server, 100), DIALOGUE_FRAME);
+        say(&client, TCP_FRAME_OPEN, 5);
+        cr_assert_eq(pass(&client, &server, 100), CODEC_FRAME);
         struct side *from = cases[i].from_server ? &server : &client;
         say(from, cases[i].type, cases[i].channel);
         cr_assert_eq(pass(from, from == &server ? &client : &server, 100), -EPROTO, "case %zu", i);
     }
 }
 
-Test(dialogue, handshake__no_channel_before_the_proof)
+Test(codec, handshake__no_channel_before_the_proof)
 {
     start(&shared_key);
     pass(&client, &server, 100);
-    say(&client, FRAME_OPEN, 1);
+    say(&client, TCP_FRAME_OPEN, 1);
     cr_assert_eq(pass(&client, &server, 100), -EPROTO);
 }
 
-Test(dialogue, handshake__a_recording_convinces_neither_side)
+Test(codec, handshake__a_recording_convinces_neither_side)
 {
     shake_hands(&shared_key, 100);
     struct side old_client = client;
@@ -199,7 +199,7 @@ Test(dialogue, handshake__a_recording_convinces_neither_side)
     cr_assert_eq(feed(&client, old_server.said, old_server.said_len, 100), -EACCES);
 }
 
-Test(dialogue, handshake__a_reflected_proof_fails)
+Test(codec, handshake__a_reflected_proof_fails)
 {
     start(&shared_key);
     pass(&client, &server, 100);
@@ -207,43 +207,43 @@ Test(dialogue, handshake__a_reflected_proof_fails)
     cr_assert_eq(pass(&client, &client, 100), -EACCES);
 }
 
-Test(dialogue, handshake__every_byte_of_both_hellos_is_bound)
+Test(codec, handshake__every_byte_of_both_hellos_is_bound)
 {
     enum {
         HELLO_SIZE = 56
     };
     for (size_t at = 0; at < 2 * HELLO_SIZE; at++) {
         start(&shared_key);
-        cr_assert_eq(dialogue_unsent(&client.dialogue), HELLO_SIZE);
+        cr_assert_eq(codec_unsent(&client.codec), HELLO_SIZE);
         if (at < HELLO_SIZE)
-            client.dialogue.output.bytes[at] ^= 0x40;
-        if (pass(&client, &server, 100) < 0 || !dialogue_unsent(&server.dialogue))
+            client.codec.output.bytes[at] ^= 0x40;
+        if (pass(&client, &server, 100) < 0 || !codec_unsent(&server.codec))
             continue;
         if (at >= HELLO_SIZE)
-            server.dialogue.output.bytes[at - HELLO_SIZE] ^= 0x40;
-        if (pass(&server, &client, 100) < 0 || !dialogue_unsent(&client.dialogue))
+            server.codec.output.bytes[at - HELLO_SIZE] ^= 0x40;
+        if (pass(&server, &client, 100) < 0 || !codec_unsent(&client.codec))
             continue;
         cr_assert_eq(pass(&client, &server, 100), -EACCES, "byte %zu", at);
     }
 }
 
-Test(dialogue, mac__altered_repeated_and_dropped_frames_fail)
+Test(codec, mac__altered_repeated_and_dropped_frames_fail)
 {
-    for (size_t at = FRAME_LENGTH_SIZE; at < FRAME_LENGTH_SIZE + 13 + 16; at++) {
+    for (size_t at = TCP_FRAME_LENGTH_SIZE; at < TCP_FRAME_LENGTH_SIZE + 13 + 16; at++) {
         shake_hands(&shared_key, 100);
-        say(&client, FRAME_OPEN, 1);
-        client.dialogue.output.bytes[at] ^= 1;
+        say(&client, TCP_FRAME_OPEN, 1);
+        client.codec.output.bytes[at] ^= 1;
         cr_assert_eq(pass(&client, &server, 100), -EPROTO);
         EXPECT_WORDS(verve_errmsg(), "authentication");
     }
     shake_hands(&shared_key, 100);
-    say(&client, FRAME_HEARTBEAT, 0);
+    say(&client, TCP_FRAME_HEARTBEAT, 0);
     struct unread words = speak(&client);
-    cr_assert_eq(feed(&server, words.data, words.len, 100), DIALOGUE_NEEDS_MORE);
+    cr_assert_eq(feed(&server, words.data, words.len, 100), CODEC_NEEDS_MORE);
     cr_assert_eq(feed(&server, words.data, words.len, 100), -EPROTO);
 
-    say(&server, FRAME_HEARTBEAT, 0);
+    say(&server, TCP_FRAME_HEARTBEAT, 0);
     speak(&server);
-    say(&server, FRAME_HEARTBEAT, 0);
+    say(&server, TCP_FRAME_HEARTBEAT, 0);
     cr_assert_eq(pass(&server, &client, 100), -EPROTO);
 }

@@ -1,9 +1,9 @@
 #include "control/faults.h"
 #include "control/rig.h"
 
-RIG_SUITE(dial);
+RIG_SUITE(connector);
 
-static struct node *impatient_client(void)
+static struct node *short_timeout_client(void)
 {
     struct node *client = node_new();
     client->settings.peer_timeout = 200 * MILLISECOND;
@@ -17,7 +17,7 @@ static void make_black_hole(const char *address, char bound[ADDRESS_TEXT_SIZE])
     tcp_connect(bound);
 }
 
-Test(dial, channel_dial__bad_arguments)
+Test(connector, channel_dial__bad_arguments)
 {
     struct control *control = node_open(node_new())->control;
     struct channel *channel;
@@ -29,7 +29,7 @@ Test(dial, channel_dial__bad_arguments)
                  -EINVAL);
 }
 
-Test(dial, channel_dial__before_the_server_starts)
+Test(connector, channel_dial__before_the_server_starts)
 {
     char address[ADDRESS_TEXT_SIZE];
     int holder = tcp_listen("127.0.0.1:0", 0, address);
@@ -40,12 +40,12 @@ Test(dial, channel_dial__before_the_server_starts)
     expect_echo(establish(client, node_listen(node_new(), address)));
 }
 
-Test(dial, channel_dial__unknown_name)
+Test(connector, channel_dial__unknown_name)
 {
     expect_end(dial(node_open(node_new()), "none.test:1", ""), -EHOSTUNREACH, false, "none.test");
 }
 
-Test(dial, channel_dial__resolves_afresh_without_a_live_connection)
+Test(connector, channel_dial__resolves_afresh_without_a_live_connection)
 {
     const char *address = address_via("one.test", node_serve(node_new()));
     struct node *client = node_open(node_new());
@@ -58,7 +58,7 @@ Test(dial, channel_dial__resolves_afresh_without_a_live_connection)
     cr_assert_eq(lookups_begun, 2);
 }
 
-Test(dial, channel_dial__passes_over_an_address_that_hangs)
+Test(connector, channel_dial__passes_over_an_address_that_hangs)
 {
     struct node *server = node_serve(node_new());
     struct node *client = node_new();
@@ -67,21 +67,22 @@ Test(dial, channel_dial__passes_over_an_address_that_hangs)
     expect_echo(dial(node_open(client), address_via("two.test", server), ""));
 }
 
-Test(dial, channel_dial__a_connect_that_hangs)
+Test(connector, channel_dial__a_connect_that_hangs)
 {
     char address[ADDRESS_TEXT_SIZE];
     make_black_hole("127.0.0.1:0", address);
-    expect_end(dial(impatient_client(), address, ""), -ETIMEDOUT, false, "firewall");
+    expect_end(dial(short_timeout_client(), address, ""), -ETIMEDOUT, false, "firewall");
 }
 
-Test(dial, channel_dial__a_handshake_that_hangs)
+Test(connector, channel_dial__a_handshake_that_hangs)
 {
     char address[ADDRESS_TEXT_SIZE];
     tcp_listen("127.0.0.1:0", 1, address);
-    expect_end(dial(impatient_client(), address, ""), -ETIMEDOUT, false, "peer_timeout (200 ms)");
+    expect_end(dial(short_timeout_client(), address, ""), -ETIMEDOUT, false,
+               "peer_timeout (200 ms)");
 }
 
-Test(dial, channel_dial__another_protocol)
+Test(connector, channel_dial__another_protocol)
 {
     char address[ADDRESS_TEXT_SIZE];
     int listener = tcp_listen("127.0.0.1:0", 1, address);
@@ -90,7 +91,7 @@ Test(dial, channel_dial__another_protocol)
     expect_end(party, -EPROTO, true, "does not speak Verve");
 }
 
-Test(dial, lookup__a_stuck_resolver_delays_nothing_else)
+Test(connector, lookup__a_stuck_resolver_delays_nothing_else)
 {
     struct node *server = node_serve(node_new());
     struct node *client = node_open(node_new());

@@ -4,9 +4,9 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-RIG_SUITE(plane);
+RIG_SUITE(control_thread);
 
-Test(plane, plane_release__leaves_no_thread_or_descriptor)
+Test(control_thread, control_thread_release__leaves_no_thread_or_descriptor)
 {
     node_close(node_open(node_new())); /* a sanitizer may start a thread beside our first */
     int fds = count_own("fd");
@@ -32,7 +32,7 @@ static void *open_and_close(void *arg)
     return node;
 }
 
-Test(plane, plane_acquire__races_with_the_last_release)
+Test(control_thread, control_thread_acquire__races_with_the_last_release)
 {
     pthread_t threads[3];
     for (size_t i = 0; i < COUNT_OF(threads); i++)
@@ -82,10 +82,10 @@ static pid_t serve_in_child(int64_t peer_timeout, char address[ADDRESS_TEXT_SIZE
     return child;
 }
 
-Test(plane, killed_server__resets_and_its_successor_binds_at_once)
+Test(control_thread, killed_server__resets_and_its_successor_binds_at_once)
 {
     char address[ADDRESS_TEXT_SIZE] = "127.0.0.1:0";
-    pid_t child = serve_in_child(PATIENCE, address);
+    pid_t child = serve_in_child(AWAIT_TIMEOUT, address);
     struct node *client = node_open(node_new());
     struct party *party = dial(client, address, "");
     expect_echo(party);
@@ -96,7 +96,7 @@ Test(plane, killed_server__resets_and_its_successor_binds_at_once)
     expect_echo(establish(client, successor));
 }
 
-Test(plane, stopped_server__is_silent_but_does_not_blame_its_client)
+Test(control_thread, stopped_server__is_silent_but_does_not_blame_its_client)
 {
     char address[ADDRESS_TEXT_SIZE] = "127.0.0.1:0";
     pid_t child = serve_in_child(SECOND, address);
@@ -113,7 +113,7 @@ Test(plane, stopped_server__is_silent_but_does_not_blame_its_client)
     kill_child(child);
 }
 
-Test(plane, fork__the_child_holds_nothing_open_and_harms_nothing)
+Test(control_thread, fork__the_child_holds_nothing_open_and_harms_nothing)
 {
     struct node *server = node_new();
     struct node *client = node_new();
@@ -138,14 +138,14 @@ Test(plane, fork__the_child_holds_nothing_open_and_harms_nothing)
     expect_echo(establish(node_open(node_new()), server));
 }
 
-Test(plane, fork__the_child_opens_controls_of_its_own)
+Test(control_thread, fork__the_child_opens_controls_of_its_own)
 {
 #ifdef __SANITIZE_THREAD__
     cr_skip_test("ThreadSanitizer cannot start a thread after a fork");
 #endif
     struct node *client = node_open(node_new());
     char address[ADDRESS_TEXT_SIZE] = "127.0.0.1:0";
-    pid_t child = serve_in_child(PATIENCE, address);
+    pid_t child = serve_in_child(AWAIT_TIMEOUT, address);
     expect_echo(dial(client, address, ""));
     kill_child(child);
 }
