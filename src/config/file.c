@@ -26,13 +26,16 @@ struct reader {
 
 static int read_contents(struct config_file *file)
 {
+    file->contents = malloc(FILE_SIZE_MAX + 1);
+    if (!file->contents)
+        return fail(-ENOMEM, "out of memory while reading %s", file->path);
+    *file->contents = '\0';
     FILE *stream = fopen(file->path, "re");
     if (!stream)
         return fail_errno("cannot open the configuration file %s", file->path);
-    file->contents = malloc(FILE_SIZE_MAX + 1);
-    size_t len = file->contents ? fread(file->contents, 1, FILE_SIZE_MAX + 1, stream) : 0;
+    size_t len = fread(file->contents, 1, FILE_SIZE_MAX + 1, stream);
     int error = 0;
-    if (!file->contents || ferror(stream))
+    if (ferror(stream))
         error = fail_errno("cannot read the configuration file %s", file->path);
     else if (len > FILE_SIZE_MAX)
         error = fail(-EFBIG, "%s is larger than 1 MiB, the limit for a configuration", file->path);
