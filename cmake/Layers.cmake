@@ -1,5 +1,6 @@
 # verve_layer(NAME [USES target...]) makes the static library verve_NAME from the C files of the
-# current folder and those below it. A layer's tests link only that target, so a call to a higher layer fails to link.
+# current folder and those below it. A layer's tests link only that target, so a call to a layer
+# that it does not use fails to link.
 function(verve_layer name)
     cmake_parse_arguments(LAYER "" "" "USES" ${ARGN})
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
