@@ -1,4 +1,4 @@
-/* Prints the figures of docs/scale.md. It uses UD, unless VERVE_TRANSPORTS says otherwise. */
+/* Prints figures for docs/performance.md. It uses UD, unless VERVE_TRANSPORTS says otherwise. */
 #include "crowd.h"
 
 #include <dirent.h>

@@ -1,4 +1,4 @@
-/* Prints the simulated tables of docs/reliability.md. */
+/* Prints the simulated figures of docs/performance.md. */
 #include "sim/schedule.h"
 #include "sim/traffic.h"
 

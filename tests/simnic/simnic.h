@@ -1,5 +1,5 @@
 /*
- * Controls for the simulated NIC, a strict stand-in for libibverbs (docs/simulated-nic.md).
+ * Controls for the simulated NIC, a strict stand-in for libibverbs (see README.md).
  *
  * A program that links the target `simnic` needs none of this: its first verb builds the default
  * fabric for $SIMNIC_PROFILE. Any thread may call any function here. Misuse of one aborts.
