@@ -1,8 +1,10 @@
+#include "base/clock.h"
 #include "common/app.h"
 #include "config/keys.h"
 #include "info/info.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -139,13 +141,20 @@ static int show_report(const struct survey *survey, const struct settings *setti
     return failed ? APP_FAILED : APP_OK;
 }
 
-static void pause_for(double seconds)
+/* Returns the seconds that it waited, which are fewer after SIGINT or SIGTERM. */
+static double pause_for(double seconds)
 {
-    struct timespec left = {.tv_sec = (time_t)seconds};
-    left.tv_nsec = (long)((seconds - (double)left.tv_sec) * SECOND);
+    int64_t began = clock_from_kernel(), end = began + (int64_t)(seconds * SECOND);
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGINT);
+    sigaddset(&stops, SIGTERM);
+    sigprocmask(SIG_BLOCK, &stops, NULL);
     fprintf(stderr, "verve-info: watching the counters for %g s\n", seconds);
-    while (nanosleep(&left, &left) && errno == EINTR)
-        continue;
+    for (int64_t left; (left = end - clock_from_kernel()) > 0;)
+        if (sigtimedwait(&stops, NULL, &(struct timespec){left / SECOND, left % SECOND}) > 0)
+            return (double)(clock_from_kernel() - began) / SECOND;
+    return seconds;
 }
 
 /* Of the port that the configuration names, even if it is down; else of every port. */
@@ -167,7 +176,7 @@ static int show_health(const struct survey *survey, const struct nic_request *re
     for (size_t i = 0; i < count; i++)
         json_array_append_new(before, counters_read(&ports[i]));
     if (count)
-        pause_for(seconds);
+        seconds = pause_for(seconds);
     else
         fprintf(stderr, "verve-info: this machine has no RDMA port to look at\n");
     json_t *healths = json_array();

@@ -162,6 +162,8 @@ static json_t *report_selected(const struct outcome *outcome)
     json_object_set_new(json, "gid_type", text_or_null(gid ? gid_type_name(gid) : ""));
     json_object_set_new(json, "netdev", text_or_null(choice->netdev));
     json_object_set_new(json, "pkey", number_or_null(gid && !choice->ethernet ? choice->pkey : -1));
+    json_object_set_new(json, "pkey_index",
+                        number_or_null(gid && !choice->ethernet ? choice->pkey_index : -1));
     json_object_set_new(json, "mtu",
                         gid ? json_integer(session_mtu(choice->mtu, session->mtu)) : json_null());
     json_object_set_new(json, "tos", json_integer(session->tos));
