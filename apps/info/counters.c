@@ -4,25 +4,40 @@
 
 #include <ctype.h>
 #include <dirent.h>
-#include <linux/ethtool.h>
-#include <linux/sockios.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
-/* Drivers name their counters freely, so they are known by parts of words. The first row wins. */
-static const struct {
-    const char *group;
-    const char *parts[16];
-} groups[] = {
-    {NULL, {"deferred", "interrupt", "xdp", "xsk", "tls"}},
-    {"pause", {"pause", "pfc", "xoff", "xon", "xmit_wait"}},
-    {"congestion", {"cnp", "ecn", "cong", "marked", "slow_restart", "outbound_pci_stalled"}},
-    {"errors",
-     {"err", "discard", "drop", "timeout", "retrans", "retry", "retries", "out_of_", "oos", "nak",
-      "duplicate", "crc", "link_down", "missed"}},
+#define PARTS(...)                                                                                 \
+    .parts = (const char *const[])                                                                 \
+    {                                                                                              \
+        __VA_ARGS__, NULL                                                                          \
+    }
+
+/* Drivers name their counters freely, so they are known by parts of words. The first kind wins. */
+const struct counter_kind counter_kinds[] = {
+    {"errors", "faults",
+     "the link or the card is faulty; check the cable, the transceiver, its cooling and the slot",
+     PARTS("crc", "fcs", "symbol_err", "link_down", "link_error", "link_integrity", "jabber",
+           "fragments_phy", "undersize", "in_range_len", "align", "uncorrect", "port_rcv_errors",
+           "remote_physical", "pci_signal_integrity", "module_high_temp", "module_bus_stuck",
+           "module_bad_shorted", "module_unplug")},
+    {"errors", "drops", "packets are lost; check the MTU of both ends, and PFC on the class in use",
+     PARTS("discard", "drop", "out_of_", "oos", "seq_err", "timeout", "retrans", "duplicate",
+           "implied_nak", "oversize", "overflow", "overrun", "rx_missed", "tx_errors_phy",
+           "pause_storm_error")},
+    /* Errors before FEC lose nothing, and a sound PAM4 link has them all the time. */
+    {"signal", NULL, NULL, PARTS("err_lane", "corrected")},
+    {"pause", NULL, "flow control holds traffic back; look for a slow receiver or a full link",
+     PARTS("pause", "pfc", "xoff", "xon", "xmit_wait")},
+    {"congestion", NULL, "a queue on the path is filling up",
+     PARTS("cnp", "ecn", "cong", "marked", "slow_restart", "passed_thres", "stalled_rd_events",
+           "stalled_wr_events")},
+    {"errors", NULL, "requests fail or are sent again",
+     PARTS("err", "retry", "retries", "nak", "missed")},
+    {0},
 };
+
+/* These have nothing to do with RDMA, whatever else their names hold. */
+static const char *const unwatched[] = {"deferred", "interrupt", "xdp", "xsk", "tls", NULL};
 
 /* As in rx7_dropped, tx-7.busy and rx_queue_7_drops. Hosts differ in their number of queues. */
 static bool is_per_queue(const char *name)
@@ -34,16 +49,22 @@ static bool is_per_queue(const char *name)
     return isdigit((unsigned char)name[name[2] == '-' ? 3 : 2]);
 }
 
-const char *counter_group(const char *name)
+static bool has_part(const char *name, const char *const parts[])
+{
+    while (*parts && !strcasestr(name, *parts))
+        parts++;
+    return *parts != NULL;
+}
+
+const struct counter_kind *counter_kind_of(const char *name)
 {
     const char *slash = strchr(name, '/');
     name = slash ? slash + 1 : name;
-    if (is_per_queue(name))
+    if (is_per_queue(name) || has_part(name, unwatched))
         return NULL;
-    for (size_t i = 0; i < COUNT_OF(groups); i++)
-        for (const char *const *part = groups[i].parts; *part; part++)
-            if (strcasestr(name, *part))
-                return groups[i].group;
+    for (const struct counter_kind *kind = counter_kinds; kind->group; kind++)
+        if (has_part(name, kind->parts))
+            return kind;
     return NULL;
 }
 
@@ -64,58 +85,16 @@ static void read_folder(json_t *counters, const char *parent, const char *source
     if (!folder)
         return;
     for (struct dirent *entry; (entry = readdir(folder));)
-        if (counter_group(entry->d_name))
+        if (counter_kind_of(entry->d_name))
             add_counter(counters, source, entry->d_name,
                         sysfs_number(-1, "%s/%s", path.chars, entry->d_name));
     closedir(folder);
 }
 
-static bool ask_ethtool(int fd, const char *netdev, void *request)
+static void add_statistic(const char *name, long long total, void *counters)
 {
-    struct ifreq interface = {.ifr_data = request};
-    snprintf(interface.ifr_name, sizeof(interface.ifr_name), "%.15s", netdev);
-    return ioctl(fd, SIOCETHTOOL, &interface) == 0;
-}
-
-static void read_statistics(json_t *counters, int fd, const char *netdev)
-{
-    struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
-    if (!ask_ethtool(fd, netdev, &driver) || !driver.n_stats)
-        return;
-    /* The kernel writes as many as there are by then, and adding queues adds some. */
-    size_t room = 2 * (size_t)driver.n_stats + 4096;
-    struct ethtool_gstrings *names = calloc(1, sizeof(*names) + room * ETH_GSTRING_LEN);
-    struct ethtool_stats *values = calloc(1, sizeof(*values) + room * sizeof(values->data[0]));
-    if (names && values) {
-        *names = (struct ethtool_gstrings){.cmd = ETHTOOL_GSTRINGS, .string_set = ETH_SS_STATS};
-        values->cmd = ETHTOOL_GSTATS;
-        bool read = ask_ethtool(fd, netdev, names) && ask_ethtool(fd, netdev, values) &&
-                    names->len == values->n_stats;
-        for (size_t i = 0; read && i < names->len; i++) {
-            char name[ETH_GSTRING_LEN + 1] = {0};
-            memcpy(name, &names->data[i * ETH_GSTRING_LEN], ETH_GSTRING_LEN);
-            if (counter_group(name))
-                add_counter(counters, "ethtool", name, (long long)values->data[i]);
-        }
-    }
-    free(names);
-    free(values);
-}
-
-/* The statistics are on the port's own interface, not on a VLAN or bond above it. */
-static void find_base_netdev(const struct surveyed_port *port, char netdev[SYSFS_LINE_SIZE])
-{
-    struct text path = {0};
-    text_add(&path, "%s/device/net", port->path);
-    snprintf(netdev, SYSFS_LINE_SIZE, "%s", port->gid_count ? port->gids[0].netdev : "");
-    DIR *folder =
-        sysfs_number(-1, "%s/%s/dev_port", path.chars, netdev) < 0 ? opendir(path.chars) : NULL;
-    if (!folder)
-        return;
-    for (struct dirent *entry; (entry = readdir(folder));)
-        if (sysfs_number(-1, "%s/%s/dev_port", path.chars, entry->d_name) + 1 == port->number)
-            snprintf(netdev, SYSFS_LINE_SIZE, "%.15s", entry->d_name);
-    closedir(folder);
+    if (counter_kind_of(name))
+        add_counter(counters, "ethtool", name, total);
 }
 
 json_t *counters_read(const struct surveyed_port *port)
@@ -126,13 +105,6 @@ json_t *counters_read(const struct surveyed_port *port)
     read_folder(counters, folder.chars, "counters");
     read_folder(counters, folder.chars, "hw_counters");
     read_folder(counters, port->path, "hw_counters");
-
-    char netdev[SYSFS_LINE_SIZE];
-    find_base_netdev(port, netdev);
-    int fd = *netdev ? socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
-    if (fd >= 0) {
-        read_statistics(counters, fd, netdev);
-        close(fd);
-    }
+    ethtool_each_statistic(port, add_statistic, counters);
     return counters;
 }

@@ -1,66 +1,10 @@
-/* Why a port may be slow: its link, its PCIe slot, its NUMA node and its counters. */
+/* Why a port may be slow: its state, its card, its NUMA node and its counters. */
 #include "base/sysfs.h"
 #include "info/info.h"
 
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-
-struct pcie_link {
-    double speed;    /* GT/s on each lane; 0: unknown */
-    long long width; /* lanes; 0: unknown */
-};
-
-/* `which` is "current" or "max". A virtual function has no link of its own. */
-static struct pcie_link read_pcie(const struct surveyed_port *port, const char *which)
-{
-    static const char *const functions[] = {"device/physfn", "device"};
-    for (size_t i = 0; i < COUNT_OF(functions); i++) {
-        char speed[SYSFS_LINE_SIZE];
-        sysfs_line(speed, "%s/%s/%s_link_speed", port->path, functions[i], which);
-        struct pcie_link link = {
-            .speed = strtod(speed, NULL),
-            .width = sysfs_number(0, "%s/%s/%s_link_width", port->path, functions[i], which),
-        };
-        if (link.speed > 0 && link.width > 0)
-            return link;
-    }
-    return (struct pcie_link){0};
-}
-
-/* After line coding, before packet overhead. */
-static double pcie_gbps(struct pcie_link link)
-{
-    return link.speed * (double)link.width * (link.speed < 8 ? 0.8 : 128.0 / 130);
-}
-
-static json_t *pcie_json(struct pcie_link link)
-{
-    return link.width ? json_pack("{sf sI}", "speed_gts", link.speed, "width", link.width)
-                      : json_null();
-}
-
-static void add_pcie(json_t *health, json_t *checks, const struct surveyed_port *port)
-{
-    struct pcie_link now = read_pcie(port, "current");
-    struct pcie_link best = read_pcie(port, "max");
-    json_object_set_new(
-        health, "pcie",
-        json_pack("{so so}", "current", pcie_json(now), "capable", pcie_json(best)));
-    if (!now.width)
-        return;
-    if (now.width < best.width || now.speed < best.speed)
-        check_add(
-            checks, "pcie", CHECK_WARNING,
-            "the link runs at %g GT/s x%lld, and the card can do %g GT/s x%lld; reseat it, or "
-            "move it to a better slot",
-            now.speed, now.width, best.speed, best.width);
-    double port_gbps = json_number_value(json_object_get(health, "speed_gbps"));
-    if (pcie_gbps(now) < port_gbps)
-        check_add(checks, "pcie", CHECK_WARNING,
-                  "PCIe carries at most %.0f Gb/s, less than the port's %g Gb/s", pcie_gbps(now),
-                  port_gbps);
-}
 
 /* `list` is as in "0-7,16-23". True also when that cannot be known. */
 static bool may_run_on_any(const char *list)
@@ -93,51 +37,70 @@ static bool is_saturated(const char *name, json_int_t total)
             (total == UINT8_MAX && strstr(name, "/link_")));
 }
 
-static void add_group(json_t *counters, json_t *checks, const char *group, const char *meaning,
-                      json_t *before, json_t *after)
+static json_int_t change_of(const char *name, json_t *before, json_t *after)
 {
-    json_t *changes = json_object();
+    json_int_t total = json_integer_value(json_object_get(after, name));
+    json_int_t start = json_integer_value(json_object_get(before, name));
+    return total < start ? total : total - start; /* it was reset meanwhile */
+}
+
+/* Adds the counters of one kind to their group, and warns of the one that rose most. */
+static void add_kind(json_t *health, json_t *checks, const struct counter_kind *kind,
+                     json_t *before, json_t *after)
+{
+    json_t *counters = json_object_get(health, "counters");
+    if (!json_object_get(counters, kind->group))
+        json_object_set_new(counters, kind->group, json_object());
+    json_t *risen = json_object();
     const char *fastest = NULL;
     json_int_t most = 0;
-    const char *name;
-    json_t *value;
-    json_object_foreach(after, name, value)
-    {
-        if (strcmp(counter_group(name), group) != 0 || !json_object_get(before, name))
+    for (void *at = json_object_iter(after); at; at = json_object_iter_next(after, at)) {
+        const char *name = json_object_iter_key(at);
+        if (counter_kind_of(name) != kind || !json_object_get(before, name))
             continue;
-        json_int_t total = json_integer_value(value);
-        json_int_t start = json_integer_value(json_object_get(before, name));
-        json_int_t change = total < start ? total : total - start; /* it was reset meanwhile */
-        json_object_set_new(changes, name, json_integer(change));
+        json_int_t change = change_of(name, before, after);
+        json_object_set_new(json_object_get(counters, kind->group), name, json_integer(change));
+        if (change)
+            json_object_set_new(risen, name, json_integer(change));
         if (change > most) {
             most = change;
             fastest = name;
         }
-        if (is_saturated(name, total))
-            check_add(checks, group, CHECK_WARNING,
+        if (is_saturated(name, json_integer_value(json_object_iter_value(at))))
+            check_add(checks, kind->group, CHECK_WARNING,
                       "%s is stuck at its largest value; clear it with `perfquery -R`", name);
     }
-    if (fastest)
-        check_add(checks, group, CHECK_WARNING, "%s rose by %lld: %s", fastest, most, meaning);
-    json_object_set_new(counters, group, changes);
+    if (fastest && kind->meaning)
+        check_add(checks, kind->group, CHECK_WARNING, "%s rose by %lld: %s", fastest, most,
+                  kind->meaning);
+    if (kind->field)
+        json_object_set(health, kind->field, risen);
+    json_decref(risen);
 }
 
-json_t *health_of_port(const struct surveyed_port *port, json_t *before, json_t *after)
+static void check_state(json_t *checks, const struct surveyed_port *port)
+{
+    if (port->error)
+        check_add(checks, "state", CHECK_FAILED, "%s cannot be opened: %s", port->device,
+                  strerror(port->error));
+    else if (port->attr.state != IBV_PORT_ACTIVE)
+        check_add(checks, "state", CHECK_FAILED, "%s:%u is %s; check the cable and %s",
+                  port->device, port->number, port_state_name(port),
+                  port->kind == PORT_INFINIBAND ? "the subnet manager"
+                                                : "that its interface is up");
+}
+
+json_t *health_of_port(const struct surveyed_port *port, const struct machine *machine,
+                       json_t *before, json_t *after)
 {
     json_t *health = report_port(port);
     json_t *checks = json_array();
-    add_pcie(health, checks, port);
+    check_state(checks, port);
+    card_describe(health, checks, port, machine);
     add_numa(health, checks, port);
-
-    json_t *counters = json_object();
-    add_group(counters, checks, "errors",
-              "packets are lost or damaged; check the cable, the MTU, and PFC on the class in use",
-              before, after);
-    add_group(counters, checks, "pause",
-              "flow control holds traffic back; look for a slow receiver or a full link", before,
-              after);
-    add_group(counters, checks, "congestion", "a queue on the path is filling up", before, after);
-    json_object_set_new(health, "counters", counters);
+    json_object_set_new(health, "counters", json_object());
+    for (const struct counter_kind *kind = counter_kinds; kind->group; kind++)
+        add_kind(health, checks, kind, before, after);
     json_object_set_new(health, "checks", checks);
     return health;
 }

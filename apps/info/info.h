@@ -6,6 +6,7 @@
 #include "verbs/device/choose.h"
 
 #include <jansson.h>
+#include <limits.h>
 #include <stdio.h>
 
 #define INFO_FORMAT_VERSION 1
@@ -54,19 +55,84 @@ void check_hugepages(json_t *checks, const struct outcome *outcome);
 /* `class_folder` is /sys/class/infiniband. */
 void check_unlisted_devices(json_t *checks, const struct survey *survey, const char *class_folder);
 
+/* ethtool.c */
+
+struct link_rate {
+    double gbps;
+    int width; /* lanes; 0: unknown */
+};
+
+/* The fastest link mode that the card supports, on the fewest lanes. */
+struct link_rate ethtool_top_rate(const struct surveyed_port *port);
+
+void ethtool_each_statistic(const struct surveyed_port *port,
+                            void (*visit)(const char *name, long long total, void *arg), void *arg);
+
+/* gpu.c */
+
+struct gpus {
+    json_t *paths;           /* of their folders in /sys/devices */
+    const char *peer_memory; /* the module that lends their memory to OFED; empty: none */
+    bool dma_buf;            /* their driver exports it */
+};
+
+/* `root` goes before /sys and /proc. */
+void gpus_find(struct gpus *gpus, const char *root);
+void gpus_free(struct gpus *gpus);
+json_t *gpus_json(const struct gpus *gpus);
+
+/* True, false, or null if the device cannot be opened. */
+json_t *nic_takes_dma_buf(const struct surveyed_port *port);
+void check_gpu_memory(json_t *checks, const struct gpus *gpus, const json_t *nic_dma_buf);
+
+/* pcie.c */
+
+/* {current, capable, acs_redirects} */
+json_t *pcie_of_port(json_t *checks, const struct surveyed_port *port, double port_gbps,
+                     const struct gpus *gpus);
+
+/* card.c */
+
+struct machine {
+    const struct survey *survey;
+    struct gpus gpus;
+};
+
+/* Adds {width, capable, board_id, pcie, dma_buf} to `json`, which is from report_port. */
+void card_describe(json_t *json, json_t *checks, const struct surveyed_port *port,
+                   const struct machine *machine);
+
+/* The same for each port of a report_outcome, with the checks of the selected one; and {gpus}. */
+void cards_describe(json_t *report, json_t *checks, const struct machine *machine);
+
 /* counters.c */
 
-/* {name: total} of the port's error, pause and congestion counters. */
-json_t *counters_read(const struct surveyed_port *port);
+struct counter_kind {
+    const char *group;        /* in a port's counters; NULL ends counter_kinds */
+    const char *field;        /* of the port, which lists those that rose; or NULL */
+    const char *meaning;      /* of a rise; NULL: that is normal */
+    const char *const *parts; /* of the counters' names */
+};
 
-/* "errors", "pause" or "congestion"; NULL for a counter that is not watched. */
-const char *counter_group(const char *name);
+extern const struct counter_kind counter_kinds[];
+
+/* NULL for a counter that is not watched. */
+const struct counter_kind *counter_kind_of(const char *name);
+
+/* {name: total} of the port's watched counters. */
+json_t *counters_read(const struct surveyed_port *port);
 
 /* health.c */
 
-/* report_port(), with {pcie, local_cpus, counters, checks}. `before` and `after` come from
- * counters_read. */
-json_t *health_of_port(const struct surveyed_port *port, json_t *before, json_t *after);
+/* report_port() and card_describe(), with {local_cpus, counters, faults, drops, checks}. `before`
+ * and `after` come from counters_read. */
+json_t *health_of_port(const struct surveyed_port *port, const struct machine *machine,
+                       json_t *before, json_t *after);
+
+/* prometheus.c */
+
+/* Adds samples to common/metrics.h. `totals` has a counters_read for each of `health`'s ports. */
+void health_metrics(const json_t *health, const json_t *totals);
 
 /* print.c */
 

@@ -1,5 +1,7 @@
 #include "base/clock.h"
+#include "base/sysfs.h"
 #include "common/app.h"
+#include "common/metrics.h"
 #include "config/keys.h"
 #include "info/info.h"
 
@@ -15,16 +17,22 @@ enum {
     OPTION_DUMP_CONFIG = 256,
     OPTION_HEALTH,
     OPTION_KEYS,
+    OPTION_PROMETHEUS,
 };
 
 struct options {
     int mode;       /* one of the above; 0: the report */
     double seconds; /* negative: not given */
+    const char *prometheus;
 };
 
 static void on_option(int code, const char *value, void *arg)
 {
     struct options *options = arg;
+    if (code == OPTION_PROMETHEUS) {
+        options->prometheus = value;
+        return;
+    }
     if (code != 'D') {
         if (options->mode && options->mode != code)
             app_usage_error("give only one of --dump-config, --health and --keys");
@@ -38,20 +46,23 @@ static void on_option(int code, const char *value, void *arg)
 
 static const struct app app = {
     .name = "verve-info",
-    .usage = "Usage: verve-info [OPTION]...\n"
-             "Lists the RDMA ports, says what the configuration selects and why, and checks\n"
-             "hugepages and locked memory.\n"
-             "\n"
-             "      --dump-config       print the effective settings as a configuration file\n"
-             "      --keys              describe every configuration key\n"
-             "      --health            explain a slow host: link, PCIe, NUMA and counters\n"
-             "  -D, --duration SECONDS  how long --health watches the counters (default 1)\n",
+    .usage =
+        "Usage: verve-info [OPTION]...\n"
+        "Lists the RDMA ports, says what the configuration selects and why, and checks\n"
+        "hugepages and locked memory.\n"
+        "\n"
+        "      --dump-config       print the effective settings as a configuration file\n"
+        "      --keys              describe every configuration key\n"
+        "      --health            explain a slow host: link, PCIe, NUMA and counters\n"
+        "  -D, --duration SECONDS  how long --health watches the counters (default 1)\n"
+        "      --prometheus FILE   with --health: write metrics to FILE, or with - print them\n",
     .short_options = "D:",
     .long_options =
         (const struct option[]){
             {"dump-config", no_argument, NULL, OPTION_DUMP_CONFIG},
             {"health", no_argument, NULL, OPTION_HEALTH},
             {"keys", no_argument, NULL, OPTION_KEYS},
+            {"prometheus", required_argument, NULL, OPTION_PROMETHEUS},
             {"duration", required_argument, NULL, 'D'},
             {0},
         },
@@ -122,8 +133,9 @@ static int refuse(int error, const char *reason)
     return app_error(misnamed ? APP_BAD_USAGE : APP_FAILED, "%s", reason);
 }
 
-static int show_report(const struct survey *survey, const struct settings *settings, bool json)
+static int show_report(const struct machine *machine, const struct settings *settings, bool json)
 {
+    const struct survey *survey = machine->survey;
     struct outcome outcome;
     outcome_decide(&outcome, settings, survey);
     json_t *checks = json_array();
@@ -131,9 +143,10 @@ static int show_report(const struct survey *survey, const struct settings *setti
     check_nic(checks, &outcome);
     check_hugepages(checks, &outcome);
     check_memlock(checks, &outcome, memlock_limit());
-    bool failed = checks_failed(checks);
 
     json_t *report = report_outcome(&outcome);
+    cards_describe(report, checks, machine);
+    bool failed = checks_failed(checks);
     json_object_set_new(report, "checks", checks);
     print_and_free(report, json, print_report);
     if (outcome.error)
@@ -157,39 +170,70 @@ static double pause_for(double seconds)
     return seconds;
 }
 
+/* A port may go down while its counters are watched. */
+static void refresh_state(struct surveyed_port *port)
+{
+    port->attr.state = (enum ibv_port_state)sysfs_number(port->attr.state, "%s/ports/%u/state",
+                                                         port->path, port->number);
+}
+
+/* Returns the answer, and adds each port's last counters_read to `totals`. */
+static json_t *watch_ports(const struct machine *machine, const struct surveyed_port *ports,
+                           size_t count, double seconds, json_t *totals)
+{
+    json_t *before = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(before, counters_read(&ports[i]));
+    if (count)
+        seconds = pause_for(seconds);
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(totals, counters_read(&ports[i]));
+    json_t *healths = json_array();
+    for (size_t i = 0; i < count; i++) {
+        struct surveyed_port port = ports[i];
+        refresh_state(&port);
+        json_array_append_new(healths, health_of_port(&port, machine, json_array_get(before, i),
+                                                      json_array_get(totals, i)));
+    }
+    json_decref(before);
+    return json_pack("{si sf so so}", "format", INFO_FORMAT_VERSION, "seconds", seconds, "gpus",
+                     gpus_json(&machine->gpus), "ports", healths);
+}
+
 /* Of the port that the configuration names, even if it is down; else of every port. */
-static int show_health(const struct survey *survey, const struct nic_request *request,
+static int show_health(const struct machine *machine, const struct nic_request *request,
                        double seconds, bool json)
 {
-    const struct surveyed_port *ports = survey->ports;
-    size_t count = survey->count;
+    const struct surveyed_port *ports = machine->survey->ports;
+    size_t count = machine->survey->count;
     if (request->by != NIC_BY_DEFAULT) {
         struct selection named;
-        int error = choose_nic(survey, request, NULL, &named);
+        int error = choose_nic(machine->survey, request, NULL, &named);
         if (!named.port)
             return refuse(error, verve_errmsg());
         ports = named.port;
         count = 1;
     }
 
-    json_t *before = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append_new(before, counters_read(&ports[i]));
-    if (count)
-        seconds = pause_for(seconds);
-    else
-        fprintf(stderr, "verve-info: this machine has no RDMA port to look at\n");
-    json_t *healths = json_array();
+    json_t *totals = json_array();
+    json_t *health = watch_ports(machine, ports, count, seconds, totals);
+    struct text failed = {0};
     for (size_t i = 0; i < count; i++) {
-        json_t *after = counters_read(&ports[i]);
-        json_array_append_new(healths, health_of_port(&ports[i], json_array_get(before, i), after));
-        json_decref(after);
+        const json_t *port = json_array_get(json_object_get(health, "ports"), i);
+        if (!checks_failed(json_object_get(port, "checks")))
+            continue;
+        text_separate(&failed, ", ");
+        text_add(&failed, "%s:%u", ports[i].device, ports[i].number);
     }
-    json_decref(before);
-    print_and_free(json_pack("{si sf so}", "format", INFO_FORMAT_VERSION, "seconds", seconds,
-                             "ports", healths),
-                   json, print_health);
-    return APP_OK;
+    health_metrics(health, totals);
+    json_decref(totals);
+    if (metrics_on_stdout())
+        json_decref(health);
+    else
+        print_and_free(health, json, print_health);
+    if (!count)
+        return app_error(APP_FAILED, "this machine has no RDMA port to look at");
+    return failed.len ? app_error(APP_FAILED, "down or unusable: %s", failed.chars) : APP_OK;
 }
 
 static int inspect_host(const struct settings *settings, const struct options *options, bool json)
@@ -197,13 +241,16 @@ static int inspect_host(const struct settings *settings, const struct options *o
     struct survey survey;
     if (survey_take(&survey, NULL))
         return app_error(APP_FAILED, "%s", verve_errmsg());
+    struct machine machine = {.survey = &survey};
+    gpus_find(&machine.gpus, "");
     int status;
     if (options->mode == OPTION_HEALTH) {
         double seconds = options->seconds < 0 ? SECONDS_DEFAULT : options->seconds;
-        status = show_health(&survey, &settings->nic, seconds, json);
+        status = show_health(&machine, &settings->nic, seconds, json);
     } else {
-        status = show_report(&survey, settings, json);
+        status = show_report(&machine, settings, json);
     }
+    gpus_free(&machine.gpus);
     survey_free(&survey);
     return status;
 }
@@ -218,6 +265,11 @@ int main(int argc, char **argv)
                         args.operands[0]);
     if (options.seconds >= 0 && options.mode != OPTION_HEALTH)
         app_usage_error("-D goes with --health");
+    if (options.prometheus && options.mode != OPTION_HEALTH)
+        app_usage_error("--prometheus goes with --health");
+    if (options.prometheus)
+        metrics_begin(options.prometheus, args.json, "verve_health_ok",
+                      "Whether verve-info --health found every port that it looked at usable.");
     json_set_alloc_funcs(allocate_or_exit, free);
     if (options.mode == OPTION_KEYS)
         return app_finish(list_keys(args.json));
@@ -227,5 +279,5 @@ int main(int argc, char **argv)
     int status = options.mode == OPTION_DUMP_CONFIG ? dump_config(settings, args.json)
                                                     : inspect_host(settings, &options, args.json);
     verve_config_free(config);
-    return app_finish(status);
+    return app_finish(metrics_end(status));
 }

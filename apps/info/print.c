@@ -17,6 +17,8 @@ static const char *format_value(const json_t *value, char text[VALUE_SIZE])
         snprintf(text, VALUE_SIZE, "%lld", json_integer_value(value));
     else if (json_is_real(value))
         snprintf(text, VALUE_SIZE, "%g", json_real_value(value));
+    else if (json_is_boolean(value))
+        return json_is_true(value) ? "yes" : "no";
     else
         return "-";
     return text;
@@ -26,6 +28,22 @@ static bool has(const json_t *object, const char *key)
 {
     const json_t *value = json_object_get(object, key);
     return value && !json_is_null(value) && !json_is_false(value);
+}
+
+static void print_card(FILE *out, const json_t *port)
+{
+    const json_t *pcie = json_object_get(json_object_get(port, "pcie"), "current");
+    struct text facts = {0};
+    if (has(port, "capable"))
+        text_add(&facts, ", up to %s Gb/s", FIELD(json_object_get(port, "capable"), "speed_gbps"));
+    if (has(pcie, "width"))
+        text_add(&facts, ", PCIe %s GT/s x%s", FIELD(pcie, "speed_gts"), FIELD(pcie, "width"));
+    if (has(port, "firmware"))
+        text_add(&facts, ", firmware %s", FIELD(port, "firmware"));
+    if (has(port, "dma_buf"))
+        text_add(&facts, ", dma-buf");
+    if (facts.len)
+        fprintf(out, "     %s\n", facts.chars + 1);
 }
 
 static void print_port(FILE *out, const json_t *port)
@@ -45,6 +63,7 @@ static void print_port(FILE *out, const json_t *port)
     if (has(port, "numa_node"))
         fprintf(out, ", NUMA node %s", FIELD(port, "numa_node"));
     fputc('\n', out);
+    print_card(out, port);
 
     const json_t *gids = json_object_get(port, "gids");
     for (size_t i = 0; i < json_array_size(gids); i++) {
@@ -81,6 +100,11 @@ void print_report(FILE *out, const json_t *report)
     fprintf(out, "Ports\n%s", json_array_size(ports) ? "" : "  none\n");
     for (size_t i = 0; i < json_array_size(ports); i++)
         print_port(out, json_array_get(ports, i));
+    const json_t *gpus = json_object_get(report, "gpus");
+    if (json_integer_value(json_object_get(gpus, "count")))
+        fprintf(out, "\nGPUs\n  %s, peer memory: %s, dma-buf: %s\n", FIELD(gpus, "count"),
+                has(gpus, "peer_memory") ? FIELD(gpus, "peer_memory") : "no",
+                FIELD(gpus, "dma_buf"));
     if (has(report, "selected"))
         print_selected(out, json_object_get(report, "selected"));
 
@@ -123,12 +147,19 @@ static void print_port_health(FILE *out, json_t *port)
     text_add(&name, "%s:%s", FIELD(port, "device"), FIELD(port, "port"));
     print_facts(out, name.chars, "", port);
 
+    print_facts(out, name.chars, "capable ", json_object_get(port, "capable"));
+
     json_t *pcie = json_object_get(port, "pcie");
+    const json_t *redirects = json_object_get(pcie, "acs_redirects");
+    if (json_is_array(redirects))
+        fprintf(out, "%s  %-52s %zu\n", name.chars, "pcie acs_redirects",
+                json_array_size(redirects));
     print_facts(out, name.chars, "pcie ", pcie);
     print_facts(out, name.chars, "pcie capable ", json_object_get(pcie, "capable"));
     print_facts(out, name.chars, "pcie current ", json_object_get(pcie, "current"));
     json_t *counters = json_object_get(port, "counters");
     print_facts(out, name.chars, "errors ", json_object_get(counters, "errors"));
+    print_facts(out, name.chars, "signal ", json_object_get(counters, "signal"));
     print_facts(out, name.chars, "pause ", json_object_get(counters, "pause"));
     print_facts(out, name.chars, "congestion ", json_object_get(counters, "congestion"));
 
@@ -144,6 +175,7 @@ void print_health(FILE *out, const json_t *health)
 {
     const json_t *ports = json_object_get(health, "ports");
     fprintf(out, "# Counters show their change over %s s.\n", FIELD(health, "seconds"));
+    print_facts(out, "host", "gpus ", json_object_get(health, "gpus"));
     for (size_t i = 0; i < json_array_size(ports); i++)
         print_port_health(out, json_array_get(ports, i));
 }

@@ -1,33 +1,6 @@
-/* The ethtool statistics, from a stand-in for the kernel: no virtual interface has watched ones. */
 #include "info/rig.h"
 
-#include <linux/ethtool.h>
-#include <linux/sockios.h>
-
 TestSuite(counters, .fini = made_up_down);
-
-/* NOLINTNEXTLINE(bugprone-reserved-identifier): the linker's --wrap fixes the name. */
-int __wrap_ioctl(int fd, unsigned long command, struct ifreq *interface)
-{
-    static const char names[][ETH_GSTRING_LEN] = {"rx_bytes", "rx3_dropped", "rx_prio3_pause",
-                                                  "a_name_without_terminator_errors"};
-    static const __u64 totals[] = {1000, 2, 5000000000, 4};
-    if (fd < 0 || command != SIOCETHTOOL || strcmp(interface->ifr_name, "ens1f1") != 0)
-        return -1;
-    struct ethtool_drvinfo *driver = (void *)interface->ifr_data;
-    struct ethtool_gstrings *strings = (void *)driver;
-    struct ethtool_stats *stats = (void *)driver;
-    if (driver->cmd == ETHTOOL_GDRVINFO) {
-        driver->n_stats = COUNT_OF(names);
-    } else if (driver->cmd == ETHTOOL_GSTRINGS && strings->string_set == ETH_SS_STATS) {
-        strings->len = COUNT_OF(names);
-        memcpy(strings->data, names, sizeof(names));
-    } else if (driver->cmd == ETHTOOL_GSTATS) {
-        stats->n_stats = COUNT_OF(totals);
-        memcpy(stats->data, totals, sizeof(totals));
-    }
-    return 0;
-}
 
 Test(counters, counters_read__asks_the_interface_below_a_bond)
 {
@@ -42,26 +15,30 @@ Test(counters, counters_read__asks_the_interface_below_a_bond)
     json_decref(counters);
 }
 
-Test(counters, counter_group__knows_the_names_of_several_drivers)
+Test(counters, counter_kind_of__knows_the_names_of_several_drivers)
 {
-    static const char *const cases[][2] = {
-        {"rx_prio3_pause_duration", "pause"},
-        {"rx_priority_3_xoff.nic", "pause"},
-        {"rx_pfc_ena_frames_pri3", "pause"},
-        {"np_ecn_marked_roce_packets", "congestion"},
-        {"RxECNMrkd", "congestion"},
-        {"cnpHandled", "congestion"},
-        {"rx_discards_phy", "errors"},
-        {"local_ack_timeout_err", "errors"},
-        {"roce_adp_retrans", "errors"},
-        {"ip4InDiscards", "errors"},
-        {"ack_deferred", "none"},
-        {"rx7_wqe_err", "none"},
-        {"rx_queue_0_drops", "none"},
-        {"tx_bytes_phy", "none"},
+    static const char *const kinds[][2] = {
+        {"faults",
+         "rx_crc_errors_phy rx_symbol_err_phy rx_pcs_symbol_err_phy link_down_events_phy "
+         "rx_pci_signal_integrity tx_pci_signal_integrity module_high_temp rx_jabbers_phy "
+         "rx_fcs_err_frames rx_fec_uncorrectable_blocks counters/link_downed symbol_error"},
+        {"drops", "rx_discards_phy rx_prio3_cong_discard rx_prio3_buf_discard rx_oversize_pkts_phy "
+                  "rx_out_of_range_len_phy outbound_pci_buffer_overflow local_ack_timeout_err "
+                  "roce_adp_retrans ip4InDiscards out_of_buffer packet_seq_err"},
+        {"signal", "rx_err_lane_0_phy rx_corrected_bits_phy rx_fec_corrected_blocks"},
+        {"pause", "rx_prio3_pause_duration rx_priority_3_xoff.nic rx_pfc_ena_frames_pri3"},
+        {"congestion", "np_ecn_marked_roce_packets RxECNMrkd cnpHandled rx_prio3_marked "
+                       "outbound_pci_stalled_wr_events"},
+        {"errors", "rnr_nak_retry_err req_cqe_error rx_steer_missed_packets"},
+        {"none", "ack_deferred rx7_wqe_err rx_queue_0_drops tx_bytes_phy outbound_pci_stalled_wr"},
     };
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        const char *group = counter_group(cases[i][0]);
-        cr_expect_str_eq(group ? group : "none", cases[i][1], "%s", cases[i][0]);
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        struct text names = {0};
+        text_add(&names, "%s", kinds[i][1]);
+        for (char *rest = names.chars, *name; (name = strsep(&rest, " "));) {
+            const struct counter_kind *kind = counter_kind_of(name);
+            const char *found = !kind ? "none" : kind->field ? kind->field : kind->group;
+            cr_expect_str_eq(found, kinds[i][0], "%s is in %s", name, found);
+        }
     }
 }
