@@ -1,12 +1,13 @@
 #include "crowd.h"
 
+#include "base/clock.h"
+
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 void check(int error)
@@ -19,9 +20,7 @@ void check(int error)
 
 double now_ns(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+    return (double)clock_from_kernel();
 }
 
 verve_endpoint *open_patient(const char *receive_ring)

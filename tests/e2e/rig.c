@@ -1,5 +1,7 @@
 #include "e2e/rig.h"
 
+#include "base/clock.h"
+
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -164,9 +166,7 @@ void set_paused(verve_endpoint *endpoint, bool paused)
 
 int64_t now_ns(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * SECOND + now.tv_nsec;
+    return clock_from_kernel();
 }
 
 void turn(void)

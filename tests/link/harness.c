@@ -1,5 +1,6 @@
 #include "link/harness.h"
 
+#include "base/clock.h"
 #include "udp/udp.h"
 #include "verbs/rc/rc.h"
 #include "verbs/ud/ud.h"
@@ -26,9 +27,7 @@ static size_t area_count;
 
 int64_t now(void)
 {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * SECOND + time.tv_nsec;
+    return clock_from_kernel();
 }
 
 enum verve_transport transport_under_test(void)
