@@ -341,8 +341,7 @@ void channels_note_silence(struct connection *connection)
     twalk(connection->channels, post_each);
 }
 
-/* ---- Delivery, on the endpoint's thread. Each notify_ lets go of the lock for its callback. ----
- */
+/* ---- Delivery, on the endpoint's thread. Callbacks run without the lock. ---- */
 
 static void notify_accepted(struct channel *channel)
 {

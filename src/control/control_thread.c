@@ -39,7 +39,7 @@ struct control_thread {
 static pthread_mutex_t turnstile = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static unsigned lookups; /* queued or running; they may outlive their thread */
+static unsigned lookups; /* queued or running; they may outlive the control thread */
 static struct control_thread *current;
 static struct list threads = {&threads, &threads}; /* also the stopping and the inherited */
 

@@ -175,11 +175,11 @@ Test(channel, every_allocation_fails_in_turn)
 {
     int fds = count_own("fd");
     int failures = 0;
-    for (long turn = 1;; turn++) {
+    for (long nth = 1;; nth++) {
         struct node *server = with_key(node_new(), "0123456789abcdef");
         struct node *client = with_key(node_new(), "0123456789abcdef");
         server->settings.endpoint_name[0] = 'a';
-        allocations_until_failure = turn;
+        allocations_until_failure = nth;
         bool echoed = converse_despite_failure(server, client);
         close_all_nodes();
         failures += !echoed;
