@@ -43,7 +43,7 @@ Test(connection, silence__is_reported_and_withdrawn_and_ends_nothing)
     expect_end(party, -ECONNRESET, false, "died");
 }
 
-Test(connection, lose_socket__tcp_giving_up_is_only_silence)
+Test(connection, connection_socket_failed__tcp_giving_up_is_only_silence)
 {
     char address[ADDRESS_TEXT_SIZE];
     int listener = tcp_listen("127.0.0.1:0", 1, address);
