@@ -26,7 +26,7 @@ struct channel {
     struct list link; /* in control.channels */
     struct list messages;
     struct control *control; /* NULL once closed */
-    struct connection *connection;
+    struct tcp_connection *connection;
     void *owner;
     char *text;    /* until it is open, the endpoint's name; once ended, its own reason; or NULL */
     int16_t error; /* once ended */
@@ -57,7 +57,7 @@ static struct channel *channel_at(const void *tree_node)
     return *(struct channel *const *)tree_node;
 }
 
-static struct channel *channel_new(struct control *control, struct connection *connection,
+static struct channel *channel_new(struct control *control, struct tcp_connection *connection,
                                    uint64_t id)
 {
     struct channel *channel = malloc(sizeof(*channel));
@@ -127,7 +127,7 @@ static void end_both_sides(struct channel *channel, int error)
     end(channel, error, false);
 }
 
-void channels_end(struct connection *connection)
+void channels_end(struct tcp_connection *connection)
 {
     while (connection->channels) {
         struct channel *channel = channel_at(connection->channels);
@@ -211,12 +211,12 @@ static void open_in_order(const void *node, VISIT visit, int depth)
         send_open(channel_at(node));
 }
 
-void channels_open(struct connection *connection)
+void channels_open(struct tcp_connection *connection)
 {
     twalk(connection->channels, open_in_order);
 }
 
-struct channel *channel_connect(struct control *control, struct connection *connection,
+struct channel *channel_connect(struct control *control, struct tcp_connection *connection,
                                 const char *endpoint_name, void *owner)
 {
     char *name = *endpoint_name ? strdup(endpoint_name) : NULL;
@@ -234,7 +234,7 @@ struct channel *channel_connect(struct control *control, struct connection *conn
     return channel;
 }
 
-int channel_accept(struct control *control, struct connection *connection, uint64_t id)
+int channel_accept(struct control *control, struct tcp_connection *connection, uint64_t id)
 {
     size_t max_sessions = control->settings->max_sessions;
     if (control->accepted_unclosed >= 2 * max_sessions + ENDED_UNCLOSED_MAX)
@@ -309,7 +309,7 @@ static int queue_message(struct channel *channel, const struct tcp_frame *frame)
     return 0;
 }
 
-void channel_receive(struct connection *connection, const struct tcp_frame *frame)
+void channel_receive(struct tcp_connection *connection, const struct tcp_frame *frame)
 {
     const void *node = tfind(&frame->channel, &connection->channels, compare_ids);
     if (!node)
@@ -336,7 +336,7 @@ static void post_each(const void *node, VISIT visit, int depth)
         post(channel_at(node));
 }
 
-void channels_note_silence(struct connection *connection)
+void channels_note_silence(struct tcp_connection *connection)
 {
     twalk(connection->channels, post_each);
 }

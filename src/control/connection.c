@@ -15,12 +15,12 @@
 #define OUTPUT_BASE        (256 * KIB)
 #define OUTPUT_PER_CHANNEL (4 * KIB)
 
-struct connection *connection_new(struct control_thread *thread, bool server, const char *address,
-                                  const struct auth_key *key, int64_t peer_timeout,
-                                  watcher_callback *run)
+struct tcp_connection *connection_new(struct control_thread *thread, bool server,
+                                      const char *address, const struct auth_key *key,
+                                      int64_t peer_timeout, watcher_callback *run)
 {
     size_t address_size = strlen(address) + 1;
-    struct connection *connection = calloc(1, sizeof(*connection) + address_size);
+    struct tcp_connection *connection = calloc(1, sizeof(*connection) + address_size);
     if (!connection)
         return fail(NULL, "out of memory for a control connection");
     watcher_add(&connection->watcher, thread, run);
@@ -32,7 +32,7 @@ struct connection *connection_new(struct control_thread *thread, bool server, co
     return connection;
 }
 
-void connection_start_handshake(struct connection *connection)
+void connection_start_handshake(struct tcp_connection *connection)
 {
     int fd = connection->watcher.fd;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
@@ -46,7 +46,7 @@ void connection_start_handshake(struct connection *connection)
 
 /* ---- Ending ---- */
 
-void connection_unlist(struct connection *connection)
+void connection_unlist(struct tcp_connection *connection)
 {
     if (connection->listener)
         pending_remove(connection);
@@ -54,7 +54,7 @@ void connection_unlist(struct connection *connection)
         list_remove(&connection->link);
 }
 
-void connection_end(struct connection *connection, int error, bool refused)
+void connection_end(struct tcp_connection *connection, int error, bool refused)
 {
     if (connection->state == CONNECTION_ENDED)
         return;
@@ -75,7 +75,7 @@ static void write_refusal(struct codec *codec, int error)
                                            .len = strlen(reason)});
 }
 
-void connection_refuse(struct connection *connection, int error)
+void connection_refuse(struct tcp_connection *connection, int error)
 {
     if (connection->state == CONNECTION_ENDED)
         return;
@@ -106,7 +106,7 @@ void socket_refuse(int fd, int error)
 }
 
 /* Where the peer has everything, a reset loses nothing and leaves no port in TIME_WAIT. */
-void connection_close_socket(struct connection *connection, bool reset)
+void connection_close_socket(struct tcp_connection *connection, bool reset)
 {
     int fd = connection->watcher.fd;
     int unacknowledged = 0;
@@ -120,7 +120,7 @@ void connection_close_socket(struct connection *connection, bool reset)
     watcher_close(&connection->watcher);
 }
 
-static void mark_broken(struct connection *connection)
+static void mark_broken(struct tcp_connection *connection)
 {
     connection->state = CONNECTION_BROKEN;
     connection_close_socket(connection, true);
@@ -130,7 +130,7 @@ static void mark_broken(struct connection *connection)
     watcher_wake(&connection->watcher);
 }
 
-void connection_socket_failed(struct connection *connection, int error)
+void connection_socket_failed(struct tcp_connection *connection, int error)
 {
     bool peer_closed = !error || error == ECONNRESET || error == EPIPE;
     if (!peer_closed && connection->state == CONNECTION_OPEN && connection->channel_count) {
@@ -146,7 +146,7 @@ void connection_socket_failed(struct connection *connection, int error)
 
 /* ---- Sending ---- */
 
-void connection_flush(struct connection *connection)
+void connection_flush(struct tcp_connection *connection)
 {
     struct codec *codec = &connection->codec;
     size_t unsent = codec_unsent(codec);
@@ -163,13 +163,13 @@ void connection_flush(struct connection *connection)
         connection->channel_peak = connection->channel_count;
 }
 
-static bool output_full(const struct connection *connection)
+static bool output_full(const struct tcp_connection *connection)
 {
     return codec_unsent(&connection->codec) >
            OUTPUT_BASE + connection->channel_peak * OUTPUT_PER_CHANNEL;
 }
 
-void connection_send(struct connection *connection, const struct tcp_frame *frame)
+void connection_send(struct tcp_connection *connection, const struct tcp_frame *frame)
 {
     if (connection->state != CONNECTION_OPEN)
         return;
@@ -189,7 +189,7 @@ void connection_send(struct connection *connection, const struct tcp_frame *fram
 
 /* ---- Channels ---- */
 
-void connection_channel_added(struct connection *connection)
+void connection_channel_added(struct tcp_connection *connection)
 {
     connection->channel_count++;
     connection->channel_peak = MAX(connection->channel_peak, connection->channel_count);
@@ -197,7 +197,7 @@ void connection_channel_added(struct connection *connection)
         pending_remove(connection);
 }
 
-void connection_channel_removed(struct connection *connection)
+void connection_channel_removed(struct tcp_connection *connection)
 {
     if (--connection->channel_count || connection->state == CONNECTION_ENDED)
         return;

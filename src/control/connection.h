@@ -14,7 +14,7 @@ enum connection_state {
     CONNECTION_ENDED,
 };
 
-struct connection {
+struct tcp_connection {
     struct io_watcher watcher;
     struct codec codec;
     enum connection_state state;
@@ -43,36 +43,36 @@ struct connection {
 };
 
 /* NULL, with the reason set, without memory. It frees itself once ended and held by no channel. */
-struct connection *connection_new(struct control_thread *thread, bool server, const char *address,
-                                  const struct auth_key *key, int64_t peer_timeout,
-                                  watcher_callback *run);
+struct tcp_connection *connection_new(struct control_thread *thread, bool server,
+                                      const char *address, const struct auth_key *key,
+                                      int64_t peer_timeout, watcher_callback *run);
 
 /* Begins the handshake on the watcher's connected socket. */
-void connection_start_handshake(struct connection *connection);
+void connection_start_handshake(struct tcp_connection *connection);
 
 /* Queues a frame if the connection is open. A failure ends the connection. */
-void connection_send(struct connection *connection, const struct tcp_frame *frame);
+void connection_send(struct tcp_connection *connection, const struct tcp_frame *frame);
 
 /* Ends it with `error` and this thread's error message. Its channels hear of it in its next run. */
-void connection_end(struct connection *connection, int error, bool refused);
+void connection_end(struct tcp_connection *connection, int error, bool refused);
 
 /* The same, and a server tells the client why. */
-void connection_refuse(struct connection *connection, int error);
+void connection_refuse(struct tcp_connection *connection, int error);
 
 /* Writes as much of the queued output as the socket takes. */
-void connection_flush(struct connection *connection);
+void connection_flush(struct tcp_connection *connection);
 
 /* Takes it out of control.connections, or out of its listener's pending connections. */
-void connection_unlist(struct connection *connection);
+void connection_unlist(struct tcp_connection *connection);
 
 /* Without `reset`, output that the peer has not acknowledged is still delivered. */
-void connection_close_socket(struct connection *connection, bool reset);
+void connection_close_socket(struct tcp_connection *connection, bool reset);
 
 /* `error` is the socket's errno, or 0 at the end of its stream. */
-void connection_socket_failed(struct connection *connection, int error);
+void connection_socket_failed(struct tcp_connection *connection, int error);
 
-void connection_channel_added(struct connection *connection);
-void connection_channel_removed(struct connection *connection);
+void connection_channel_added(struct tcp_connection *connection);
+void connection_channel_removed(struct tcp_connection *connection);
 
 /* Sends a new client a refusal with `error` and this thread's error message, and closes `fd`. */
 void socket_refuse(int fd, int error);

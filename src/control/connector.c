@@ -10,7 +10,8 @@
 
 struct connector {
     struct job job;
-    struct connection *connection; /* NULL once it has gone; the lookup then frees the connector */
+    struct tcp_connection
+        *connection; /* NULL once it has gone; the lookup then frees the connector */
     bool resolving;
     struct host_port name;
     struct address_list addresses;
@@ -39,7 +40,7 @@ static void resolve(struct job *job)
     int error = wanted ? address_resolve(&connector->name, &connector->addresses) : 0;
 
     control_lock();
-    struct connection *connection = connector->connection;
+    struct tcp_connection *connection = connector->connection;
     if (connection) {
         connector->resolving = false;
         if (error)
@@ -52,7 +53,7 @@ static void resolve(struct job *job)
     control_unlock();
 }
 
-void connector_release(struct connection *connection)
+void connector_release(struct tcp_connection *connection)
 {
     struct connector *connector = connection->connector;
     if (connector && connector->resolving)
@@ -62,7 +63,7 @@ void connector_release(struct connection *connection)
     connection->connector = NULL;
 }
 
-int connector_start(struct connection *connection, const struct host_port *name)
+int connector_start(struct tcp_connection *connection, const struct host_port *name)
 {
     struct connector *connector = calloc(1, sizeof(*connector));
     if (!connector)
@@ -75,7 +76,7 @@ int connector_start(struct connection *connection, const struct host_port *name)
 }
 
 /* `error` is an errno. */
-static void fail_attempt(struct connection *connection, int error)
+static void fail_attempt(struct tcp_connection *connection, int error)
 {
     char numeric[ADDRESS_TEXT_SIZE];
     address_format(&connection->peer, numeric);
@@ -96,7 +97,7 @@ static void fail_attempt(struct connection *connection, int error)
 }
 
 /* The addresses share the timeout, so one that hangs does not hide the others. */
-static void start_attempt(struct connection *connection)
+static void start_attempt(struct tcp_connection *connection)
 {
     struct connector *connector = connection->connector;
     connector->attempt_ends =
@@ -118,7 +119,7 @@ static void start_attempt(struct connection *connection)
 }
 
 /* 0 once connected, EINPROGRESS, or why it failed. */
-static int attempt_result(struct connection *connection)
+static int attempt_result(struct tcp_connection *connection)
 {
     int fd = connection->watcher.fd;
     int error = 0;
@@ -139,7 +140,7 @@ static int attempt_result(struct connection *connection)
 }
 
 /* Whether it has connected. If it has failed, its socket is closed. */
-static bool check_attempt(struct connection *connection)
+static bool check_attempt(struct tcp_connection *connection)
 {
     bool overdue = clock_from_kernel() >= connection->connector->attempt_ends;
     int error = attempt_result(connection);
@@ -148,7 +149,7 @@ static bool check_attempt(struct connection *connection)
     return !error;
 }
 
-static void find_addresses(struct connection *connection)
+static void find_addresses(struct tcp_connection *connection)
 {
     struct connector *connector = connection->connector;
     if (address_numeric(&connector->name, &connector->addresses))
@@ -159,7 +160,7 @@ static void find_addresses(struct connection *connection)
         note_failure(connector, error);
 }
 
-void connector_advance(struct connection *connection)
+void connector_advance(struct tcp_connection *connection)
 {
     struct connector *connector = connection->connector;
     if (!connector->resolving && !connector->addresses.count && !connector->error)

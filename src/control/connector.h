@@ -5,10 +5,10 @@
 #include "control/address.h"
 #include "control/connection.h"
 
-int connector_start(struct connection *connection, const struct host_port *name);
+int connector_start(struct tcp_connection *connection, const struct host_port *name);
 
 /* Makes what progress it can while CONNECTION_CONNECTING. */
-void connector_advance(struct connection *connection);
-void connector_release(struct connection *connection);
+void connector_advance(struct tcp_connection *connection);
+void connector_release(struct tcp_connection *connection);
 
 #endif

@@ -81,10 +81,10 @@ uint64_t control_refusals(const struct control *control)
     return control->refusals;
 }
 
-static struct connection *find_live(struct control *control, const char *address)
+static struct tcp_connection *find_live(struct control *control, const char *address)
 {
     list_for_each (node, &control->connections) {
-        struct connection *connection = container_of(node, struct connection, link);
+        struct tcp_connection *connection = container_of(node, struct tcp_connection, link);
         if (!connection->silent && !strcasecmp(connection->address, address))
             return connection;
     }
@@ -93,7 +93,7 @@ static struct connection *find_live(struct control *control, const char *address
 
 /* The control's live connection to `address`, or a new one. */
 static int find_or_connect(struct control *control, const char *address,
-                           struct connection **connection)
+                           struct tcp_connection **connection)
 {
     struct host_port name;
     int error = address_parse(&name, address);
@@ -122,7 +122,7 @@ static int dial_locked(struct control *control, const char *address, const char 
 {
     if (control_thread_inherited(control->thread))
         return fail(-EPERM, "a forked child cannot use its parent's endpoint; open a new one");
-    struct connection *connection;
+    struct tcp_connection *connection;
     int error = find_or_connect(control, address, &connection);
     if (error)
         return error;

@@ -15,7 +15,7 @@
 #define HEARTBEATS        8          /* in one of the peer's timeouts */
 #define HEARTBEAT_GAP_MIN (5 * MILLISECOND)
 
-static void set_silent(struct connection *connection, bool silent)
+static void set_silent(struct tcp_connection *connection, bool silent)
 {
     if (connection->silent == silent)
         return;
@@ -25,12 +25,12 @@ static void set_silent(struct connection *connection, bool silent)
 
 /* ---- Receiving ---- */
 
-static bool is_active(const struct connection *connection)
+static bool is_active(const struct tcp_connection *connection)
 {
     return connection->state == CONNECTION_HANDSHAKING || connection->state == CONNECTION_OPEN;
 }
 
-static void take_event(struct connection *connection, int event, const struct tcp_frame *frame)
+static void take_event(struct tcp_connection *connection, int event, const struct tcp_frame *frame)
 {
     char reason[REASON_SIZE];
     if (event < 0) {
@@ -53,7 +53,7 @@ static void take_event(struct connection *connection, int event, const struct tc
 }
 
 /* The peer has a fresh timeout for the next step, since we may have been slow to read this one. */
-static void note_handshake_step(struct connection *connection)
+static void note_handshake_step(struct tcp_connection *connection)
 {
     connection->since = connection->received_at;
     if (connection->listener && !connection->channel_count) {
@@ -62,7 +62,7 @@ static void note_handshake_step(struct connection *connection)
     }
 }
 
-void connection_receive(struct connection *connection)
+void connection_receive(struct tcp_connection *connection)
 {
     uint8_t bytes[READ_BATCH];
     ssize_t len = recv(connection->watcher.fd, bytes, sizeof(bytes), 0);
@@ -89,7 +89,7 @@ void connection_receive(struct connection *connection)
 /* ---- Time ---- */
 
 /* When the peer will have kept us waiting too long. */
-static int64_t peer_deadline(const struct connection *connection)
+static int64_t peer_deadline(const struct tcp_connection *connection)
 {
     int64_t timeout = connection->codec.own_timeout;
     if (connection->state != CONNECTION_OPEN || !connection->channel_count)
@@ -97,7 +97,7 @@ static int64_t peer_deadline(const struct connection *connection)
     return connection->silent ? NEVER : time_after(connection->received_at, timeout / 2);
 }
 
-static void peer_timed_out(struct connection *connection)
+static void peer_timed_out(struct tcp_connection *connection)
 {
     long long ms = connection->codec.own_timeout / MILLISECOND;
     if (connection->state == CONNECTION_OPEN && connection->channel_count) {
@@ -115,7 +115,7 @@ static void peer_timed_out(struct connection *connection)
 
 /* Returns when the next one is due. They fall on multiples of the gap, so that those of many
  * connections share one wake-up. */
-static int64_t send_heartbeat(struct connection *connection, int64_t now)
+static int64_t send_heartbeat(struct tcp_connection *connection, int64_t now)
 {
     int64_t gap = MAX(connection->codec.peer_timeout / HEARTBEATS, HEARTBEAT_GAP_MIN);
     if (connection->state != CONNECTION_OPEN)
@@ -127,12 +127,12 @@ static int64_t send_heartbeat(struct connection *connection, int64_t now)
 
 /* ---- Running ---- */
 
-static bool has_live_socket(const struct connection *connection)
+static bool has_live_socket(const struct tcp_connection *connection)
 {
     return is_active(connection) || connection->state == CONNECTION_CLOSING;
 }
 
-static void await_socket(struct connection *connection)
+static void await_socket(struct tcp_connection *connection)
 {
     size_t unsent = codec_unsent(&connection->codec);
     if (connection->state == CONNECTION_CLOSING && !unsent && !connection->half_closed) {
@@ -144,7 +144,7 @@ static void await_socket(struct connection *connection)
     watcher_set_interest(&connection->watcher, (paused ? 0 : EPOLLIN) | (unsent ? EPOLLOUT : 0));
 }
 
-static void serve_socket(struct connection *connection, uint32_t events)
+static void serve_socket(struct tcp_connection *connection, uint32_t events)
 {
     /* The time is taken before the socket is read, so a pause of this process at any point is
      * never blamed on the peer. */
@@ -162,7 +162,7 @@ static void serve_socket(struct connection *connection, uint32_t events)
     watcher_set_deadline(&connection->watcher, MIN(deadline, next_heartbeat));
 }
 
-static void finish(struct connection *connection)
+static void finish(struct tcp_connection *connection)
 {
     channels_end(connection);
     connector_release(connection);
@@ -180,7 +180,7 @@ static void finish(struct connection *connection)
 
 void connection_run(struct io_watcher *watcher, uint32_t events)
 {
-    struct connection *connection = container_of(watcher, struct connection, watcher);
+    struct tcp_connection *connection = container_of(watcher, struct tcp_connection, watcher);
     if (control_thread_stopping(watcher->thread))
         connection_end(connection, 0, false);
     if (connection->state == CONNECTION_CONNECTING)

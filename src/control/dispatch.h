@@ -8,6 +8,6 @@
 void connection_run(struct io_watcher *watcher, uint32_t events);
 
 /* From the thread: reads and answers what has arrived, without waiting for epoll to say so. */
-void connection_receive(struct connection *connection);
+void connection_receive(struct tcp_connection *connection);
 
 #endif

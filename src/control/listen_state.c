@@ -9,13 +9,13 @@ void listener_note_refusal(struct listener *listener, const char *client)
         first_control(listener)->refusals++;
 }
 
-void pending_add(struct connection *connection)
+void pending_add(struct tcp_connection *connection)
 {
     list_append(&connection->listener->pending, &connection->link);
     connection->listener->pending_count++;
 }
 
-void pending_remove(struct connection *connection)
+void pending_remove(struct tcp_connection *connection)
 {
     struct listener *listener = connection->listener;
     if (!list_linked(&connection->link))
@@ -26,7 +26,7 @@ void pending_remove(struct connection *connection)
         watcher_wake(&listener->watcher);
 }
 
-void listener_forget(struct connection *connection)
+void listener_forget(struct tcp_connection *connection)
 {
     list_remove(&connection->accepted);
     if (connection->listener->watcher.fd < 0)

@@ -25,10 +25,10 @@ static inline struct control *first_control(const struct listener *listener)
 void listener_note_refusal(struct listener *listener, const char *client);
 
 /* A pending connection is an accepted one that has no channel. max_handshakes limits them. */
-void pending_add(struct connection *connection);
-void pending_remove(struct connection *connection);
+void pending_add(struct tcp_connection *connection);
+void pending_remove(struct tcp_connection *connection);
 
 /* The connection is about to be freed. */
-void listener_forget(struct connection *connection);
+void listener_forget(struct tcp_connection *connection);
 
 #endif

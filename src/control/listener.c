@@ -31,7 +31,7 @@ static size_t pending_limit(const struct listener *listener)
 
 /* The grace shrinks as clients wait longer in the kernel's queue. Otherwise a queue full of idle
  * connections would hold up a real client for many graces. */
-static int64_t grace_ends(const struct connection *connection)
+static int64_t grace_ends(const struct tcp_connection *connection)
 {
     int64_t grace = MIN(connection->codec.own_timeout / 4, GRACE_MAX);
     return connection->since + MAX(grace - connection->listener->backlog_wait, grace / 10);
@@ -50,7 +50,8 @@ static int64_t make_room(struct listener *listener)
 {
     size_t size = pending_limit(listener);
     while (listener->pending_count >= size) {
-        struct connection *oldest = container_of(listener->pending.next, struct connection, link);
+        struct tcp_connection *oldest =
+            container_of(listener->pending.next, struct tcp_connection, link);
         if (clock_from_kernel() < grace_ends(oldest))
             return grace_ends(oldest);
         int64_t since = oldest->since;
@@ -92,7 +93,7 @@ static void admit(struct listener *listener, int fd, const struct sockaddr_in6 *
         reject(listener, fd, peer, -EACCES);
         return;
     }
-    struct connection *connection =
+    struct tcp_connection *connection =
         connection_new(control->thread, true, address_format(peer, text), &control->key,
                        control->settings->peer_timeout, connection_run);
     if (!connection) {
@@ -320,6 +321,6 @@ void listener_leave(struct control *control)
     watcher_wake(&listener->watcher);
     /* New sessions must find whoever listens here next, not these connections. */
     list_for_each (node, &listener->connections)
-        connection_send(container_of(node, struct connection, accepted),
+        connection_send(container_of(node, struct tcp_connection, accepted),
                         &(struct tcp_frame){.type = TCP_FRAME_RETIRE});
 }

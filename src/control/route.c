@@ -25,7 +25,7 @@ static bool is_better(const struct control *control, const struct control *best)
     return control->accepted < best->accepted;
 }
 
-static int route(struct connection *connection, const struct tcp_frame *open)
+static int route(struct tcp_connection *connection, const struct tcp_frame *open)
 {
     if (list_empty(&connection->listener->controls))
         return fail(-ESHUTDOWN, "the server has stopped listening");
@@ -45,7 +45,7 @@ static int route(struct connection *connection, const struct tcp_frame *open)
     return channel_accept(best, connection, open->channel);
 }
 
-void listener_route(struct connection *connection, const struct tcp_frame *open)
+void listener_route(struct tcp_connection *connection, const struct tcp_frame *open)
 {
     int error = route(connection, open);
     if (!error)

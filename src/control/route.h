@@ -5,6 +5,6 @@
 #include "control/connection.h"
 
 /* Gives the channel that an OPEN asks for to one of the controls, or refuses it. */
-void listener_route(struct connection *connection, const struct tcp_frame *open);
+void listener_route(struct tcp_connection *connection, const struct tcp_frame *open);
 
 #endif

@@ -3,7 +3,7 @@
 #include "simnic/simnic.h"
 
 static struct simnic_port *port;
-static struct connection connection;
+static struct tcp_connection connection;
 
 static void start_connected(void)
 {
@@ -77,7 +77,7 @@ static enum simnic_verdict note_packet(const struct simnic_packet *packet, void 
 Test(faults, send__carries_the_class_of_its_path)
 {
     options = (struct path_options){160, 5, 17, .peer_timeout = PATIENCE};
-    struct connection other = connect_ends();
+    struct tcp_connection other = connect_ends();
     simnic_observe(note_packet, NULL);
     bool ethernet = !simnic_model(NULL).infiniband;
     exchange(other, 32);
@@ -181,7 +181,8 @@ Test(faults, events__a_dead_device_fails_everything)
 {
     struct owner *unowned = owner_new(&near);
     assert_ok(owner_open_path(unowned));
-    struct connection bulk_qps = near.link->reliable ? connect_bulk_qps(connection) : connection;
+    struct tcp_connection bulk_qps =
+        near.link->reliable ? connect_bulk_qps(connection) : connection;
     simnic_freeze(SIMNIC_ALL_QPS, SIMNIC_FROM);
     if (!near.link->reliable) {
         struct sge payload = registered_sge(&near, 1000);
@@ -242,8 +243,8 @@ Test(faults, poll__restarts_the_ud_queue_pair_under_its_number)
 Test(faults, poll__a_broken_rc_queue_pair_fails_its_path_alone)
 {
     only_on(VERVE_TRANSPORT_RC, VERVE_TRANSPORT_RC);
-    struct connection idle = connection;
-    struct connection refused = connect_ends();
+    struct tcp_connection idle = connection;
+    struct tcp_connection refused = connect_ends();
     connection = connect_ends();
     simnic_break(first_qp().number, SIMNIC_BREAK_QP);
     if (simnic_model(NULL).software) /* which raises no event */
@@ -261,7 +262,7 @@ Test(faults, path_close__returns_every_srq_buffer)
     only_on(VERVE_TRANSPORT_RC, VERVE_TRANSPORT_RC);
     set_fault(flush_delay, 2 * MILLISECOND);
     for (int round = 0; round < 50; round++) {
-        struct connection brief = connect_ends();
+        struct tcp_connection brief = connect_ends();
         for (int i = 0; i < 8; i++)
             queue_packet(brief.near, 1000);
         near.link->ops->flush(near.link);
@@ -306,7 +307,7 @@ Test(faults, path_connect__renews_a_shared_handle_with_a_stale_mac)
 {
     only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);
     only_on_roce();
-    struct connection other = connect_ends();
+    struct tcp_connection other = connect_ends();
     simnic_change_mac(port);
     queue_packet(connection.near, 32);
     pump_for(1100 * MILLISECOND);
@@ -347,7 +348,7 @@ static void expect_mismatch(const char *words)
 {
     end_close(&far);
     assert_ok(end_open(&far, transport_under_test()));
-    struct connection pair = {owner_new(&near), owner_new(&far)};
+    struct tcp_connection pair = {owner_new(&near), owner_new(&far)};
     assert_ok(owner_open_path(pair.near));
     assert_ok(owner_open_path(pair.far));
     cr_assert_eq(owner_connect(pair.near, pair.far), -ENETUNREACH);
