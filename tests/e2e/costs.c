@@ -43,7 +43,8 @@ static struct simnic_counters cost_at_depth(int depth)
 Test(costs, a_lone_call__is_two_inlined_packets)
 {
     struct simnic_counters cost = cost_at_depth(1);
-    cr_assert_leq(cost.packets, 2.05 * completed);
+    bool credits = link_under_test() == VERVE_TRANSPORT_RC && !simnic_model(NULL).max_srq;
+    cr_assert_leq(cost.packets, (credits ? 2.55 : 2.05) * completed);
     cr_assert_eq(cost.inlined_packets, cost.packets);
 }
 

@@ -221,7 +221,7 @@ Test(nic_faults, two_nics_in_one_process)
     start_pair(settings[0], settings[1]);
     assert_ok(verve_register(rig.server, memory, sizeof(memory)));
     assert_ok(verve_register(rig.client, memory, sizeof(memory)));
-    cr_assert_eq(simnic_counters().live[SIMNIC_PD], 2);
+    cr_assert_eq(simnic_counters().live[SIMNIC_CONTEXT], 2);
     struct tracked call = {.call = {.method = ECHO, .request = memory, .request_len = 64 * KIB}};
     submit(rig.session, &call);
     await_status(&call, 0);

@@ -9,7 +9,7 @@ TestSuite(contract, .init = open_both, .fini = close_all);
 
 Test(contract, send__every_size_arrives_intact)
 {
-    struct tcp_connection connection = connect_ends();
+    struct connection connection = connect_ends();
     uint32_t mtu = connection.near->path->mtu;
     cr_assert_geq(mtu, 1024);
     for (size_t len = 4; len < 260; len++)
@@ -23,7 +23,7 @@ Test(contract, send__every_size_arrives_intact)
 Test(contract, send__a_stream_wraps_every_ring)
 {
     static const size_t sizes[] = {32, FULL, FULL, FULL, 1001, 1001, 1001, 7, 200};
-    struct tcp_connection connection = connect_ends();
+    struct connection connection = connect_ends();
     uint32_t window = MIN(far.link->receive_ring, 150);
     for (uint32_t i = 0; i < 3000; i++) {
         pump_until(i - far.received < window);
@@ -37,7 +37,7 @@ Test(contract, send__a_stream_wraps_every_ring)
 
 Test(contract, send__from_an_upcall)
 {
-    struct tcp_connection connection = connect_ends();
+    struct connection connection = connect_ends();
     far.echo = connection.far->path;
     for (uint32_t i = 1; i <= 400; i++) {
         queue_packet(connection.near, 32);
@@ -47,7 +47,7 @@ Test(contract, send__from_an_upcall)
 
 Test(contract, flush__leaves_the_packet_being_built_alone)
 {
-    struct tcp_connection connection = connect_ends();
+    struct connection connection = connect_ends();
     queue_packet(connection.near, 32);
     void *packet = near.link->packet;
     pump_until(far.received == 1);
@@ -56,7 +56,7 @@ Test(contract, flush__leaves_the_packet_being_built_alone)
 
 Test(contract, receive_ring__holds_what_it_promises)
 {
-    struct tcp_connection connection = connect_ends();
+    struct connection connection = connect_ends();
     for (int i = 0; i < 31; i++) /* leaves a refill owing */
         exchange(connection, 32);
     far.paused = true;
@@ -70,7 +70,7 @@ Test(contract, receive_ring__holds_what_it_promises)
 Test(contract, send_from__appends_the_payload_and_lets_it_go)
 {
     only_on(VERVE_TRANSPORT_UDP, VERVE_TRANSPORT_UD);
-    struct tcp_connection connection = connect_ends();
+    struct connection connection = connect_ends();
     struct link *link = near.link;
     struct sge area = registered_sge(&near, LINK_MTU_MAX);
     for (uint32_t i = 0; i < 100; i++) {
@@ -104,7 +104,7 @@ static void prepare_to_sleep(struct link *link)
 
 Test(contract, arm__wakes_for_every_packet_and_then_goes_quiet)
 {
-    struct tcp_connection connection = connect_ends();
+    struct connection connection = connect_ends();
     for (uint32_t i = 1; i <= 100; i++) {
         prepare_to_sleep(far.link);
         queue_packet(connection.near, 32);
@@ -120,7 +120,7 @@ Test(contract, arm__wakes_for_every_packet_and_then_goes_quiet)
 
 Test(contract, path_connect__settles_on_the_smaller_mtu)
 {
-    struct tcp_connection connection = {owner_new(&near), owner_new(&far)};
+    struct connection connection = {owner_new(&near), owner_new(&far)};
     assert_ok(owner_open_path(connection.near));
     options.mtu = 600;
     assert_ok(owner_open_path(connection.far));
@@ -146,9 +146,9 @@ Test(contract, path_connect__refuses_a_malformed_address)
 
 Test(contract, path_close__with_packets_queued_and_in_flight)
 {
-    struct tcp_connection lasting = connect_ends();
+    struct connection lasting = connect_ends();
     for (int round = 0; round < 20; round++) {
-        struct tcp_connection connection = connect_ends();
+        struct connection connection = connect_ends();
         for (int i = 0; i < round % 5; i++) {
             queue_packet(connection.near, i % 2 ? 32 : FULL);
             queue_packet(connection.far, i % 2 ? FULL : 32);
@@ -162,7 +162,7 @@ Test(contract, path_close__with_packets_queued_and_in_flight)
 }
 
 struct opener {
-    struct tcp_connection connections[20];
+    struct connection connections[20];
     atomic_int error;
 };
 
@@ -186,10 +186,10 @@ Test(contract, path_open__on_several_threads_beside_traffic)
 {
     static struct opener openers[3];
     pthread_t threads[COUNT_OF(openers)];
-    struct tcp_connection busy = connect_ends();
+    struct connection busy = connect_ends();
     for (size_t t = 0; t < COUNT_OF(openers); t++) {
         for (size_t i = 0; i < COUNT_OF(openers[t].connections); i++)
-            openers[t].connections[i] = (struct tcp_connection){owner_new(&near), owner_new(&far)};
+            openers[t].connections[i] = (struct connection){owner_new(&near), owner_new(&far)};
         cr_assert_eq(pthread_create(&threads[t], NULL, open_paths, &openers[t]), 0);
     }
     while (openers_done < (int)COUNT_OF(openers))
@@ -206,7 +206,7 @@ Test(contract, path_open__twenty_thousand_cost_under_100_bytes_each)
 {
     only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);
     static struct path *paths[20000];
-    struct tcp_connection first = connect_ends();
+    struct connection first = connect_ends();
     size_t before = mallinfo2().uordblks;
     if (before == 0)
         cr_skip_test("this allocator keeps no count");

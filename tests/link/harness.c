@@ -180,22 +180,22 @@ void owner_close(struct owner *owner)
     owner->end = NULL;
 }
 
-static struct tcp_connection join(struct tcp_connection connection)
+static struct connection join(struct connection connection)
 {
     assert_ok(owner_connect(connection.far, connection.near));
     assert_ok(owner_connect(connection.near, connection.far));
     return connection;
 }
 
-struct tcp_connection connect_paths(struct end *from, struct end *to)
+struct connection connect_paths(struct end *from, struct end *to)
 {
-    struct tcp_connection connection = {owner_new(from), owner_new(to)};
+    struct connection connection = {owner_new(from), owner_new(to)};
     assert_ok(owner_open_path(connection.near));
     assert_ok(owner_open_path(connection.far));
     return join(connection);
 }
 
-struct tcp_connection connect_ends(void)
+struct connection connect_ends(void)
 {
     return connect_paths(&near, &far);
 }
@@ -209,13 +209,13 @@ static struct owner *open_bulk_qp(const struct owner *beside, bool sending)
     return owner;
 }
 
-struct tcp_connection connect_bulk_qps(struct tcp_connection paths)
+struct connection connect_bulk_qps(struct connection paths)
 {
     return join(
-        (struct tcp_connection){open_bulk_qp(paths.near, true), open_bulk_qp(paths.far, false)});
+        (struct connection){open_bulk_qp(paths.near, true), open_bulk_qp(paths.far, false)});
 }
 
-void disconnect(struct tcp_connection connection)
+void disconnect(struct connection connection)
 {
     owner_close(connection.near);
     owner_close(connection.far);
@@ -272,7 +272,7 @@ static void send_one(struct owner *from, const struct end *to, size_t len)
     cr_assert_eq(to->last_len, len == FULL ? from->path->mtu : len);
 }
 
-void exchange(struct tcp_connection connection, size_t len)
+void exchange(struct connection connection, size_t len)
 {
     send_one(connection.near, connection.far->end, len);
     send_one(connection.far, connection.near->end, len);

@@ -43,7 +43,7 @@ struct owner {
     size_t chunk_len[BULK_QP_DEPTH];
 };
 
-struct tcp_connection {
+struct connection {
     struct owner *near, *far;
 };
 
@@ -67,10 +67,10 @@ struct owner *owner_new(struct end *end);
 int owner_open_path(struct owner *owner);
 int owner_connect(struct owner *owner, const struct owner *peer);
 void owner_close(struct owner *owner);
-struct tcp_connection connect_paths(struct end *from, struct end *to);
-struct tcp_connection connect_ends(void);
-struct tcp_connection connect_bulk_qps(struct tcp_connection paths); /* near sends */
-void disconnect(struct tcp_connection connection);
+struct connection connect_paths(struct end *from, struct end *to);
+struct connection connect_ends(void);
+struct connection connect_bulk_qps(struct connection paths); /* near sends */
+void disconnect(struct connection connection);
 
 int pump(void);
 void pump_for(int64_t duration);
@@ -79,7 +79,7 @@ void pump_for(int64_t duration);
 void fill_packet(void *packet, uint32_t number, size_t len);
 bool can_send(const struct owner *owner);
 void queue_packet(struct owner *owner, size_t len); /* waits for room */
-void exchange(struct tcp_connection connection, size_t len);
+void exchange(struct connection connection, size_t len);
 
 bool is_readable(const struct link *link, int64_t timeout);
 struct sge registered_sge(struct end *end, size_t len); /* lasts until close_all */

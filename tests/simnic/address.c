@@ -187,6 +187,7 @@ int ibv_destroy_ah(struct ibv_ah *ah)
                     handle->users);
         return EBUSY;
     }
+    sim_count_teardown();
     PD(ah->pd)->users--;
     ah->pd = NULL;
     if (!handle->users)

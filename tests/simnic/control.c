@@ -20,6 +20,12 @@ struct simnic_counters simnic_counters(void)
     return sim.counters;
 }
 
+void simnic_forget_receive_doorbells(void)
+{
+    HOLD_FABRIC();
+    sim.counters.receive_doorbells_max = 0;
+}
+
 void simnic_observe(simnic_observer *observer, void *arg)
 {
     HOLD_FABRIC();
@@ -61,6 +67,9 @@ size_t simnic_list_qps(struct simnic_qp_info *qps, size_t max)
             .port = qp->port,
             .uses_srq = qp->verbs.srq != NULL,
             .cap = qp->attr.cap,
+            .in_thread_domain = PD(qp->verbs.pd)->td != NULL,
+            .comp_vector = CQ(qp->verbs.recv_cq)->comp_vector,
+            .cq_entries = qp->verbs.recv_cq->cqe,
         };
     }
     return count;

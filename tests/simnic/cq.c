@@ -37,13 +37,19 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
     if (sim_check_process(channel->context))
         return EINVAL;
     if (channel->refcnt) {
-        sim_violate(SIMNIC_RULE_TEARDOWN, "ibv_destroy_comp_channel before its CQs");
+        if (!CONTEXT(channel->context)->dead)
+            sim_violate(SIMNIC_RULE_TEARDOWN, "ibv_destroy_comp_channel before its CQs");
         return EBUSY;
     }
     sim_queue_close(events_of(channel));
     sim_count_gone(channel->context, SIMNIC_CHANNEL);
     free(container_of(channel, struct sim_channel, verbs));
     return 0;
+}
+
+static size_t ring_entries(struct ibv_context *context, int cqe)
+{
+    return (size_t)(model_of(context)->short_cqes ? (cqe + 1) / 2 : cqe);
 }
 
 static int make_ring(struct ibv_context *context, int entries)
@@ -53,7 +59,7 @@ static int make_ring(struct ibv_context *context, int entries)
         return error;
     if (entries < 1 || entries > model_of(context)->max_cqe)
         return EINVAL;
-    return sim_pin_ring(context, (size_t)entries);
+    return sim_pin_ring(context, ring_entries(context, entries));
 }
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
@@ -69,6 +75,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
     struct sim_cq *cq = sim_alloc(sizeof(*cq));
     cq->verbs = (struct ibv_cq){
         .context = context, .channel = channel, .cq_context = cq_context, .cqe = cqe};
+    cq->comp_vector = comp_vector;
     list_init(&cq->completions);
     list_init(&cq->srq_shares);
     if (channel)
@@ -92,7 +99,7 @@ int ibv_resize_cq(struct ibv_cq *cq, int cqe)
     int error = cqe < CQ(cq)->count ? EINVAL : make_ring(cq->context, cqe);
     if (error)
         return error;
-    sim_unpin_ring(cq->context, (size_t)cq->cqe);
+    sim_unpin_ring(cq->context, ring_entries(cq->context, cq->cqe));
     cq->cqe = cqe;
     check_size(CQ(cq));
     return 0;
@@ -117,9 +124,9 @@ int ibv_destroy_cq(struct ibv_cq *cq)
         return EBUSY;
     list_for_each (node, &queue->completions)
         sim_work_free(container_of(node, struct sim_work, in_cq));
-    if (cq->channel)
+    if (cq->channel && !CONTEXT(context)->dead) /* libibverbs stops at the EIO */
         cq->channel->refcnt--;
-    sim_unpin_ring(context, (size_t)cq->cqe);
+    sim_unpin_ring(context, ring_entries(context, cq->cqe));
     free(queue);
     return sim_count_gone(context, SIMNIC_CQ);
 }
@@ -268,7 +275,11 @@ int sim_poll_cq(struct ibv_cq *verbs, int max, struct ibv_wc *wc)
         if (count >= max)
             break;
         struct sim_work *work = container_of(node, struct sim_work, in_cq);
-        wc[count++] = work->wc;
+        wc[count] = work->wc;
+        wc[count].byte_len |= work->length_bits;
+        if (work->qp && work->qp->was_reset && model_of(verbs->context)->reset_mixes_up_ids)
+            wc[count].wr_id = sim_random();
+        count++;
         retire(work);
         sim_work_free(work);
     }

@@ -56,7 +56,7 @@ __be64 ibv_get_device_guid(struct ibv_device *device)
     return htobe64(0x020000fffe000100 + (uint64_t)device_of(device)->index);
 }
 
-/* The context is not an extended one, so the header's wrappers refuse every optional feature. */
+/* The header's wrappers refuse every optional feature that the context has no function for. */
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
     HOLD_FABRIC();
@@ -83,6 +83,13 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
         .num_comp_vectors = 4,
     };
     context->device = opened;
+    if (opened->model.thread_domains) {
+        context->verbs.abi_compat = __VERBS_ABI_IS_EXTENDED; // NOLINT(performance-no-int-to-ptr)
+        context->extended.sz = sizeof(context->extended);
+        context->extended.alloc_td = sim_alloc_td;
+        context->extended.dealloc_td = sim_dealloc_td;
+        context->extended.alloc_parent_domain = sim_alloc_parent_domain;
+    }
     context->forks = sim.forks;
     list_append(&opened->contexts, &context->node);
     sim_count_made(NULL, SIMNIC_CONTEXT);

@@ -92,7 +92,13 @@ struct sim_event_queue {
 };
 
 struct sim_context {
-    struct ibv_context verbs;
+    union {
+        struct verbs_context extended; /* which ends with `verbs` */
+        struct {
+            char before_verbs[offsetof(struct verbs_context, context)];
+            struct ibv_context verbs;
+        };
+    };
     struct list node;
     struct sim_device *device;
     struct sim_event_queue async;
@@ -101,9 +107,16 @@ struct sim_context {
     bool dead;
 };
 
+struct sim_td {
+    struct ibv_td verbs;
+    unsigned users;
+};
+
 struct sim_pd {
     struct ibv_pd verbs;
     unsigned users;
+    struct ibv_pd *protection; /* itself, unless it is a parent domain */
+    struct sim_td *td;
 };
 
 struct sim_mr {
@@ -147,6 +160,7 @@ struct sim_cq {
     unsigned users, unread_events;
     enum sim_arming arming;
     bool overrun;
+    int comp_vector;
     struct sim_debt debt, async_debt;
 };
 
@@ -192,6 +206,7 @@ struct sim_work {
     bool has_immediate, signalled, solicited, inlined;
     bool on_wire, dropped;
     uint8_t grh[GRH_SIZE];
+    uint32_t length_bits;       /* what the completion adds to wc.byte_len */
     uint64_t placements_before; /* a receive: how many the fabric had made when it was posted */
     size_t len;
     int sge_count; /* 0 for an inline send */
@@ -234,6 +249,8 @@ struct sim_qp {
     unsigned frozen;  /* simnic_direction bits */
     struct list held; /* datagrams for it while it is frozen */
     bool fail_next_send, broke_by_itself;
+    bool was_reset;
+    uint32_t ud_mtu; /* bytes; 0: it follows the port */
 };
 
 struct sim_fabric {
@@ -295,6 +312,7 @@ void sim_forget_violations(void);
 int sim_check_process(struct ibv_context *context);
 int sim_check_context(struct ibv_context *context); /* the same, and EIO if it is dead */
 void sim_check_may_block(const char *verb);
+void sim_count_teardown(void);
 void sim_check_leaks(void);
 bool sim_countdown(unsigned *remaining);
 int sim_may_make(struct ibv_context *context);
@@ -339,6 +357,10 @@ void sim_raise_qp(struct sim_qp *qp, enum ibv_event_type type);
 void sim_raise_srq(struct sim_srq *srq, enum ibv_event_type type);
 
 /* memory.c */
+struct ibv_td *sim_alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr);
+int sim_dealloc_td(struct ibv_td *td);
+struct ibv_pd *sim_alloc_parent_domain(struct ibv_context *context,
+                                       struct ibv_parent_domain_init_attr *attr);
 int sim_pin_ring(struct ibv_context *context, size_t entries);
 void sim_unpin_ring(struct ibv_context *context, size_t entries);
 struct sim_mr *sim_check_sge(const struct ibv_sge *sge, struct ibv_pd *pd, bool written);

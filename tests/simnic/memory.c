@@ -66,8 +66,52 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
         return null_with_errno(error);
     struct sim_pd *pd = sim_alloc(sizeof(*pd));
     pd->verbs.context = context;
+    pd->protection = &pd->verbs;
     sim_count_made(context, SIMNIC_PD);
     return &pd->verbs;
+}
+
+struct ibv_td *sim_alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
+{
+    HOLD_FABRIC();
+    int error = attr->comp_mask ? EINVAL : sim_may_make(context);
+    if (error)
+        return null_with_errno(error);
+    struct sim_td *td = sim_alloc(sizeof(*td));
+    td->verbs.context = context;
+    sim_count_made(context, SIMNIC_TD);
+    return &td->verbs;
+}
+
+int sim_dealloc_td(struct ibv_td *td)
+{
+    HOLD_FABRIC();
+    struct sim_td *domain = container_of(td, struct sim_td, verbs);
+    if (sim_check_process(td->context))
+        return EINVAL;
+    if (domain->users) {
+        sim_violate(SIMNIC_RULE_TEARDOWN, "ibv_dealloc_td before its parent domain");
+        return EBUSY;
+    }
+    sim_count_gone(td->context, SIMNIC_TD);
+    free(domain);
+    return 0;
+}
+
+struct ibv_pd *sim_alloc_parent_domain(struct ibv_context *context,
+                                       struct ibv_parent_domain_init_attr *attr)
+{
+    if (attr->comp_mask || !attr->pd || !attr->td)
+        return null_with_errno(EINVAL);
+    struct ibv_pd *parent = ibv_alloc_pd(context);
+    if (!parent)
+        return NULL;
+    HOLD_FABRIC();
+    PD(parent)->protection = attr->pd;
+    PD(parent)->td = container_of(attr->td, struct sim_td, verbs);
+    PD(parent)->td->users++;
+    PD(attr->pd)->users++;
+    return parent;
 }
 
 int ibv_dealloc_pd(struct ibv_pd *pd)
@@ -79,6 +123,10 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
     if (PD(pd)->users) {
         sim_violate(SIMNIC_RULE_TEARDOWN, "ibv_dealloc_pd while %u objects use it", PD(pd)->users);
         return EBUSY;
+    }
+    if (PD(pd)->td) {
+        PD(pd)->td->users--;
+        PD(PD(pd)->protection)->users--;
     }
     free(PD(pd));
     return sim_count_gone(context, SIMNIC_PD);
@@ -157,13 +205,13 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 }
 
 static const char *fault_of_sge(const struct ibv_sge *sge, const struct sim_mr *mr,
-                                const struct ibv_pd *pd, bool written)
+                                struct ibv_pd *pd, bool written)
 {
     if (sge->length == 0)
         return "is empty, which some NICs take as 2 GiB";
     if (!mr || mr->verbs.lkey != sge->lkey)
         return "has the key of no live registration";
-    if (mr->verbs.pd != pd)
+    if (PD(mr->verbs.pd)->protection != PD(pd)->protection)
         return "has a key of another protection domain";
     uint64_t offset = sge->addr - (uintptr_t)mr->verbs.addr;
     if (offset > mr->verbs.length || sge->length > mr->verbs.length - offset)

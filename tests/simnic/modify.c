@@ -155,6 +155,8 @@ static int advance(struct sim_qp *qp, const struct ibv_qp_attr *attr, int mask)
         return error;
     qp->attr = *attr;
     qp->port = sim_port(qp->verbs.context, attr->port_num);
+    if (attr->qp_state == IBV_QPS_INIT && qp->port->device->model.fixed_ud_mtu)
+        qp->ud_mtu = qp->port->attr.mtu;
     return 0;
 }
 
@@ -171,7 +173,12 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
         error = check_transition(QP(qp), merged.qp_state, attr_mask);
     if (error)
         return error;
-    if (merged.qp_state == IBV_QPS_RESET)
+    if (merged.qp_state == IBV_QPS_ERR)
+        sim_count_teardown();
+    QP(qp)->was_reset |= merged.qp_state == IBV_QPS_RESET;
+    if (merged.qp_state == IBV_QPS_RESET && model_of(qp->context)->reset_means_error)
+        sim_qp_break(QP(qp));
+    else if (merged.qp_state == IBV_QPS_RESET)
         sim_qp_empty(QP(qp));
     else if (merged.qp_state == IBV_QPS_ERR)
         sim_qp_enter_error(QP(qp));

@@ -7,7 +7,8 @@
     .name_prefix = "mlx5_", .vendor_id = 0x02c9, .inline_ud = 956, .inline_rc = 828,               \
     .max_sge = 30, .max_srq_sge = 31, .max_qp_wr = 32768, .max_srq_wr = 32767,                     \
     .max_message = 1U << 30, .max_qp = 131072, .max_ah = INT32_MAX, .max_srq = 1 << 23,            \
-    .max_cqe = (1 << 22) - 1, .max_reads = 16, .timeout_floor = 16, .arm_needs_event = true
+    .max_cqe = (1 << 22) - 1, .max_reads = 16, .timeout_floor = 16, .arm_needs_event = true,       \
+    .thread_domains = true
 
 const char *const simnic_profiles[] = {"mlx5-roce", "mlx5-ib", "bnxt_re", "irdma", "rxe", NULL};
 
@@ -34,6 +35,11 @@ static const struct simnic_model models[] = {
         .max_reads = 126,
         .corrupts_src_qp = true,
         .no_cq_resize = true,
+        .short_cqes = true,
+        .vlan_in_ud_length = true,
+        .reset_mixes_up_ids = true,
+        .fixed_ud_mtu = true,
+        .doorbell_per_receive = true,
         .numa_node = -1,
     },
     {
@@ -50,6 +56,8 @@ static const struct simnic_model models[] = {
         .max_ah = 65536,
         .max_cqe = (1 << 20) - 2,
         .max_reads = 127,
+        .reset_means_error = true,
+        .fixed_ud_mtu = true,
     },
     {
         .profile = "rxe",

@@ -139,7 +139,7 @@ static int check_request(struct ibv_context *context, const struct ibv_qp_init_a
     bool datagram = init->qp_type == IBV_QPT_UD;
     if (!datagram && init->qp_type != IBV_QPT_RC)
         return sim_violate(SIMNIC_RULE_UNSUPPORTED, "queue pair type %d", init->qp_type);
-    if (datagram && model->iwarp)
+    if (datagram ? model->iwarp : model->efa)
         return EOPNOTSUPP;
     if (!init->send_cq || !init->recv_cq || init->send_cq->context != context ||
         init->recv_cq->context != context || (init->srq && init->srq->context != context))
@@ -221,6 +221,7 @@ int ibv_destroy_qp(struct ibv_qp *qp)
     struct ibv_context *context = qp->context;
     if (sim_check_process(context) || sim_debt_await(&pair->debt, "ibv_destroy_qp"))
         return EBUSY;
+    sim_count_teardown();
     sim_qp_empty(pair);
     sim_queue_forget(&CONTEXT(context)->async, pair);
     sim_cq_detach(pair);

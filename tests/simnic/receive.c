@@ -70,11 +70,14 @@ static int post_list(struct sim_receive_queue *queue, struct ibv_pd *pd, struct 
                      struct ibv_recv_wr **bad, size_t least_len)
 {
     int error = 0;
+    uint64_t doorbells = 0;
     for (; wr && !error; wr = wr->next) {
+        doorbells += !wr->next || model_of(pd->context)->doorbell_per_receive;
         error = post_one(queue, pd, wr, least_len);
         if (error)
             *bad = wr;
     }
+    sim.counters.receive_doorbells_max = MAX(sim.counters.receive_doorbells_max, doorbells);
     while (queue->waiting && !list_empty(&queue->stalled)) {
         struct sim_qp *sender = container_of(queue->stalled.next, struct sim_qp, in_stalled);
         list_remove(&sender->in_stalled);

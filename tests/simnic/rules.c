@@ -41,6 +41,7 @@ static const char *const object_names[SIMNIC_OBJECT_KINDS] = {
     [SIMNIC_SRQ] = "SRQs",
     [SIMNIC_QP] = "QPs",
     [SIMNIC_AH] = "AHs",
+    [SIMNIC_TD] = "thread domains",
 };
 
 static struct {
@@ -102,6 +103,11 @@ void sim_check_may_block(const char *verb)
 {
     if (polling_thread)
         sim_violate(SIMNIC_RULE_SLOW_VERB, "%s can block for a second, on a polling thread", verb);
+}
+
+void sim_count_teardown(void)
+{
+    sim.counters.polling_thread_teardowns += polling_thread;
 }
 
 int sim_check_process(struct ibv_context *context)

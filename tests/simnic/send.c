@@ -14,7 +14,7 @@ static size_t length_of(const struct ibv_send_wr *wr)
 static int check_datagram(const struct sim_qp *qp, const struct ibv_send_wr *wr)
 {
     struct ibv_ah *ah = wr->wr.ud.ah;
-    if (!ah || ah->pd != qp->verbs.pd ||
+    if (!ah || PD(ah->pd)->protection != PD(qp->verbs.pd)->protection ||
         container_of(ah, struct sim_ah, verbs)->route.from != qp->port)
         return sim_violate(SIMNIC_RULE_ADDRESS, "a UD send needs an AH of its own PD and port");
     if (wr->wr.ud.remote_qpn > MASK_24_BITS)
@@ -58,6 +58,8 @@ static int post_one(struct sim_qp *qp, const struct ibv_send_wr *wr)
     int error = check_request(qp, wr);
     if (error)
         return error;
+    if (sim.faults.post_error)
+        return sim.faults.post_error;
     if (sim_countdown(&sim.posts_to_failure))
         return ENOMEM;
     bool inlined = wr->send_flags & IBV_SEND_INLINE;
@@ -156,7 +158,7 @@ static void put_on_wire(struct sim_qp *qp, struct sim_work *send)
     size_t packets =
         send->ah || !send->len ? 1 : (send->len - 1) / mtu_bytes(qp->attr.path_mtu) + 1;
     sim.counters.packets += packets;
-    sim.counters.inlined_packets += send->inlined ? packets : 0;
+    sim.counters.inlined_packets += send->inlined || !send->len ? packets : 0;
     sim.counters.bytes += send->len;
     enum simnic_verdict verdict = observe(qp, send);
     send->on_wire = true;

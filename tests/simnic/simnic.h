@@ -32,6 +32,14 @@ struct simnic_model {
     bool keeps_completions_of_destroyed_qp;
     bool no_last_wqe_event;
     bool no_cq_resize;
+    bool short_cqes; /* of 32 bytes, not 64 */
+    bool efa;        /* neither InfiniBand nor Ethernet, and without RC */
+    bool thread_domains;
+    bool vlan_in_ud_length;  /* the upper 16 bits of byte_len hold the VLAN id */
+    bool reset_mixes_up_ids; /* once a queue pair has been through RESET */
+    bool reset_means_error;  /* RESET succeeds, leads to ERR, and nothing leads out of that */
+    bool fixed_ud_mtu;       /* a UD queue pair keeps the MTU that the port had at INIT */
+    bool doorbell_per_receive;
     int numa_node;  /* -1: unknown; -2: the sysfs file is missing */
     int open_error; /* errno from ibv_open_device; 0: it opens */
 };
@@ -121,6 +129,8 @@ struct simnic_faults {
     int64_t ah_delay, rtr_delay;       /* ns for which the call blocks; RTR is RC's only */
     int ah_error, rtr_error;           /* the errno with which it then fails; 0: none */
     int max_ah, max_qp, max_connected; /* live on each device, then ENOMEM; -1: no cap */
+    int post_error;                    /* the errno of every ibv_post_send; 0: none */
+    uint32_t ud_length_bits;           /* set in the byte_len of every UD receive */
     size_t memlock;                    /* bytes for all registrations and rings; SIZE_MAX */
 };
 
@@ -150,6 +160,8 @@ struct simnic_qp_info {
     struct simnic_port *port; /* NULL before INIT */
     bool uses_srq;
     struct ibv_qp_cap cap;
+    bool in_thread_domain;
+    int comp_vector, cq_entries; /* of its receive CQ */
 };
 
 /* Oldest first. Returns how many there are, which may be more than `max`. */
@@ -231,6 +243,7 @@ enum simnic_object {
     SIMNIC_SRQ,
     SIMNIC_QP,
     SIMNIC_AH,
+    SIMNIC_TD,
     SIMNIC_OBJECT_KINDS,
 };
 
@@ -241,6 +254,8 @@ struct simnic_counters {
     uint64_t doorbells; /* calls of ibv_post_send */
     uint64_t sends, signalled_sends;
     uint64_t marked_packets, rnr_stalls;
+    uint64_t receive_doorbells_max;    /* in one call of a verb */
+    uint64_t polling_thread_teardowns; /* QPs and AHs destroyed, and QPs moved to ERR, by one */
     uint64_t drops[SIMNIC_DROP_KINDS];
     uint64_t made[SIMNIC_OBJECT_KINDS]; /* made[SIMNIC_MR] counts registrations */
     uint64_t live[SIMNIC_OBJECT_KINDS];
@@ -248,6 +263,7 @@ struct simnic_counters {
 };
 
 struct simnic_counters simnic_counters(void);
+void simnic_forget_receive_doorbells(void);
 
 /* Rules */
 

@@ -88,6 +88,8 @@ static void fill(struct sim_work *receive, const struct sim_qp *qp, const struct
     if (route->attr.is_global)
         write_header(receive->grh, route, datagram->payload->len);
     wc->opcode = IBV_WC_RECV;
+    receive->length_bits = sim.faults.ud_length_bits |
+                           (model->vlan_in_ud_length ? (uint32_t)route->source.vlan << 16 : 0);
     wc->byte_len = (uint32_t)(GRH_SIZE + datagram->payload->len);
     wc->wc_flags =
         (route->attr.is_global ? IBV_WC_GRH : 0) | (datagram->has_immediate ? IBV_WC_WITH_IMM : 0);
@@ -193,9 +195,10 @@ static enum simnic_drop find_way(struct sim_work *send)
 void sim_ud_transmit(struct sim_qp *qp)
 {
     struct sim_work *send = qp->next_send;
-    if (send->len > qp->port->attr.mtu) {
+    uint32_t mtu = qp->ud_mtu ? MIN(qp->ud_mtu, qp->port->attr.mtu) : qp->port->attr.mtu;
+    if (send->len > mtu) {
         sim_violate(SIMNIC_RULE_UD_MTU, "a UD send has %zu bytes; the sender's MTU is %u",
-                    send->len, qp->port->attr.mtu);
+                    send->len, mtu);
         sim_send_fail(qp, IBV_WC_LOC_LEN_ERR);
         return;
     }

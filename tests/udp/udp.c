@@ -146,7 +146,7 @@ Test(udp, send__follows_the_route_and_survives_its_errors)
     open_udp();
     set_loopback(SIOCSIFFLAGS, (struct ifreq){.ifr_flags = IFF_UP});
     set_loopback(SIOCSIFMTU, (struct ifreq){.ifr_mtu = 1500});
-    struct tcp_connection connection = connect_ends();
+    struct connection connection = connect_ends();
     cr_assert_eq(connection.near->path->mtu, 1472);
 
     set_loopback(SIOCSIFFLAGS, (struct ifreq){.ifr_flags = 0});

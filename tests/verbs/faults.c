@@ -1,9 +1,10 @@
 /* What only the simulated NIC can do to a link, or see of it. */
 #include "link/harness.h"
 #include "simnic/simnic.h"
+#include "verbs/ud/ud.h"
 
 static struct simnic_port *port;
-static struct tcp_connection connection;
+static struct connection connection;
 
 static void start_connected(void)
 {
@@ -77,7 +78,7 @@ static enum simnic_verdict note_packet(const struct simnic_packet *packet, void 
 Test(faults, send__carries_the_class_of_its_path)
 {
     options = (struct path_options){160, 5, 17, .peer_timeout = PATIENCE};
-    struct tcp_connection other = connect_ends();
+    struct connection other = connect_ends();
     simnic_observe(note_packet, NULL);
     bool ethernet = !simnic_model(NULL).infiniband;
     exchange(other, 32);
@@ -90,6 +91,8 @@ Test(faults, send__carries_the_class_of_its_path)
 
 Test(faults, flush__rings_once_inlines_and_seldom_signals)
 {
+    if (near.link->reliable && !simnic_model(NULL).max_srq)
+        cr_skip_test("credit messages would count too");
     struct simnic_counters before = simnic_counters();
     for (uint32_t i = 1; i <= 64; i++) {
         for (int j = 0; j < 4; j++)
@@ -181,8 +184,7 @@ Test(faults, events__a_dead_device_fails_everything)
 {
     struct owner *unowned = owner_new(&near);
     assert_ok(owner_open_path(unowned));
-    struct tcp_connection bulk_qps =
-        near.link->reliable ? connect_bulk_qps(connection) : connection;
+    struct connection bulk_qps = near.link->reliable ? connect_bulk_qps(connection) : connection;
     simnic_freeze(SIMNIC_ALL_QPS, SIMNIC_FROM);
     if (!near.link->reliable) {
         struct sge payload = registered_sge(&near, 1000);
@@ -222,6 +224,8 @@ Test(faults, events__a_broken_cq_fails_its_link_alone)
 Test(faults, poll__restarts_the_ud_queue_pair_under_its_number)
 {
     only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);
+    if (simnic_model(NULL).reset_mixes_up_ids || simnic_model(NULL).reset_means_error)
+        cr_skip_test("RESET does not work here");
     uint32_t number = first_qp().number;
     struct sge payload = registered_sge(&near, 1000);
     fill_packet(payload.base, 0, payload.len);
@@ -243,8 +247,8 @@ Test(faults, poll__restarts_the_ud_queue_pair_under_its_number)
 Test(faults, poll__a_broken_rc_queue_pair_fails_its_path_alone)
 {
     only_on(VERVE_TRANSPORT_RC, VERVE_TRANSPORT_RC);
-    struct tcp_connection idle = connection;
-    struct tcp_connection refused = connect_ends();
+    struct connection idle = connection;
+    struct connection refused = connect_ends();
     connection = connect_ends();
     simnic_break(first_qp().number, SIMNIC_BREAK_QP);
     if (simnic_model(NULL).software) /* which raises no event */
@@ -262,7 +266,7 @@ Test(faults, path_close__returns_every_srq_buffer)
     only_on(VERVE_TRANSPORT_RC, VERVE_TRANSPORT_RC);
     set_fault(flush_delay, 2 * MILLISECOND);
     for (int round = 0; round < 50; round++) {
-        struct tcp_connection brief = connect_ends();
+        struct connection brief = connect_ends();
         for (int i = 0; i < 8; i++)
             queue_packet(brief.near, 1000);
         near.link->ops->flush(near.link);
@@ -285,7 +289,7 @@ Test(faults, path_open__many_paths_take_few_registrations)
         connection = connect_ends();
     exchange(connection, 32);
     cr_assert_leq(live(SIMNIC_MR), memlock_limit() >= 64 * MIB ? 10 : 120);
-    cr_assert_leq(live(SIMNIC_AH), 2);
+    cr_assert_leq(live(SIMNIC_AH), 2 * UD_FLOWS);
 }
 
 Test(faults, path_close__an_idle_link_frees_the_handle_after_its_last_send)
@@ -307,15 +311,19 @@ Test(faults, path_connect__renews_a_shared_handle_with_a_stale_mac)
 {
     only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);
     only_on_roce();
-    struct tcp_connection other = connect_ends();
+    for (int i = 1; i < UD_FLOWS; i++)
+        connect_ends();
+    uint64_t handles = live(SIMNIC_AH);
+    struct connection other = connect_ends();
     simnic_change_mac(port);
     queue_packet(connection.near, 32);
     pump_for(1100 * MILLISECOND);
     cr_assert_eq(far.received, 1);
     disconnect(other);
-    connect_ends();
+    for (int i = 0; i < UD_FLOWS; i++)
+        connect_ends();
     expect_no_harm();
-    pump_until(live(SIMNIC_AH) == 2);
+    pump_until(live(SIMNIC_AH) == handles);
 }
 
 Test(faults, path_connect__an_unresolved_peer_names_device_port_and_gid)
@@ -348,7 +356,7 @@ static void expect_mismatch(const char *words)
 {
     end_close(&far);
     assert_ok(end_open(&far, transport_under_test()));
-    struct tcp_connection pair = {owner_new(&near), owner_new(&far)};
+    struct connection pair = {owner_new(&near), owner_new(&far)};
     assert_ok(owner_open_path(pair.near));
     assert_ok(owner_open_path(pair.far));
     cr_assert_eq(owner_connect(pair.near, pair.far), -ENETUNREACH);

@@ -11,7 +11,7 @@ static void open_rc(void)
         open_both();
 }
 
-static struct tcp_connection connect_rc(void)
+static struct connection connect_rc(void)
 {
     only_on(VERVE_TRANSPORT_RC, VERVE_TRANSPORT_RC);
     return connect_ends();
@@ -31,7 +31,7 @@ static struct sge part(struct sge whole, size_t offset, size_t len)
 
 Test(rc, bulk_qp_post__the_nth_send_lands_in_the_nth_receive)
 {
-    struct tcp_connection bulk_qps = connect_bulk_qps(connect_rc());
+    struct connection bulk_qps = connect_bulk_qps(connect_rc());
     struct sge from = near.link->bounce;
     struct sge to = far.link->bounce;
     cr_assert(from.len >= 8 * BULK_QP_BOUNCE_SIZE && from.len % (2 * BULK_QP_BOUNCE_SIZE) == 0);
@@ -56,7 +56,7 @@ Test(rc, bulk_qp_post__the_nth_send_lands_in_the_nth_receive)
 
 Test(rc, bulk_qp_post__the_largest_chunk_in_sges_before_its_receive)
 {
-    struct tcp_connection bulk_qps = connect_bulk_qps(connect_rc());
+    struct connection bulk_qps = connect_bulk_qps(connect_rc());
     struct sge from = registered_sge(&near, BULK_QP_CHUNK_MAX);
     struct sge to = registered_sge(&far, BULK_QP_CHUNK_MAX);
     fill_packet(from.base, 7, from.len);
@@ -80,8 +80,8 @@ Test(rc, bulk_qp_post__too_long_a_chunk_fails_the_bulk_qp_and_not_the_path)
 #ifdef SIMULATED_NIC
     simnic_catch(SIMNIC_RULE_RECEIVE_SIZE);
 #endif
-    struct tcp_connection paths = connect_rc();
-    struct tcp_connection bulk_qps = connect_bulk_qps(paths);
+    struct connection paths = connect_rc();
+    struct connection bulk_qps = connect_bulk_qps(paths);
     struct sge target = part(far.link->bounce, 0, 100);
     struct sge source = part(near.link->bounce, 0, 200);
     post(bulk_qps.far, &target, 1);
@@ -95,8 +95,8 @@ Test(rc, bulk_qp_post__too_long_a_chunk_fails_the_bulk_qp_and_not_the_path)
 Test(rc, bulk_qp_close__nothing_touches_the_buffer_or_calls_afterwards)
 {
     options.peer_timeout = 200 * MILLISECOND;
-    struct tcp_connection paths = connect_rc();
-    struct tcp_connection bulk_qps = connect_bulk_qps(paths);
+    struct connection paths = connect_rc();
+    struct connection bulk_qps = connect_bulk_qps(paths);
     struct sge target = part(far.link->bounce, 0, 1000);
     struct sge source = part(near.link->bounce, 0, 1000);
     memset(source.base, 0x11, source.len);
@@ -119,7 +119,7 @@ Test(rc, bulk_qp_close__nothing_touches_the_buffer_or_calls_afterwards)
 Test(rc, send__to_a_closed_path_fails_once_and_later_sends_vanish)
 {
     options.peer_timeout = 200 * MILLISECOND;
-    struct tcp_connection connection = connect_rc();
+    struct connection connection = connect_rc();
     owner_close(connection.far);
     pump_for(10 * MILLISECOND);
     for (int i = 0; i < 4; i++)
@@ -135,7 +135,7 @@ Test(rc, send__to_a_closed_path_fails_once_and_later_sends_vanish)
 
 Test(rc, send__stalled_peers_leave_buffers_for_the_others)
 {
-    struct tcp_connection healthy = connect_rc();
+    struct connection healthy = connect_rc();
     static struct end stalled; /* never polled, so its ring fills */
     link_options.receive_ring = 1;
     assert_ok(end_open(&stalled, VERVE_TRANSPORT_RC));
@@ -154,7 +154,7 @@ Test(rc, send__stalled_peers_leave_buffers_for_the_others)
 
 Test(rc, path_open__two_thousand_carry_traffic)
 {
-    static struct tcp_connection connections[2000];
+    static struct connection connections[2000];
     connections[0] = connect_rc();
     if (memlock_limit() < 256 * MIB)
         cr_skip_test("needs a higher memlock limit");

@@ -26,9 +26,10 @@ struct wire_address {
     uint16_t wire_mtu, message_mtu;
     uint32_t qp_number, key;
     struct in6_addr gid;
+    uint8_t receive_depth, unused[3];
 };
 
-_Static_assert(sizeof(struct wire_address) == 36, "the layout is part of the protocol");
+_Static_assert(sizeof(struct wire_address) == 40, "the layout is part of the protocol");
 
 static enum fabric fabric_of(const struct nic_choice *choice)
 {
@@ -53,6 +54,7 @@ void address_write(struct link_address *address, const struct qp_base *qp,
         .qp_number = htonl(queue->qp_number),
         .key = htonl(queue->key),
         .gid = own->gid,
+        .receive_depth = queue->receive_depth,
     };
     *address = (struct link_address){0};
     memcpy(address, &wire, sizeof(wire));
@@ -84,7 +86,7 @@ static bool well_formed(const struct wire_address *wire, const struct peer *peer
            peer->message_mtu <= LINK_MTU_MAX && peer->queue.qp_number > 1 &&
            peer->queue.qp_number < QP_NUMBER_MASK &&
            peer->queue.key <= (role == ROLE_UD_PATH ? Q_KEY_MASK : QP_NUMBER_MASK) &&
-           is_unicast(wire, peer);
+           wire->receive_depth % 2 == 0 && is_unicast(wire, peer);
 }
 
 static int check_reachable(const struct wire_address *wire, const struct nic_choice *own)
@@ -124,7 +126,7 @@ int address_read(const struct link_address *address, const struct qp_base *qp, s
     struct wire_address wire;
     memcpy(&wire, address, sizeof(wire));
     *peer = (struct peer){
-        .queue = {ntohl(wire.qp_number), ntohl(wire.key), wire.read_depth},
+        .queue = {ntohl(wire.qp_number), ntohl(wire.key), wire.read_depth, wire.receive_depth},
         .wire_mtu = ntohs(wire.wire_mtu),
         .message_mtu = ntohs(wire.message_mtu),
         .gid = wire.gid,
@@ -157,7 +159,7 @@ struct ibv_ah_attr address_vector(const struct qp_base *qp, const struct peer *p
 int address_error(const struct verbs_link *base, const struct qp_base *qp, const struct peer *peer,
                   const char *action, int cause)
 {
-    if (base->device->dead)
+    if (device_is_cause(base->device, cause))
         return device_dead_error(base->device);
     const struct nic_choice *own = &qp->sgid->choice;
     char ours[IP_TEXT_SIZE];

@@ -11,6 +11,7 @@ struct queue_address {
     uint32_t qp_number;
     uint32_t key; /* UD: the Q_Key; RC: the first PSN */
     uint8_t read_depth;
+    uint8_t receive_depth; /* packets that an RC path without an SRQ can hold; else 0 */
 };
 
 struct peer {

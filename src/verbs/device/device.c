@@ -3,6 +3,7 @@
 #include "base/error.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +23,12 @@ bool device_inherited(const struct device *device)
 
 int device_dead_error(const struct device *device)
 {
+    if (device->refused)
+        return fail(-ENODEV,
+                    "the kernel refuses verbs on %s because this process changed its user, group "
+                    "or capabilities after opening it; drop privileges before verve_open, or close "
+                    "the endpoint and open a new one",
+                    device->name);
     return fail(-ENODEV,
                 "RDMA device %s has failed or was removed (see dmesg); once it is back, close the "
                 "endpoint and open a new one",
@@ -54,6 +61,7 @@ static int set_up(struct device *device)
     errno = verbs_errno(ibv_query_device(device->context, &device->limits));
     if (errno)
         return fail_errno("cannot query RDMA device %s", device->name);
+    device->quirks = quirks_of(device->limits.vendor_id);
     device->pd = ibv_alloc_pd(device->context);
     if (!device->pd)
         return fail_errno("cannot allocate a protection domain on %s", device->name);
@@ -69,6 +77,7 @@ void device_close(struct device *device)
     pthread_mutex_destroy(&device->regions_lock);
     pthread_mutex_destroy(&device->nics_lock);
     pthread_mutex_destroy(&device->links_lock);
+    pthread_cond_destroy(&device->job_done);
     free(device);
 }
 
@@ -79,6 +88,11 @@ int device_open(struct device **result, const char *name)
         return fail(-ENOMEM, "out of memory for RDMA device %s", name);
     snprintf(device->name, sizeof(device->name), "%s", name);
     device->process = getpid();
+    device->user = geteuid();
+    device->group = getegid();
+    device->next_vector = (unsigned)MAX(sched_getcpu(), 0); /* so that processes differ too */
+    pthread_cond_init(&device->job_done, NULL);
+    list_init(&device->jobs);
     pthread_mutex_init(&device->regions_lock, NULL);
     pthread_mutex_init(&device->nics_lock, NULL);
     pthread_mutex_init(&device->links_lock, NULL);

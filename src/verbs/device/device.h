@@ -4,6 +4,7 @@
 
 #include "base/list.h"
 #include "verbs/device/nic.h"
+#include "verbs/device/quirks.h"
 
 #include <infiniband/verbs.h>
 #include <pthread.h>
@@ -13,12 +14,18 @@ struct device {
     struct list node; /* in the process's table, whose lock also guards `users` */
     unsigned users;
     pid_t process; /* that opened it */
+    uid_t user;    /* then */
+    gid_t group;
     char name[DEVICE_NAME_SIZE];
     struct ibv_context *context;
     struct ibv_pd *pd;
     struct ibv_device_attr limits;
-    atomic_bool dead;             /* for good: it failed or was removed */
+    const struct quirks *quirks;
+    atomic_uint next_vector;      /* of completion interrupts */
+    atomic_bool dead;             /* for good: it failed, was removed, or `refused` */
+    atomic_bool refused;          /* the kernel no longer lets this process use the context */
     atomic_bool reports_last_wqe; /* it has raised that event, which some never do */
+    atomic_bool class_warned, provider_noted;
 
     pthread_mutex_t regions_lock;
     struct list regions; /* what nic_register has registered */
@@ -28,8 +35,11 @@ struct device {
 
     pthread_mutex_t links_lock;
     struct list links; /* of struct async_events */
+    struct list jobs;  /* of struct slow_job */
+    pthread_cond_t job_done;
     bool timer_set;
-    int timer_fd, stop_fd;
+    atomic_bool stopping;
+    int timer_fd, wake_fd;
     pthread_t thread;
 };
 
@@ -46,12 +56,14 @@ struct nic {
     struct nic_request request;
     uint8_t port;
     _Atomic(const struct local_gid *) current;
-    atomic_bool class_warned;
+    struct ibv_td *thread_domain; /* NULL: the provider has none */
+    struct ibv_pd *pd;            /* for queues that only the endpoint's thread posts to */
+    int comp_vector;
+    _Atomic(enum ibv_mtu) active_mtu; /* at the last selection */
 
     /* Under device->nics_lock. */
     struct local_gid *gids;
-    bool unusable;           /* the last selection failed */
-    enum ibv_mtu active_mtu; /* at the last selection */
+    bool unusable; /* the last selection failed */
 };
 
 int device_open(struct device **result, const char *name);

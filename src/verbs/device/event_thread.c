@@ -1,7 +1,6 @@
 #include "verbs/device/event_thread.h"
 
 #include "base/error.h"
-#include "base/log.h"
 #include "base/thread.h"
 #include "verbs/device/events.h"
 #include "verbs/device/local_gid.h"
@@ -12,15 +11,6 @@
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
-
-static void declare_dead(struct device *device)
-{
-    if (atomic_exchange(&device->dead, true))
-        return;
-    async_events_raise_all(device, ASYNC_FATAL);
-    device_dead_error(device);
-    log_error("%s", verve_errmsg());
-}
 
 static void raise_on_qp(struct ibv_qp *qp, enum qp_event event)
 {
@@ -49,7 +39,7 @@ static bool dispatch(struct device *device, const struct ibv_async_event *event)
         async_events_raise(event->element.srq->srq_context, ASYNC_FATAL);
         return false;
     case IBV_EVENT_DEVICE_FATAL:
-        declare_dead(device);
+        device_fail(device);
         return false;
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR:
@@ -74,7 +64,7 @@ static bool read_events(struct device *device, short readiness)
         ibv_ack_async_event(&event);
     }
     if ((errno != EAGAIN && errno != EINTR) || (readiness & ~POLLIN)) {
-        declare_dead(device);
+        device_fail(device);
         return false;
     }
     if (port_changed && !device->dead) {
@@ -90,18 +80,22 @@ static void *run(void *arg)
 {
     struct device *device = arg;
     enum {
-        STOP,
+        WAKE,
         TIMER,
         EVENTS
     };
     struct pollfd fds[] = {
-        [STOP] = {.fd = device->stop_fd, .events = POLLIN},
+        [WAKE] = {.fd = device->wake_fd, .events = POLLIN},
         [TIMER] = {.fd = device->timer_fd, .events = POLLIN},
         [EVENTS] = {.fd = device->context->async_fd, .events = POLLIN},
     };
-    while (!fds[STOP].revents) {
-        if (poll(fds, COUNT_OF(fds), -1) <= 0)
+    while (!device->stopping) {
+        /* One job at a time, so that events never wait for a long queue of them. */
+        if (poll(fds, COUNT_OF(fds), slow_job_run_next(device) ? 0 : -1) <= 0)
             continue;
+        eventfd_t count;
+        if (fds[WAKE].revents)
+            eventfd_read(device->wake_fd, &count);
         if (fds[TIMER].revents)
             async_events_timer_expired(device);
         if (fds[EVENTS].revents && !read_events(device, fds[EVENTS].revents))
@@ -112,18 +106,18 @@ static void *run(void *arg)
 
 static void close_descriptors(struct device *device)
 {
-    if (device->stop_fd >= 0)
-        close(device->stop_fd);
+    if (device->wake_fd >= 0)
+        close(device->wake_fd);
     if (device->timer_fd >= 0)
         close(device->timer_fd);
 }
 
 int event_thread_start(struct device *device)
 {
-    device->stop_fd = eventfd(0, EFD_CLOEXEC);
+    device->wake_fd = eventfd(0, EFD_CLOEXEC);
     device->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
     int error;
-    if (device->stop_fd < 0 || device->timer_fd < 0 ||
+    if (device->wake_fd < 0 || device->timer_fd < 0 ||
         fcntl(device->context->async_fd, F_SETFL, O_NONBLOCK))
         error = fail_errno("cannot watch the events of %s (see ulimit -n)", device->name);
     else
@@ -135,7 +129,8 @@ int event_thread_start(struct device *device)
 
 void event_thread_stop(struct device *device)
 {
-    eventfd_write(device->stop_fd, 1);
+    device->stopping = true;
+    eventfd_write(device->wake_fd, 1);
     pthread_join(device->thread, NULL);
     close_descriptors(device);
 }

@@ -1,4 +1,4 @@
-/* Each device has a sleeping thread that reads its asynchronous events and wakes its links. */
+/* Each device has a sleeping thread that reads its asynchronous events and runs slow jobs. */
 #ifndef VERVE_VERBS_DEVICE_EVENT_THREAD_H
 #define VERVE_VERBS_DEVICE_EVENT_THREAD_H
 

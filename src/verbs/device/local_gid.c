@@ -99,8 +99,9 @@ int nic_local_gid(struct nic *nic, const struct local_gid **sgid)
 {
     struct device *device = nic->device;
     int error = 0;
+    bool new_mtu = !device->dead && mtu_changed(nic); /* slow, so outside the lock */
     pthread_mutex_lock(&device->nics_lock);
-    if (!device->dead && (nic->unusable || nic->current->gone || mtu_changed(nic)))
+    if (!device->dead && (nic->unusable || nic->current->gone || new_mtu))
         error = nic_refresh(nic);
     *sgid = nic->current;
     pthread_mutex_unlock(&device->nics_lock);

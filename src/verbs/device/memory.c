@@ -1,6 +1,7 @@
 #include "verbs/device/memory.h"
 
 #include "base/error.h"
+#include "verbs/device/events.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -14,10 +15,10 @@ struct region {
 
 static atomic_size_t registered_bytes; /* on all devices, as the memlock limit counts them */
 
-int creation_error(const struct device *device, const char *what, size_t bytes)
+int creation_error(struct device *device, const char *what, size_t bytes)
 {
     int cause = errno;
-    if (device->dead)
+    if (device_is_cause(device, cause))
         return device_dead_error(device);
     size_t limit = memlock_limit();
     if (limit == SIZE_MAX || (cause != ENOMEM && cause != EPERM)) {

@@ -20,6 +20,6 @@ void regions_release(struct device *device);
 
 /* For a verb that failed with errno set while making `what`, which pins about `bytes`. Returns a
  * negative errno; where the memlock limit may be the cause, the sentence has the cure. */
-COLD int creation_error(const struct device *device, const char *what, size_t bytes);
+COLD int creation_error(struct device *device, const char *what, size_t bytes);
 
 #endif

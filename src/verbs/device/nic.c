@@ -1,6 +1,7 @@
 #include "verbs/device/nic.h"
 
 #include "base/error.h"
+#include "base/log.h"
 #include "verbs/device/event_thread.h"
 #include "verbs/device/local_gid.h"
 #include "verbs/device/memory.h"
@@ -78,6 +79,34 @@ static void nic_free(struct nic *nic)
     free(nic);
 }
 
+/* With a thread domain the provider takes no lock to post, and gives the queue pairs a doorbell
+ * register of their own. Those run out, and then the plain domain does as well as before. */
+static void open_thread_domain(struct nic *nic)
+{
+    struct device *device = nic->device;
+    nic->pd = device->pd;
+    struct ibv_td *td = ibv_alloc_td(device->context, &(struct ibv_td_init_attr){0});
+    if (!td)
+        return;
+    struct ibv_parent_domain_init_attr attributes = {.pd = device->pd, .td = td};
+    struct ibv_pd *parent = ibv_alloc_parent_domain(device->context, &attributes);
+    if (!parent) {
+        ibv_dealloc_td(td);
+        return;
+    }
+    nic->thread_domain = td;
+    nic->pd = parent;
+}
+
+static void note_shared_lock(struct device *device)
+{
+    if (device->quirks->old_provider_locks_polls &&
+        !atomic_exchange(&device->provider_noted, true) && rdma_core_is_old())
+        log_info("with rdma-core %d, all endpoints on %s take one lock to poll; use rdma-core %d "
+                 "or later, or one process for each endpoint",
+                 rdma_core_release(), device->name, RDMA_CORE_RECOMMENDED);
+}
+
 int nic_open(struct nic **result, const struct nic_request *request)
 {
     struct nic_choice choice;
@@ -97,10 +126,18 @@ int nic_open(struct nic **result, const struct nic_request *request)
         return error;
     }
 
-    pthread_mutex_lock(&nic->device->nics_lock);
-    list_append(&nic->device->nics, &nic->node);
+    struct device *device = nic->device;
+    open_thread_domain(nic);
+    nic->comp_vector =
+        (int)(device->next_vector++ % (unsigned)MAX(device->context->num_comp_vectors, 1));
+
+    pthread_mutex_lock(&device->nics_lock);
+    bool shared = !list_empty(&device->nics);
+    list_append(&device->nics, &nic->node);
     nic_check_gids(nic); /* nobody was listening for events until now */
-    pthread_mutex_unlock(&nic->device->nics_lock);
+    pthread_mutex_unlock(&device->nics_lock);
+    if (shared)
+        note_shared_lock(device);
     *result = nic;
     return 0;
 }
@@ -112,6 +149,10 @@ void nic_close(struct nic *nic)
     pthread_mutex_lock(&nic->device->nics_lock);
     list_remove(&nic->node);
     pthread_mutex_unlock(&nic->device->nics_lock);
+    if (nic->thread_domain) {
+        ibv_dealloc_pd(nic->pd);
+        ibv_dealloc_td(nic->thread_domain);
+    }
     device_release(nic->device);
     nic_free(nic);
 }

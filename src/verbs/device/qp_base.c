@@ -1,10 +1,31 @@
 #include "verbs/device/qp_base.h"
 
 #include "base/error.h"
+#include "base/log.h"
 #include "verbs/device/local_gid.h"
 
 #include <errno.h>
 #include <sys/epoll.h>
+
+/* Says once that the driver will not put the packets in the class that was asked for. */
+static void warn_of_class(struct device *device, const struct qp_base *qp)
+{
+    const struct nic_choice *own = &qp->sgid->choice;
+    bool rc = qp->role != ROLE_UD_PATH;
+    bool forced = rc && own->forced_class >= 0 && own->forced_class >> 2 != qp->tos >> 2;
+    unsigned priority = rc ? priority_from_tos(qp->tos) : 0;
+    bool remapped = device->quirks->priority_from_tos && priority != qp->tos >> 5U;
+    if ((!forced && !remapped) || atomic_exchange(&device->class_warned, true))
+        return;
+    if (forced)
+        log_warning("the driver's global traffic class %d on %s port %u overrides TOS %u on RC; "
+                    "write -1 to /sys/class/infiniband/%s/tc/%u/traffic_class to clear it",
+                    own->forced_class, own->device, own->port, qp->tos, own->device, own->port);
+    else
+        log_warning("unless its port is in DSCP mode, %s sends TOS %u at priority %u on RC and 0 "
+                    "on UD, not %u; check with `ethtool -S %s` that PFC covers the priority in use",
+                    own->device, qp->tos, priority_from_tos(qp->tos), qp->tos >> 5U, own->netdev);
+}
 
 int qp_base_init(struct verbs_link *base, struct qp_base *qp, enum role role,
                  const struct path_options *options)
@@ -24,6 +45,7 @@ int qp_base_init(struct verbs_link *base, struct qp_base *qp, enum role role,
     qp->hop_limit = options->hop_limit;
     qp->wire_mtu = MIN(cap, qp->sgid->choice.mtu);
     qp->path.mtu = role == ROLE_UD_PATH ? qp->wire_mtu : cap;
+    warn_of_class(base->device, qp);
     return 0;
 }
 
@@ -74,6 +96,11 @@ static int fault_error(const struct verbs_link *base, const struct qp_base *qp)
                     "%s port %u no longer carries packets of %u bytes; a new connection will use "
                     "smaller ones",
                     own->device, own->port, qp->wire_mtu);
+    if (qp->fault == FAULT_QUEUE_PAIR_REPLACED)
+        return fail(-EIO,
+                    "the UD queue pair on %s port %u had an error and was replaced; a new "
+                    "connection will use the new one",
+                    own->device, own->port);
     return queue_pair_error(qp, gid);
 }
 
@@ -91,7 +118,7 @@ int qp_base_negotiate_mtu(struct verbs_link *base, struct qp_base *qp, uint32_t 
 {
     pthread_mutex_lock(&base->lock);
     qp->wire_mtu = MIN(qp->wire_mtu, peer_wire_mtu);
-    int error = qp->fault || base->device->dead ? fault_error(base, qp) : 0;
+    int error = qp->fault || base->dead || base->device->dead ? fault_error(base, qp) : 0;
     pthread_mutex_unlock(&base->lock);
     return error;
 }
@@ -120,6 +147,14 @@ void qp_base_fail(struct verbs_link *base, struct qp_base *qp, enum ibv_wc_statu
     fail_locked(base, qp, FAULT_QUEUE_PAIR);
     pthread_mutex_unlock(&base->lock);
     async_events_raise(&base->events, ASYNC_DEFERRED_WORK);
+}
+
+void qp_base_fail_all(struct verbs_link *base)
+{
+    pthread_mutex_lock(&base->lock);
+    list_for_each (node, &base->live)
+        fail_locked(base, container_of(node, struct qp_base, node), FAULT_QUEUE_PAIR_REPLACED);
+    pthread_mutex_unlock(&base->lock);
 }
 
 static void fail_broken(struct verbs_link *base)

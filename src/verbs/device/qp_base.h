@@ -10,6 +10,7 @@ enum fault {
     FAULT_ADDRESS_GONE,
     FAULT_MTU_SHRANK,
     FAULT_QUEUE_PAIR, /* `status` may say more */
+    FAULT_QUEUE_PAIR_REPLACED,
     FAULT_CLOSED,
 };
 
@@ -47,6 +48,9 @@ void qp_base_detach(struct verbs_link *base, struct qp_base *qp);
 
 /* Its queue pair has failed. The owner hears of it in a later poll. */
 COLD void qp_base_fail(struct verbs_link *base, struct qp_base *qp, enum ibv_wc_status status);
+
+/* The queue pair that they all share has a new number, which their peers do not know. */
+COLD void qp_base_fail_all(struct verbs_link *base);
 
 /* Takes the link's pending events, and fails the paths and bulk QPs that they break. */
 void qp_base_take_events(struct verbs_link *base);

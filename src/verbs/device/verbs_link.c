@@ -13,6 +13,7 @@
 #define RING_GROWTH_MAX 8  /* times the usual size; each takes half of LARGE_MEMLOCK */
 #define CQ_ENTRY_SIZE   64 /* bytes, on most NICs */
 #define SQ_ENTRY_SIZE   256
+#define SMALL_REFILL    8 /* buffers */
 
 /* Keeps stray packets out; it is no secret, so the clock will do while entropy is short. */
 uint32_t random_word(void)
@@ -43,6 +44,8 @@ void verbs_link_init(struct verbs_link *base, struct nic *nic, const struct link
     base->arg = options->arg;
     base->nic = nic;
     base->device = nic->device;
+    if (base->device->quirks->doorbell_per_receive) /* the next packet would wait for them all */
+        base->repost_bias = REFILL_BATCH - SMALL_REFILL;
     pthread_mutex_init(&base->lock, NULL);
     list_init(&base->live);
     list_init(&base->failing);
@@ -73,7 +76,8 @@ int verbs_link_open_cq(struct verbs_link *base, uint32_t entries)
         return device_dead_error(base->device);
     if (error)
         return error;
-    base->cq = ibv_create_cq(base->device->context, (int)entries, &base->events, base->channel, 0);
+    base->cq = ibv_create_cq(base->device->context, (int)entries, &base->events, base->channel,
+                             base->nic->comp_vector);
     if (!base->cq)
         return creation_error(base->device, "a completion queue", (size_t)entries * CQ_ENTRY_SIZE);
     return 0;
@@ -113,8 +117,7 @@ int verbs_link_map(struct verbs_link *base, const struct page_policy *policy, ui
 
 void verbs_link_repost_all(struct verbs_link *base)
 {
-    base->to_repost = NULL;
-    base->repost_count = 0;
+    verbs_link_forget_reposts(base);
     for (uint32_t i = base->ring_used; i > 0; i--)
         buffer_repost(base, &base->ring[i - 1]);
 }
@@ -138,7 +141,7 @@ int verbs_link_probe_qp(struct verbs_link *base, struct ibv_qp_init_attr attribu
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
         struct ibv_qp_init_attr granted = attributes;
         granted.cap.max_inline_data = steps[i];
-        *qp = ibv_create_qp(base->device->pd, &granted);
+        *qp = ibv_create_qp(base->nic->pd, &granted);
         if (*qp) {
             base->inline_max = MIN(granted.cap.max_inline_data, inline_wanted);
             return 0;
@@ -154,8 +157,11 @@ void verbs_link_close(struct verbs_link *base)
         close(base->link.fd);
     if (base->cq)
         ibv_destroy_cq(base->cq);
-    if (base->channel)
+    if (base->channel) {
+        /* libibverbs cannot destroy a removed device's CQ, which would keep the channel open. */
+        base->channel->refcnt = 0;
         ibv_destroy_comp_channel(base->channel);
+    }
     async_events_close(&base->events);
     pinned_unmap(&base->memory);
     free(base->ring);
@@ -187,6 +193,16 @@ int verbs_link_fail(struct verbs_link *base)
 {
     async_events_raise(&base->events, ASYNC_FATAL);
     return 1;
+}
+
+/* Software devices ring their doorbell with write(), which checks the process's credentials. */
+void verbs_link_post_failed(struct verbs_link *base, int result)
+{
+    int cause = verbs_errno(result);
+    if (cause == EACCES)
+        device_fail_refused(base->device);
+    else if (cause == EIO || cause == ENODEV)
+        verbs_link_fail(base);
 }
 
 int verbs_link_dead_error(const struct verbs_link *base)

@@ -32,8 +32,8 @@ struct verbs_link {
     struct link link;
     struct ibv_cq *cq;
     struct ibv_recv_wr *to_repost; /* buffers to post again, the warmest first */
-    uint32_t repost_count;
-    uint32_t inline_max; /* bytes */
+    uint32_t repost_count;         /* of those, plus repost_bias */
+    uint32_t inline_max;           /* bytes */
     void *arg;
     struct link_upcalls upcalls;
     struct async_events events;
@@ -47,7 +47,8 @@ struct verbs_link {
     struct pinned memory;
     struct receive_buffer *ring;
     uint32_t ring_size;
-    uint32_t ring_used; /* the first so many are posted, or on `to_repost` */
+    uint32_t ring_used;   /* the first so many are posted, or on `to_repost` */
+    uint32_t repost_bias; /* makes refills smaller, at no cost to the test for one */
 
     pthread_mutex_t lock; /* against threads that open and connect; never held for long */
     struct list live;     /* of struct qp_base, under `lock` */
@@ -70,6 +71,12 @@ static ALWAYS_INLINE void buffer_repost(struct verbs_link *base, struct receive_
     buffer->wr.next = base->to_repost;
     base->to_repost = &buffer->wr;
     base->repost_count++;
+}
+
+static inline void verbs_link_forget_reposts(struct verbs_link *base)
+{
+    base->to_repost = NULL;
+    base->repost_count = base->repost_bias;
 }
 
 /* Whether the memlock limit has room for large rings. */
@@ -108,6 +115,9 @@ bool verbs_link_find_key(struct link *link, const void *base, size_t len, uint32
 /* The link dies at its next poll. Returns 1, as work done. */
 COLD int verbs_link_fail(struct verbs_link *base);
 COLD int verbs_link_dead_error(const struct verbs_link *base);
+
+/* For a post that returned `result`. Fails the link if no queue pair could do better. */
+COLD void verbs_link_post_failed(struct verbs_link *base, int result);
 
 uint32_t random_word(void);
 

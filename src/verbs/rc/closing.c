@@ -5,8 +5,6 @@
 #define LAST_WQE_EXPECTED (5 * SECOND)
 #define LAST_WQE_DOUBTFUL (200 * MILLISECOND)
 
-#define DESTROYS_PER_POLL 4 /* each is a firmware command */
-
 /* The stage ends when the CQ is found empty, or has given as many completions as it can hold. */
 static void await_drain(struct rc_link *rc, struct rc_queue *queue, enum rc_stage stage)
 {
@@ -14,9 +12,33 @@ static void await_drain(struct rc_link *rc, struct rc_queue *queue, enum rc_stag
     queue->stage_end = rc->drained + rc->cq_reserved;
 }
 
-static void destroy(struct rc_link *rc, struct rc_queue *queue)
+static void submit(struct rc_link *rc, struct rc_queue *queue, enum rc_stage stage,
+                   void (*run)(struct slow_job *job))
 {
+    queue->stage = stage;
+    queue->busy = true;
+    slow_job_submit(&rc->base.events, &queue->job, run);
+}
+
+static void run_stop(struct slow_job *job)
+{
+    struct rc_queue *queue = container_of(job, struct rc_queue, job);
+    int64_t wait = job->events->device->reports_last_wqe ? LAST_WQE_EXPECTED : LAST_WQE_DOUBTFUL;
+    struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
+    bool stopping = ibv_modify_qp(queue->qp, &attributes, IBV_QP_STATE) == 0;
+    queue->stage_end = stopping ? clock_from_kernel() + wait : 0;
+    queue->busy = false;
+}
+
+static void run_destroy(struct slow_job *job)
+{
+    struct rc_queue *queue = container_of(job, struct rc_queue, job);
     ibv_destroy_qp(queue->qp);
+    queue->busy = false;
+}
+
+static void note_destroyed(struct rc_link *rc, struct rc_queue *queue)
+{
     queue->confirmed = queue->sent;
     rc_release_slots(rc, queue);
     await_drain(rc, queue, RC_DESTROYED);
@@ -37,20 +59,23 @@ void rc_path_close(struct link *link, struct path *path)
         rc_flush(link);
     begin_closing(rc, queue);
 
-    struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
-    if (!rc->srq || ibv_modify_qp(queue->qp, &attributes, IBV_QP_STATE)) {
+    if (rc->srq)
+        submit(rc, queue, RC_STOPPING, run_stop);
+    else
         await_drain(rc, queue, RC_STOPPED);
-        return;
-    }
-    queue->stage = RC_STOPPING;
-    queue->stage_end = clock_from_kernel() +
-                       (rc->base.device->reports_last_wqe ? LAST_WQE_EXPECTED : LAST_WQE_DOUBTFUL);
 }
 
 void rc_bulk_qp_close(struct link *link, struct bulk_qp *bulk_qp)
 {
-    begin_closing(rc_link_of(link), rc_queue_of_bulk_qp(bulk_qp));
-    destroy(rc_link_of(link), rc_queue_of_bulk_qp(bulk_qp));
+    struct rc_link *rc = rc_link_of(link);
+    struct rc_queue *queue = rc_queue_of_bulk_qp(bulk_qp);
+    begin_closing(rc, queue);
+    if (queue->sent == queue->confirmed) {
+        submit(rc, queue, RC_DESTROYING, run_destroy);
+        return;
+    }
+    ibv_destroy_qp(queue->qp); /* the caller is about to reuse the chunks' memory */
+    note_destroyed(rc, queue);
 }
 
 int rc_closing_advance(struct rc_link *rc, int polled)
@@ -60,21 +85,24 @@ int rc_closing_advance(struct rc_link *rc, int polled)
     rc->drained += polled < LINK_BATCH ? INT32_MAX : polled;
     int64_t now = clock_from_kernel();
     uint32_t unheld_before = rc->unheld_count;
-    int destroys = 0;
     bool draining = false;
     list_for_each (node, &rc->closing) {
         struct rc_queue *queue = container_of(node, struct rc_queue, base.node);
+        if (queue->busy)
+            continue;
         if (queue->stage == RC_STOPPING) {
             if ((queue->base.qp_events & QP_DRAINED) || now >= queue->stage_end)
                 await_drain(rc, queue, RC_STOPPED);
-        } else if (rc->drained >= queue->stage_end && queue->stage == RC_DESTROYED) {
+        } else if (queue->stage == RC_DESTROYING) {
+            note_destroyed(rc, queue);
+        } else if (rc->drained >= queue->stage_end && queue->stage == RC_STOPPED) {
+            submit(rc, queue, RC_DESTROYING, run_destroy);
+        } else if (rc->drained >= queue->stage_end) {
             list_remove(node);
             rc_queue_free(rc, queue);
             continue;
-        } else if (rc->drained >= queue->stage_end && destroys++ < DESTROYS_PER_POLL) {
-            destroy(rc, queue);
         }
-        draining |= queue->stage != RC_STOPPING;
+        draining |= queue->stage == RC_STOPPED || queue->stage == RC_DESTROYED;
     }
 
     if (draining)
@@ -86,10 +114,14 @@ int rc_closing_advance(struct rc_link *rc, int polled)
 
 void rc_closing_finish(struct rc_link *rc)
 {
+    if (list_empty(&rc->closing))
+        return;
+    slow_jobs_wait(&rc->base.events);
     list_for_each (node, &rc->closing) {
         struct rc_queue *queue = container_of(node, struct rc_queue, base.node);
-        if (queue->stage != RC_DESTROYED)
-            destroy(rc, queue);
+        if (queue->stage < RC_DESTROYING)
+            ibv_destroy_qp(queue->qp);
+        note_destroyed(rc, queue);
         rc_queue_free(rc, queue);
     }
     list_init(&rc->closing);

@@ -17,6 +17,7 @@
 #define ACK_TIMEOUT_MAX  31
 
 #define SHALLOW_RECEIVES 4
+#define SLOW_SRQ_PATHS   3 /* from which an old provider's SRQ costs throughput */
 #define READ_DEPTH_MAX   16
 #define QUEUE_PAIR_SIZE  (16 * KIB) /* about what a NIC pins for one */
 
@@ -43,11 +44,6 @@ static uint8_t read_depth_of(const struct device *device)
     return (uint8_t)MIN(depth, READ_DEPTH_MAX);
 }
 
-static uint32_t cq_entries_of(const struct rc_queue *queue)
-{
-    return queue->send_depth + queue->receive_depth;
-}
-
 /* The caller has added the entries to cq_reserved. Providers lock a CQ while they resize it. */
 static int fit_cq(struct rc_link *rc)
 {
@@ -69,26 +65,28 @@ static int fit_cq(struct rc_link *rc)
 
 static int create_queue_pair(struct rc_link *rc, struct rc_queue *queue)
 {
-    const struct device *device = rc->base.device;
+    struct device *device = rc->base.device;
     enum role role = queue->base.role;
     struct ibv_qp_init_attr attributes = {
         .qp_context = &queue->base.qp_events,
         .send_cq = rc->base.cq,
         .recv_cq = rc->base.cq,
         .srq = role == ROLE_RC_PATH ? rc->srq : NULL,
-        .cap = {.max_send_wr = queue->send_depth,
-                .max_recv_wr = queue->receive_depth,
+        .cap = {.max_send_wr = queue->send_depth + rc_credit_room(queue),
+                .max_recv_wr = queue->receive_depth + rc_credit_room(queue),
                 .max_send_sge = role == ROLE_SENDING_BULK_QP ? rc->base.link.bulk_qp_sges : 1,
                 .max_recv_sge = role == ROLE_RECEIVING_BULK_QP ? rc->base.link.bulk_qp_sges : 1,
                 .max_inline_data = role == ROLE_RC_PATH ? rc->base.inline_max : 0},
         .qp_type = IBV_QPT_RC,
     };
-    queue->qp = ibv_create_qp(device->pd, &attributes);
+    /* The thread that connects a path without an SRQ posts its first receives. */
+    queue->qp = ibv_create_qp(rc->srq ? rc->base.nic->pd : device->pd, &attributes);
     if (queue->qp)
         return 0;
-    /* The link has made one like it before, so this is a shortage, whatever the errno. */
-    if (creation_error(device, "an RC queue pair", QUEUE_PAIR_SIZE) == -ENODEV)
-        return -ENODEV;
+    /* The link has made one like it before, and drivers report a shortage with almost any errno. */
+    int error = creation_error(device, "an RC queue pair", QUEUE_PAIR_SIZE);
+    if (error == -ENODEV || error == -EACCES)
+        return error;
     return fail(-ENOSPC, "%s; the device's max_qp is %d", verve_errmsg(), device->limits.max_qp);
 }
 
@@ -112,9 +110,9 @@ void rc_queue_free(struct rc_link *rc, struct rc_queue *queue)
 {
     if (queue->base.role == ROLE_RC_PATH) {
         rc_pool_return(rc, queue);
-        rc->deep_paths -= queue->send_depth > RC_SHALLOW_SENDS;
+        rc->deep_paths -= queue->deep;
     }
-    rc->cq_reserved -= cq_entries_of(queue);
+    rc->cq_reserved -= queue->cq_entries;
     free(queue);
 }
 
@@ -126,11 +124,12 @@ static int queue_open(struct rc_link *rc, const struct rc_queue *plan, struct rc
     if (!queue)
         return fail(-ENOMEM, "out of memory for an RC queue pair");
     memcpy(queue, plan, sizeof(*queue));
-    queue->signal_due = queue->send_depth / 2;
+    queue->cq_entries =
+        (uint8_t)(queue->send_depth + queue->receive_depth + 2 * rc_credit_room(queue));
     queue->first_psn = random_word() & QP_NUMBER_MASK;
     bool is_path = queue->base.role == ROLE_RC_PATH;
-    rc->deep_paths += is_path && queue->send_depth > RC_SHALLOW_SENDS;
-    rc->cq_reserved += cq_entries_of(queue);
+    rc->deep_paths += queue->deep;
+    rc->cq_reserved += queue->cq_entries;
 
     int error = fit_cq(rc);
     if (!error && is_path && !rc->srq)
@@ -143,40 +142,46 @@ static int queue_open(struct rc_link *rc, const struct rc_queue *plan, struct rc
         if (queue->qp)
             ibv_destroy_qp(queue->qp); /* nothing was posted, so nothing can complete */
         rc_queue_free(rc, queue);
-        return rc->base.device->dead ? device_dead_error(rc->base.device) : error;
+        return device_is_cause(rc->base.device, -error) ? device_dead_error(rc->base.device)
+                                                        : error;
     }
 
     struct queue_address address = {queue->qp->qp_num, queue->first_psn,
-                                    read_depth_of(rc->base.device)};
+                                    read_depth_of(rc->base.device),
+                                    is_path ? queue->receive_depth : 0};
     address_write(local, &queue->base, &address);
     qp_base_attach(&rc->base, &queue->base);
     *result = queue;
     return 0;
 }
 
-static void warn_of_forced_class(struct nic *nic, const struct qp_base *qp)
+static void note_slow_srq(struct rc_link *rc)
 {
-    const struct nic_choice *own = &qp->sgid->choice;
-    if (own->forced_class < 0 || own->forced_class >> 2 == qp->tos >> 2 ||
-        atomic_exchange(&nic->class_warned, true))
-        return;
-    log_warning("the driver's global traffic class %d on %s port %u overrides TOS %u on RC; write "
-                "-1 to /sys/class/infiniband/%s/tc/%u/traffic_class to clear it",
-                own->forced_class, own->device, own->port, qp->tos, own->device, own->port);
+    struct device *device = rc->base.device;
+    if (device->quirks->old_provider_has_slow_srq && rc->deep_paths >= SLOW_SRQ_PATHS &&
+        !atomic_exchange(&device->provider_noted, true) && rdma_core_is_old())
+        log_info("with rdma-core %d, the shared receive queue of %s slows down RC from several "
+                 "peers at once; use rdma-core %d or later",
+                 rdma_core_release(), device->name, RDMA_CORE_RECOMMENDED);
+}
+
+static bool has_room_for_deep_path(const struct rc_link *rc)
+{
+    return rc->deep_paths < RC_DEEP_PATHS && rc->cq_reserved < rc->cq_for_deep_paths;
 }
 
 int rc_path_open(struct link *link, const struct path_options *options, struct path **path,
                  struct link_address *local)
 {
     struct rc_link *rc = rc_link_of(link);
-    bool deep = rc->deep_paths < RC_DEEP_PATHS;
+    bool deep = has_room_for_deep_path(rc);
     uint32_t sends = deep ? RC_DEEP_SENDS : RC_SHALLOW_SENDS;
     struct rc_queue plan = {
-        .send_depth = MIN(sends, (uint32_t)rc->base.device->limits.max_qp_wr),
+        .send_depth = MIN(sends, (uint32_t)rc->base.device->limits.max_qp_wr - RC_CREDIT_MESSAGES),
+        .deep = deep,
         .ack_timeout = ack_timeout_for(options->peer_timeout),
     };
-    if (!rc->srq)
-        plan.receive_depth = deep ? link->receive_ring : MIN(link->receive_ring, SHALLOW_RECEIVES);
+    plan.receive_depth = (uint8_t)MIN(rc->own_receives, deep ? RC_OWN_RECEIVES : SHALLOW_RECEIVES);
 
     struct rc_queue *queue = NULL;
     int error = qp_base_init(&rc->base, &plan.base, ROLE_RC_PATH, options);
@@ -184,7 +189,7 @@ int rc_path_open(struct link *link, const struct path_options *options, struct p
         error = queue_open(rc, &plan, &queue, local);
     if (error)
         return error;
-    warn_of_forced_class(rc->base.nic, &plan.base);
+    note_slow_srq(rc);
     *path = &queue->base.path;
     return 0;
 }
@@ -247,13 +252,27 @@ static int move_to_rts(struct rc_link *rc, struct rc_queue *queue, const struct 
 
 static int post_own_receives(struct rc_link *rc, struct rc_queue *queue)
 {
-    for (uint32_t i = 0; i < queue->receive_depth; i++) {
+    for (uint32_t i = 0; i < queue->receive_depth + rc_credit_room(queue); i++) {
         struct ibv_recv_wr *refused;
         errno = verbs_errno(ibv_post_recv(queue->qp, &queue->own[i]->wr, &refused));
         if (errno)
             return fail_errno("cannot post a receive on %s", rc->base.device->name);
     }
     return 0;
+}
+
+/* A link with an SRQ cannot tell cheaply which path a credit is for, so it only keeps its bursts
+ * within the peer's buffers. */
+static void fit_peer_receives(struct rc_queue *queue, uint8_t peer_depth)
+{
+    if (peer_depth && queue->receive_depth) {
+        queue->peer_credits = peer_depth / 2;
+        queue->credit_limit = peer_depth;
+    } else if (peer_depth) {
+        queue->send_depth = MIN(queue->send_depth, peer_depth);
+    }
+    queue->signal_due = queue->send_depth / 2;
+    rc_set_send_limit(queue);
 }
 
 static int queue_connect(struct rc_link *rc, struct rc_queue *queue,
@@ -263,15 +282,16 @@ static int queue_connect(struct rc_link *rc, struct rc_queue *queue,
     int error = address_read(remote, &queue->base, &peer);
     if (!error)
         error = qp_base_negotiate_mtu(&rc->base, &queue->base, peer.wire_mtu);
-    if (!error && queue->base.role == ROLE_RC_PATH)
-        error = post_own_receives(rc, queue); /* before RTR: the peer may send at once */
     if (error)
         return error;
     queue->base.path.mtu = MIN(queue->base.path.mtu, peer.message_mtu);
     int cause = move_to_rts(rc, queue, &peer);
     if (cause)
         return address_error(&rc->base, &queue->base, &peer, "connect an RC queue pair", cause);
-    return 0;
+    if (queue->base.role != ROLE_RC_PATH)
+        return 0;
+    fit_peer_receives(queue, peer.queue.receive_depth);
+    return post_own_receives(rc, queue); /* last, since a packet may draw a credit message */
 }
 
 int rc_path_connect(struct link *link, struct path *path, const struct link_address *remote)

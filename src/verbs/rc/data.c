@@ -1,8 +1,6 @@
 /* The RC link's fast path. */
 #include "verbs/rc/rc.h"
 
-#include <errno.h>
-
 static ALWAYS_INLINE void build_in_free_slot(struct rc_link *rc)
 {
     struct rc_slot *slot = rc->free;
@@ -64,7 +62,7 @@ void rc_send(struct link *link, struct path *path, size_t len)
     struct rc_slot *slot = rc->building;
     slot->sge.length = (uint32_t)len;
     slot->wr.wr_id = rc_wr_id(queue, queue->sent);
-    if (unlikely(++queue->sent - queue->confirmed == queue->send_depth))
+    if (unlikely(++queue->sent == queue->send_limit))
         path->full = true;
 
     if (likely(len <= rc->base.inline_max)) {
@@ -93,9 +91,7 @@ void rc_send(struct link *link, struct path *path, size_t len)
 
 static COLD void post_failed(struct rc_link *rc, struct rc_queue *queue, int result)
 {
-    int cause = verbs_errno(result);
-    if (cause == EIO || cause == ENODEV)
-        verbs_link_fail(&rc->base);
+    verbs_link_post_failed(&rc->base, result);
     qp_base_fail(&rc->base, &queue->base, IBV_WC_LOC_QP_OP_ERR);
 }
 
@@ -103,10 +99,10 @@ NOINLINE int rc_refill(struct rc_link *rc)
 {
     struct ibv_recv_wr *refused = rc->base.to_repost;
     int error = ibv_post_srq_recv(rc->srq, rc->base.to_repost, &refused);
-    rc->base.to_repost = error ? refused : NULL;
-    rc->base.repost_count = 0;
+    verbs_link_forget_reposts(&rc->base);
     if (likely(!error))
         return 0;
+    rc->base.to_repost = refused;
     int cause = verbs_errno(error);
     for (; refused; refused = refused->next)
         rc->base.repost_count++;
@@ -179,6 +175,15 @@ void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sg
         post_failed(rc_link_of(link), queue, error);
 }
 
+static ALWAYS_INLINE void update_room(const struct rc_link *rc, struct rc_queue *queue)
+{
+    rc_set_send_limit(queue);
+    /* While it holds a buffer, another completion is on its way. */
+    queue->base.path.full =
+        queue->sent == queue->send_limit ||
+        (queue->held_count && queue->held_count * RC_SHARE_DIVISOR >= rc->unheld_count);
+}
+
 static void complete_send(struct rc_link *rc, struct rc_queue *queue, uint64_t wr_id)
 {
     if (unlikely(queue->stage == RC_DESTROYED))
@@ -186,9 +191,7 @@ static void complete_send(struct rc_link *rc, struct rc_queue *queue, uint64_t w
     uint32_t number = (uint32_t)(wr_id % RC_QUEUE_ALIGNMENT / 2);
     queue->confirmed += (number - queue->confirmed) % RC_DEEP_SENDS + 1;
     rc_release_slots(rc, queue);
-    /* While it holds a buffer, another completion is on its way. */
-    queue->base.path.full =
-        queue->held_count && queue->held_count * RC_SHARE_DIVISOR >= rc->unheld_count;
+    update_room(rc, queue);
 }
 
 static void complete_chunk(struct rc_link *rc, struct rc_queue *queue, uint32_t received)
@@ -220,14 +223,42 @@ NOINLINE void rc_complete_other(struct rc_link *rc, const struct ibv_wc *complet
         complete_chunk(rc, queue, completion->byte_len);
 }
 
-/* A path has too few of its own to wait for a batch. */
-NOINLINE void rc_repost_own(struct rc_link *rc, struct receive_buffer *buffer)
+/* Its wr_id is that of any of the queue's buffers, which leads its completion back to the queue. */
+static int return_credits(struct rc_queue *queue)
 {
+    uint8_t batch = queue->receive_depth / 2;
+    if (queue->credits_owed < batch || queue->credit_sends == RC_CREDIT_MESSAGES)
+        return 0;
+    queue->credits_owed -= batch;
+    queue->credit_sends++;
+    struct ibv_send_wr *refused;
+    struct ibv_send_wr wr = {
+        .wr_id = queue->own[0]->wr.wr_id, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+    return ibv_post_send(queue->qp, &wr, &refused);
+}
+
+NOINLINE void rc_complete_own(struct rc_link *rc, const struct ibv_wc *completion)
+{
+    struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
     struct rc_queue *queue = container_of(buffer->owner, struct rc_queue, base);
-    struct ibv_recv_wr *refused;
+    bool received = completion->opcode != IBV_WC_SEND;
+    if (!received) {
+        queue->credit_sends--;
+    } else if (completion->byte_len) {
+        rc->base.upcalls.packet(rc->base.arg, buffer->data, completion->byte_len, false);
+        queue->credits_owed += queue->peer_credits != 0;
+    } else {
+        queue->credit_limit += queue->peer_credits;
+        update_room(rc, queue);
+    }
     if (queue->base.fault)
         return;
-    int error = ibv_post_recv(queue->qp, &buffer->wr, &refused);
+
+    /* A path has too few buffers to wait for a batch. */
+    struct ibv_recv_wr *refused;
+    int error = received ? ibv_post_recv(queue->qp, &buffer->wr, &refused) : 0;
+    if (!error)
+        error = return_credits(queue);
     if (unlikely(error))
         post_failed(rc, queue, error);
 }

@@ -54,8 +54,9 @@ static int grow(struct rc_link *rc)
 static bool take(struct rc_link *rc, struct rc_queue *queue)
 {
     pthread_mutex_lock(&rc->base.lock);
-    bool enough = rc->pool_count >= queue->receive_depth;
-    for (uint32_t i = 0; enough && i < queue->receive_depth; i++) {
+    uint32_t count = queue->receive_depth + RC_CREDIT_MESSAGES;
+    bool enough = rc->pool_count >= count;
+    for (uint32_t i = 0; enough && i < count; i++) {
         struct receive_buffer *buffer = container_of(rc->pool, struct receive_buffer, wr);
         rc->pool = buffer->wr.next;
         rc->pool_count--;
@@ -80,7 +81,7 @@ int rc_pool_take(struct rc_link *rc, struct rc_queue *queue)
 void rc_pool_return(struct rc_link *rc, struct rc_queue *queue)
 {
     pthread_mutex_lock(&rc->base.lock);
-    for (size_t i = 0; i < RC_OWN_RECEIVES && queue->own[i]; i++)
+    for (size_t i = 0; i < COUNT_OF(queue->own) && queue->own[i]; i++)
         put(rc, queue->own[i]);
     pthread_mutex_unlock(&rc->base.lock);
 }

@@ -10,12 +10,16 @@
 #define RC_INLINE_WANTED 236 /* bytes: four 64-byte blocks on mlx5 */
 #define SRQ_ENTRY_SIZE   32  /* bytes, on most NICs */
 
+/* The NIC goes round the whole CQ, so a small one stays in the cache. NICs add one entry and round
+ * up to a power of two. */
+#define FIRST_CQ_ENTRIES 2047
+
 struct sizes {
     uint32_t slots, bounce_buffers, own_receives;
-    int cq_entries; /* to start with; NICs add one and round up to a power of two */
+    int fixed_cq_entries; /* where the CQ may be unable to grow */
 };
 
-static const struct sizes small = {96, 8, RC_OWN_RECEIVES / 2, 2047};
+static const struct sizes small = {96, 8, RC_OWN_RECEIVES / 2, 4095};
 static const struct sizes large = {256, 32, RC_OWN_RECEIVES, 32767};
 
 static int poll_cq(struct rc_link *rc)
@@ -126,7 +130,7 @@ static int create_srq(struct rc_link *rc)
         .srq_context = &base->events,
         .attr = {.max_wr = base->ring_size, .max_sge = 1},
     };
-    rc->srq = ibv_create_srq(base->device->pd, &attributes);
+    rc->srq = ibv_create_srq(base->nic->pd, &attributes);
     if (!rc->srq)
         return creation_error(base->device, "a shared receive queue",
                               (size_t)base->ring_size * SRQ_ENTRY_SIZE);
@@ -145,7 +149,7 @@ static int probe_inline_size(struct rc_link *rc)
         .recv_cq = rc->base.cq,
         .srq = rc->srq,
         .cap = {.max_send_wr = MIN(RC_DEEP_SENDS, rc->base.device->limits.max_qp_wr),
-                .max_recv_wr = rc->srq ? 0 : rc->base.link.receive_ring,
+                .max_recv_wr = rc->own_receives,
                 .max_send_sge = 1,
                 .max_recv_sge = 1},
         .qp_type = IBV_QPT_RC,
@@ -166,10 +170,15 @@ static int set_up(struct rc_link *rc, const struct link_options *options)
     if (has_srq)
         verbs_link_size_ring(base, options->receive_ring, USUAL_RING,
                              MIN(limits->max_srq_wr, limits->max_cqe / 2));
-    base->link.receive_ring = has_srq ? base->ring_size - REFILL_LIMIT : sizes->own_receives;
+    else
+        rc->own_receives = sizes->own_receives;
+    /* Up to half of a path's credits may be waiting to go back. */
+    base->link.receive_ring = has_srq ? base->ring_size - REFILL_LIMIT : rc->own_receives / 2;
     base->link.bulk_qp_sges = MIN(BULK_QP_SGES, limits->max_sge);
 
-    int cq_entries = MAX(sizes->cq_entries, 2 * (int)base->ring_size);
+    int cq_entries = base->device->quirks->resizes_cq ? FIRST_CQ_ENTRIES : sizes->fixed_cq_entries;
+    cq_entries = MAX(cq_entries, 2 * (int)base->ring_size);
+    rc->cq_for_deep_paths = base->device->quirks->resizes_cq ? UINT32_MAX : cq_entries / 4U * 3;
     int error = map_buffers(rc, sizes);
     if (!error)
         error = verbs_link_open_cq(base, MIN(cq_entries, limits->max_cqe));

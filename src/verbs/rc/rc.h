@@ -18,8 +18,12 @@
 #define RC_DEEP_SENDS    32
 #define RC_SHALLOW_SENDS 8
 
-/* The most receive buffers that a path has to itself, on a device without an SRQ. */
+/* On a device without an SRQ, a path has buffers of its own for at most this many packets. */
 #define RC_OWN_RECEIVES 16
+
+/* Between two such paths, a packet needs a credit, so that it always finds a buffer. An empty
+ * message returns half of all credits, so this many can be on their way, each way. */
+#define RC_CREDIT_MESSAGES 2
 
 /* A path may hold send buffers up to this fraction of those still free, so that stalled peers take
  * ever smaller shares. */
@@ -39,8 +43,9 @@ struct rc_slot {
 
 enum rc_stage {
     RC_OPEN,
-    RC_STOPPING,  /* in ERR, and may still take buffers from the SRQ */
-    RC_STOPPED,   /* destroying it now could erase their completions */
+    RC_STOPPING, /* in ERR, and may still take buffers from the SRQ */
+    RC_STOPPED,  /* destroying it now could erase their completions */
+    RC_DESTROYING,
     RC_DESTROYED, /* the CQ may still have completions that point here */
 };
 
@@ -52,19 +57,29 @@ struct rc_queue {
     struct rc_queue *next_queued;
     uint32_t sent, confirmed; /* counts of sends or chunks, which wrap */
     uint32_t signal_due;      /* the list that takes `sent` this far ends signalled */
+    uint32_t send_limit;      /* the path is full when `sent` gets here */
     uint32_t send_depth;
 
     struct rc_slot *first_held, *last_held; /* buffers that the NIC may still read */
     uint32_t held_count;
 
-    uint32_t receive_depth; /* 0 with an SRQ */
+    uint32_t credit_limit; /* the value of `sent` up to which the peer has buffers */
+    uint8_t peer_credits;  /* in each of the peer's credit messages; 0: the path uses no credits */
+    uint8_t credits_owed;
+    uint8_t credit_sends;  /* not completed */
+    uint8_t receive_depth; /* packets or chunks; 0 with an SRQ */
+    uint8_t cq_entries;
+    bool deep;
     uint32_t first_psn;
     uint8_t ack_timeout; /* as in ibv_qp_attr */
+    atomic_bool busy;    /* `job` has yet to finish */
     enum rc_stage stage;
+    struct slow_job job;
     int64_t stage_end; /* RC_STOPPING: ns; later: the value of `drained` that ends the stage */
     union {
-        struct receive_buffer *own[RC_OWN_RECEIVES]; /* of a path without an SRQ */
-        uint32_t chunk_len[BULK_QP_DEPTH];           /* of a sending bulk QP; bytes */
+        struct receive_buffer
+            *own[RC_OWN_RECEIVES + RC_CREDIT_MESSAGES]; /* of a path without an SRQ */
+        uint32_t chunk_len[BULK_QP_DEPTH];              /* of a sending bulk QP; bytes */
     };
 };
 
@@ -86,8 +101,10 @@ struct rc_link {
     pthread_mutex_t growth_lock; /* held while the CQ or the pool grows, which is slow */
     atomic_uint cq_reserved;     /* entries */
     atomic_uint deep_paths;
+    uint32_t cq_for_deep_paths; /* entries; the rest is for shallow ones and bulk QPs */
 
     /* Receive buffers for paths without an SRQ. */
+    uint32_t own_receives; /* packets, for each deep path; 0 with an SRQ */
     struct page_policy pages;
     struct rc_pool_block *blocks; /* under growth_lock */
     struct ibv_recv_wr *pool;     /* under the link's lock, as is the count */
@@ -107,6 +124,19 @@ static inline struct rc_queue *rc_queue_of_path(struct path *path)
 static inline struct rc_queue *rc_queue_of_bulk_qp(struct bulk_qp *bulk_qp)
 {
     return container_of(bulk_qp, struct rc_queue, base.bulk_qp);
+}
+
+/* Work requests that it needs each way beside those for packets. */
+static inline uint32_t rc_credit_room(const struct rc_queue *queue)
+{
+    return queue->base.role == ROLE_RC_PATH && queue->receive_depth ? RC_CREDIT_MESSAGES : 0;
+}
+
+static inline void rc_set_send_limit(struct rc_queue *queue)
+{
+    queue->send_limit = queue->confirmed + queue->send_depth;
+    if (queue->peer_credits && (int32_t)(queue->credit_limit - queue->send_limit) < 0)
+        queue->send_limit = queue->credit_limit;
 }
 
 static inline uint64_t rc_wr_id(const struct rc_queue *queue, uint32_t number)
@@ -148,14 +178,15 @@ int rc_closing_advance(struct rc_link *rc, int polled);
 /* Ends them all at once. The CQ is never polled again. */
 void rc_closing_finish(struct rc_link *rc);
 
-/* Fills queue->own with queue->receive_depth buffers. May block. */
+/* Fills queue->own. May block. */
 int rc_pool_take(struct rc_link *rc, struct rc_queue *queue);
 void rc_pool_return(struct rc_link *rc, struct rc_queue *queue);
 void rc_pool_free(struct rc_link *rc);
 
 /* Any completion but that of a good receive on a path. */
 void rc_complete_other(struct rc_link *rc, const struct ibv_wc *completion);
-void rc_repost_own(struct rc_link *rc, struct receive_buffer *buffer);
+/* A good receive, or the end of a credit message, on a path without an SRQ. */
+void rc_complete_own(struct rc_link *rc, const struct ibv_wc *completion);
 
 /* All of `poll` while no event is pending. Inline, so that a caller's own `deliver` can be too. */
 static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver, void *arg)
@@ -170,11 +201,12 @@ static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver, 
             continue;
         }
         struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
+        if (unlikely(buffer->owner)) {
+            rc_complete_own(rc, completion);
+            continue;
+        }
         deliver(arg, buffer->data, completion->byte_len, false);
-        if (likely(!buffer->owner))
-            buffer_repost(&rc->base, buffer);
-        else
-            rc_repost_own(rc, buffer);
+        buffer_repost(&rc->base, buffer);
     }
     if (unlikely(rc->base.repost_count >= REFILL_LIMIT))
         rc_refill(rc);

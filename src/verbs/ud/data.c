@@ -8,6 +8,12 @@ static COLD void request_restart(struct ud_link *ud)
     ud->needs_restart = true;
 }
 
+static COLD void post_failed(struct ud_link *ud, int result)
+{
+    verbs_link_post_failed(&ud->base, result);
+    request_restart(ud);
+}
+
 static ALWAYS_INLINE struct ud_slot *take_slot(struct ud_link *ud, struct ibv_ah *ah,
                                                uint32_t qp_number, uint32_t q_key)
 {
@@ -52,10 +58,9 @@ NOINLINE int ud_refill(struct ud_link *ud)
 {
     struct ibv_recv_wr *refused;
     int error = ibv_post_recv(ud->qp, ud->base.to_repost, &refused);
-    ud->base.to_repost = NULL;
-    ud->base.repost_count = 0;
+    verbs_link_forget_reposts(&ud->base);
     if (unlikely(error))
-        request_restart(ud); /* which posts the whole ring */
+        post_failed(ud, error); /* the restart posts the whole ring */
     return error ? verbs_errno(error) : 0;
 }
 
@@ -74,7 +79,7 @@ static ALWAYS_INLINE void post_queued(struct ud_link *ud, struct ud_slot *last)
     int error = ibv_post_send(ud->qp, &first->wr, &refused);
     last->wr.next = &last->next->wr;
     if (unlikely(error))
-        request_restart(ud); /* which frees the slots; their packets are lost */
+        post_failed(ud, error); /* the restart frees the slots; their packets are lost */
 }
 
 void ud_flush(struct link *link)
@@ -118,6 +123,17 @@ bool ud_still_sending(struct ud_link *ud, const struct ibv_ah *ah)
     if (user && !covered && ud->base.link.packet)
         send_empty_packet(ud, &user->wr);
     return user != NULL;
+}
+
+NOINLINE void ud_receive_slow(struct ud_link *ud, const struct ibv_wc *completion)
+{
+    const struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
+    size_t len = completion->byte_len & UD_LENGTH_MASK;
+    /* Without a GRH, the mark is only what was left there. */
+    bool marked =
+        completion->wc_flags & IBV_WC_GRH && !(~buffer->data[ud->mark_offset] & ud->mark_mask);
+    if (len > UD_GRH_SIZE && len <= UD_GRH_SIZE + LINK_MTU_MAX)
+        ud->base.upcalls.packet(ud->base.arg, buffer->data, len - UD_GRH_SIZE, marked);
 }
 
 NOINLINE void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion)

@@ -11,6 +11,9 @@
  * while other paths still hold it, a suspect handle of this age is made again. */
 #define RENEWAL_AGE SECOND
 
+/* The labels from 1 to this give different UDP source ports, which switches hash. */
+#define FLOW_LABEL_MAX 0x3fff
+
 _Static_assert(sizeof(struct ah_key) == sizeof(struct in6_addr) + sizeof(void *) + 8,
                "a ah_key has no padding");
 _Static_assert(sizeof(struct ud_path) <= 72, "with malloc's header, a path takes 80 bytes");
@@ -23,7 +26,7 @@ static int compare_keys(const void *a, const void *b)
 static int handle_error(struct ud_link *ud, const struct ud_path *path, const struct peer *peer)
 {
     int cause = verbs_errno(-1);
-    const struct device *device = ud->base.device;
+    struct device *device = ud->base.device;
     bool exhausted = cause == ENOMEM || cause == ENOSPC ||
                      (device->limits.max_ah > 0 && ud->handle_count >= device->limits.max_ah);
     if (!exhausted || device->dead)
@@ -36,13 +39,23 @@ static int handle_error(struct ud_link *ud, const struct ud_path *path, const st
                 device->limits.max_ah);
 }
 
+static unsigned flow_count(const struct ud_link *ud, const struct ud_path *path)
+{
+    const struct nic_choice *own = &path->base.sgid->choice;
+    bool has_udp = own->ethernet && !own->roce_v1;
+    return has_udp && !ud->base.device->quirks->one_ud_source_port ? UD_FLOWS : 1;
+}
+
 static int entry_create(struct ud_link *ud, const struct ud_path *path, const struct peer *peer,
-                        struct ah_entry **result)
+                        const struct ah_key *key, struct ah_entry **result)
 {
     struct ah_entry *entry = calloc(1, sizeof(*entry));
     if (!entry)
         return fail(-ENOMEM, "out of memory for an address handle");
     struct ibv_ah_attr vector = address_vector(&path->base, peer);
+    if (flow_count(ud, path) > 1)
+        vector.grh.flow_label =
+            1 + (ud->first_flow_label % FLOW_LABEL_MAX + key->flow) % FLOW_LABEL_MAX;
     entry->ah = ibv_create_ah(ud->base.device->pd, &vector);
     if (!entry->ah) {
         int error = handle_error(ud, path, peer);
@@ -50,6 +63,7 @@ static int entry_create(struct ud_link *ud, const struct ud_path *path, const st
         return error;
     }
     ud->handle_count++;
+    entry->key = *key;
     entry->created = clock_from_kernel();
     *result = entry;
     return 0;
@@ -62,12 +76,37 @@ static void entry_destroy(struct ud_link *ud, struct ah_entry *entry)
     free(entry);
 }
 
+static void destroy_retired(struct slow_job *job)
+{
+    entry_destroy(container_of(job->events, struct ud_link, base.events),
+                  container_of(job, struct ah_entry, destruction));
+}
+
+static struct ah_entry *find_locked(struct ud_link *ud, struct ah_key key, unsigned flow)
+{
+    key.flow = (uint16_t)flow;
+    struct ah_entry **found = tfind(&key, &ud->ah_cache, compare_keys);
+    return found ? *found : NULL;
+}
+
+/* The next flow in turn that has a handle to this destination, or that has none; failing that, just
+ * the next. Taking turns also moves a path that reconnects away from a broken switch link. */
+static uint16_t next_flow(struct ud_link *ud, const struct ah_key *key, unsigned flows, bool cached)
+{
+    unsigned first = ud->next_flow++ % flows;
+    unsigned skipped = 0;
+    pthread_mutex_lock(&ud->base.lock);
+    while (skipped < flows && (find_locked(ud, *key, (first + skipped) % flows) != NULL) != cached)
+        skipped++;
+    pthread_mutex_unlock(&ud->base.lock);
+    return (uint16_t)((first + skipped) % flows);
+}
+
 /* Returns the cached entry with one more user, or NULL. *stale: the caller should renew it. */
 static struct ah_entry *entry_find(struct ud_link *ud, const struct ah_key *key, bool *stale)
 {
     pthread_mutex_lock(&ud->base.lock);
-    struct ah_entry **found = tfind(key, &ud->ah_cache, compare_keys);
-    struct ah_entry *entry = found ? *found : NULL;
+    struct ah_entry *entry = find_locked(ud, *key, key->flow);
     if (entry) {
         entry->users++;
         int64_t now = clock_from_kernel();
@@ -98,7 +137,7 @@ static struct ah_entry *entry_share(struct ud_link *ud, struct ah_entry *fresh)
 static void entry_renew(struct ud_link *ud, struct ud_path *path, const struct peer *peer)
 {
     struct ah_entry *renewal = NULL;
-    entry_create(ud, path, peer, &renewal);
+    entry_create(ud, path, peer, &path->entry->key, &renewal);
     if (!renewal)
         return; /* the old handle may well be good */
     renewal->renews = path->entry;
@@ -120,6 +159,7 @@ static int entry_acquire(struct ud_link *ud, struct ud_path *path, const struct 
         .service_level = path->base.service_level,
         .wants_grh = peer->wants_grh,
     };
+    key.flow = next_flow(ud, &key, flow_count(ud, path), false);
     bool stale = false;
     path->entry = entry_find(ud, &key, &stale);
     if (stale)
@@ -128,10 +168,15 @@ static int entry_acquire(struct ud_link *ud, struct ud_path *path, const struct 
         return 0;
 
     struct ah_entry *fresh = NULL;
-    int error = entry_create(ud, path, peer, &fresh);
+    int error = entry_create(ud, path, peer, &key, &fresh);
+    if (error == -ENOSPC) { /* sharing a flow is better than having none */
+        key.flow = next_flow(ud, &key, flow_count(ud, path), true);
+        path->entry = entry_find(ud, &key, &stale);
+        if (stale)
+            entry_renew(ud, path, peer);
+    }
     if (!fresh)
-        return error;
-    fresh->key = key;
+        return path->entry ? 0 : error;
     path->entry = entry_share(ud, fresh);
     return path->entry ? 0 : fail(-ENOMEM, "out of memory for an address handle");
 }
@@ -161,7 +206,7 @@ void ud_ah_cache_reap(struct ud_link *ud)
         struct ah_entry *entry = container_of(node, struct ah_entry, node);
         if (!ud_still_sending(ud, entry->ah)) {
             list_remove(node);
-            entry_destroy(ud, entry);
+            slow_job_submit(&ud->base.events, &entry->destruction, destroy_retired);
         }
     }
     if (!list_empty(&ud->retired))
@@ -175,14 +220,18 @@ int ud_path_open(struct link *link, const struct path_options *options, struct p
     struct ud_path *path = calloc(1, sizeof(*path));
     if (!path)
         return fail(-ENOMEM, "out of memory for a UD path");
-    int error = qp_base_init(&ud->base, &path->base, ROLE_UD_PATH, options);
+    struct path_options capped = *options;
+    uint32_t qp_mtu = ud->qp_mtu;
+    capped.mtu = options->mtu ? MIN(options->mtu, qp_mtu) : qp_mtu;
+    int error = qp_base_init(&ud->base, &path->base, ROLE_UD_PATH, &capped);
     if (error) {
         free(path);
         return error;
     }
-    address_write(local, &path->base,
-                  &(struct queue_address){.qp_number = ud->qp->qp_num, .key = ud->q_key});
+    /* In this order, a path fails with the queue pair whose number it has. */
     qp_base_attach(&ud->base, &path->base);
+    address_write(local, &path->base,
+                  &(struct queue_address){.qp_number = ud->qp_number, .key = ud->q_key});
     *result = &path->base.path;
     return 0;
 }
@@ -210,7 +259,11 @@ void ud_path_close(struct link *link, struct path *opened)
     qp_base_detach(&ud->base, &path->base);
     if (path->entry) {
         pthread_mutex_lock(&ud->base.lock);
-        path->entry->suspect = true;
+        for (unsigned flow = 0; flow < flow_count(ud, path); flow++) {
+            struct ah_entry *same_host = find_locked(ud, path->entry->key, flow);
+            if (same_host)
+                same_host->suspect = true;
+        }
         entry_release_locked(ud, path->entry);
         pthread_mutex_unlock(&ud->base.lock);
     }

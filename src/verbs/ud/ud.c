@@ -12,6 +12,7 @@
 #define SLOTS_LARGE      128
 #define SIGNAL_INTERVAL  32  /* slots */
 #define UD_INLINE_WANTED 188 /* bytes: four 64-byte blocks on mlx5 */
+#define STARTS_MAX       20  /* in a row, some milliseconds apart */
 
 /* An IPv4 header fills the last 20 bytes of the GRH's place, and the first 20 may hold anything. */
 static void locate_ecn_field(struct ud_link *ud, const struct nic_choice *choice)
@@ -42,9 +43,44 @@ static int move_to(struct ud_link *ud, enum ibv_qp_state state, int mask)
     return verbs_errno(ibv_modify_qp(ud->qp, &attributes, IBV_QP_STATE | mask));
 }
 
-/* From RESET to RTS, with the ring posted. */
+static int create_queue_pair(struct ud_link *ud)
+{
+    struct ibv_qp_init_attr attributes = {
+        .qp_context = &ud->qp_events,
+        .send_cq = ud->base.cq,
+        .recv_cq = ud->base.cq,
+        .cap = {.max_send_wr = ud->slot_count,
+                .max_recv_wr = ud->base.ring_size,
+                .max_send_sge = COUNT_OF(ud->slots->sge),
+                .max_recv_sge = 1},
+        .qp_type = IBV_QPT_UD,
+    };
+    return verbs_link_probe_qp(&ud->base, attributes, UD_INLINE_WANTED, &ud->qp);
+}
+
+/* Bytes in the largest packet that a queue pair which starts now will ever send. */
+static uint32_t lasting_mtu(const struct ud_link *ud)
+{
+    const struct device *device = ud->base.device;
+    struct ibv_port_attr port;
+    if (device->quirks->ud_follows_mtu ||
+        ibv_query_port(device->context, ud->base.nic->port, &port))
+        return LINK_MTU_MAX;
+    return 128U << port.active_mtu;
+}
+
+/* From RESET or from nothing to RTS, with the ring posted. */
 static int start(struct ud_link *ud)
 {
+    bool fresh = !ud->qp;
+    int error = fresh ? create_queue_pair(ud) : 0;
+    if (error)
+        return error;
+    ud->qp_mtu = lasting_mtu(ud);
+    if (fresh) {
+        ud->qp_number = ud->qp->qp_num;
+        qp_base_fail_all(&ud->base);
+    }
     ud->pkey_index = ud->base.nic->current->choice.pkey_index;
     int cause = move_to(ud, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
     if (!cause) {
@@ -58,39 +94,46 @@ static int start(struct ud_link *ud)
         cause = move_to(ud, IBV_QPS_RTS, IBV_QP_SQ_PSN);
     if (!cause)
         return 0;
+    if (device_is_cause(ud->base.device, cause))
+        return device_dead_error(ud->base.device);
     errno = cause;
     return fail_errno("cannot start a UD queue pair on %s port %u", ud->base.device->name,
                       ud->base.nic->port);
 }
 
-/* Some providers erase a queue pair's completions at RESET and some do not, so all bookkeeping
- * starts afresh. */
-static bool stop(struct ud_link *ud)
+/* Through RESET the queue pair keeps its number and Q_Key, so peers see only lost packets. Where
+ * that is not known to work, it is destroyed. Some providers erase its completions and some do
+ * not, so all bookkeeping starts afresh. */
+static void stop(struct ud_link *ud)
 {
-    bool stopped = move_to(ud, IBV_QPS_RESET, 0) == 0;
-    while (stopped && !ud->base.dead &&
-           ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions) > 0)
+    bool keep = ud->base.device->quirks->ud_survives_reset && !ud->base.dead && !ud->failed_starts;
+    if (ud->qp && (!keep || move_to(ud, IBV_QPS_RESET, 0))) {
+        ibv_destroy_qp(ud->qp);
+        ud->qp = NULL;
+    }
+    while (!ud->base.dead && ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions) > 0)
         ;
-    ud->base.to_repost = NULL;
-    ud->base.repost_count = 0;
-    if (stopped || ud->base.dead)
-        forget_sends(ud);
-    return stopped;
+    ud->qp_events = 0;
+    verbs_link_forget_reposts(&ud->base);
+    forget_sends(ud);
 }
 
-/* The number and the Q_Key stay, so peers see only lost packets. RESET works from SQE and ERR. */
 static void restart(struct ud_link *ud)
 {
-    if (!stop(ud)) {
-        verbs_link_fail(&ud->base);
-    } else if (start(ud)) {
-        log_debug("%s", verve_errmsg());
-        ud->base.link.packet = NULL; /* nothing may be posted before RTS */
-        async_events_retry_later(&ud->base.events);
-    } else {
+    stop(ud);
+    if (start(ud) == 0) {
         log_debug("restarted the UD queue pair on %s", ud->base.device->name);
         ud->needs_restart = false;
+        ud->failed_starts = 0;
+        return;
     }
+    ud->base.link.packet = NULL; /* nothing may be posted before RTS */
+    if (++ud->failed_starts < STARTS_MAX) {
+        async_events_retry_later(&ud->base.events);
+        return;
+    }
+    log_error("%s", verve_errmsg());
+    verbs_link_fail(&ud->base);
 }
 
 /* Returns the work done. */
@@ -134,10 +177,9 @@ static void ud_close(struct link *link)
     struct ud_link *ud = ud_link_of(link);
     if (device_inherited(ud->base.device))
         return;
-    if (ud->qp) {
-        ibv_destroy_qp(ud->qp);
-        ud->base.repost_count = 0;
-        forget_sends(ud);
+    ud->base.dead = true;
+    if (ud->slots) {
+        stop(ud);
         ud_ah_cache_reap(ud);
     }
     verbs_link_close(&ud->base);
@@ -181,21 +223,6 @@ static int create_slots(struct ud_link *ud, char *memory)
     return 0;
 }
 
-static int create_queue_pair(struct ud_link *ud)
-{
-    struct ibv_qp_init_attr attributes = {
-        .qp_context = &ud->qp_events,
-        .send_cq = ud->base.cq,
-        .recv_cq = ud->base.cq,
-        .cap = {.max_send_wr = ud->slot_count,
-                .max_recv_wr = ud->base.ring_size,
-                .max_send_sge = COUNT_OF(ud->slots->sge),
-                .max_recv_sge = 1},
-        .qp_type = IBV_QPT_UD,
-    };
-    return verbs_link_probe_qp(&ud->base, attributes, UD_INLINE_WANTED, &ud->qp);
-}
-
 static int set_up(struct ud_link *ud, const struct link_options *options)
 {
     struct verbs_link *base = &ud->base;
@@ -216,8 +243,6 @@ static int set_up(struct ud_link *ud, const struct link_options *options)
         error = create_slots(ud, slot_memory);
     if (!error)
         error = verbs_link_open_cq(base, base->ring_size + ud->slot_count);
-    if (!error)
-        error = create_queue_pair(ud);
     return error ? error : start(ud);
 }
 
@@ -230,6 +255,7 @@ int ud_link_open(struct link **link, struct nic *nic, const struct link_options 
     ud->base.link.ops = &ud_ops;
     ud->base.link.transport = VERVE_TRANSPORT_UD;
     ud->q_key = random_word() & Q_KEY_MASK;
+    ud->first_flow_label = random_word();
     locate_ecn_field(ud, &nic->current->choice);
     list_init(&ud->renewals);
     list_init(&ud->retired);

@@ -6,6 +6,12 @@
 
 #define UD_GRH_SIZE 40 /* bytes that the NIC keeps in front of each received packet */
 
+/* bnxt_re before rdma-core 46 leaves the VLAN in the upper bits of a completion's byte_len. */
+#define UD_LENGTH_MASK 0x3fff
+
+/* Flow labels, and so address handles, among which the paths to one host spread. */
+#define UD_FLOWS 8
+
 /* The slots form a ring, in the order of the send queue. */
 struct ud_slot {
     struct ibv_send_wr wr; /* filled in and chained once */
@@ -20,12 +26,13 @@ struct ud_slot {
 struct ah_key {
     struct in6_addr gid;
     const struct local_gid *sgid;
-    uint16_t lid, tos;
-    uint16_t hop_limit;
-    uint8_t service_level, wants_grh;
+    uint16_t lid;
+    uint16_t flow; /* below UD_FLOWS */
+    uint8_t tos, hop_limit, service_level, wants_grh;
 };
 
-/* An AH cache entry: an address handle, shared by the paths with one destination and class. */
+/* An AH cache entry: an address handle, shared by the paths with one destination, class and flow.
+ */
 struct ah_entry {
     struct ah_key key;
     struct ibv_ah *ah; /* only the endpoint's thread reads it once the entry is shared */
@@ -36,6 +43,7 @@ struct ah_entry {
     int64_t created;         /* ns */
     struct ah_entry *renews; /* on `renewals`: the entry that is to take this handle */
     struct list node;        /* on `renewals` or `retired` */
+    struct slow_job destruction;
 };
 
 struct ud_path {
@@ -45,7 +53,7 @@ struct ud_path {
 };
 
 struct ud_link {
-    struct ibv_qp *qp;
+    struct ibv_qp *qp;           /* NULL while it is being replaced, and once the link is dead */
     struct ud_slot *building;    /* behind link->packet */
     struct ud_slot *oldest;      /* not known to have completed; `building` when none or all are */
     struct ud_slot *unposted;    /* the first that `flush` has not posted */
@@ -60,12 +68,16 @@ struct ud_link {
     uint32_t slot_count;
     uint32_t q_key;
     uint16_t pkey_index;
-    atomic_uint qp_events; /* enum qp_event */
+    unsigned failed_starts;        /* in a row */
+    atomic_uint qp_number, qp_mtu; /* for threads that open paths */
+    atomic_uint qp_events;         /* enum qp_event */
 
     void *ah_cache;       /* a tsearch tree, under the link's lock */
     struct list renewals; /* of ah_entry, under the link's lock */
     struct list retired;  /* of ah_entry, whose handle sends may still use */
     atomic_int handle_count;
+    uint32_t first_flow_label;
+    atomic_uint next_flow;
 };
 
 static inline struct ud_link *ud_link_of(struct link *link)
@@ -96,24 +108,26 @@ int ud_path_open(struct link *link, const struct path_options *options, struct p
 int ud_path_connect(struct link *link, struct path *opened, const struct link_address *remote);
 void ud_path_close(struct link *link, struct path *opened);
 
-/* Installs renewed handles, and destroys the retired ones that no send uses any more. */
+/* Installs renewed handles, and has the retired ones destroyed once no send uses them. */
 void ud_ah_cache_reap(struct ud_link *ud);
 
 /* Any completion but that of a good receive. */
 void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion);
 
+/* A good receive that is marked, or has a strange length. */
+void ud_receive_slow(struct ud_link *ud, const struct ibv_wc *completion);
+
 static ALWAYS_INLINE void ud_receive(struct ud_link *ud, const struct ibv_wc *completion,
                                      packet_upcall *deliver, void *arg)
 {
     struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
-    size_t len = completion->byte_len;
+    size_t len = (uint16_t)completion->byte_len; /* cheaper than UD_LENGTH_MASK */
     bool looks_marked = !(~buffer->data[ud->mark_offset] & ud->mark_mask);
-    /* The first test lets the compiler drop the protocol's own for a header cut short. */
-    if (likely(len >= CACHE_LINE && !looks_marked))
+    /* The lower bound lets the compiler drop the protocol's own test for a header cut short. */
+    if (likely(len >= CACHE_LINE && len <= UD_GRH_SIZE + LINK_MTU_MAX && !looks_marked))
         deliver(arg, buffer->data, len - UD_GRH_SIZE, false);
-    else if (len > UD_GRH_SIZE) /* without a GRH, the mark is only what was left there */
-        ud->base.upcalls.packet(arg, buffer->data, len - UD_GRH_SIZE,
-                                looks_marked && completion->wc_flags & IBV_WC_GRH);
+    else
+        ud_receive_slow(ud, completion);
     buffer_repost(&ud->base, buffer);
 }
 

@@ -194,6 +194,10 @@ Test(qp, kill_device__no_completions_and_eio)
     cr_assert_null(open_context("a"));
     cr_assert_eq(ibv_destroy_qp(a.qp), EIO);
     a.qp = NULL;
+    cr_assert_eq(ibv_destroy_cq(a.cq), EIO);
+    a.cq = NULL;
+    cr_assert_eq(ibv_destroy_comp_channel(a.channel), EBUSY);
+    a.channel->refcnt = 0;
     simnic_revive_device(a.port);
     cr_assert_eq(ibv_close_device(open_context("a")), 0);
     rig_close();

@@ -48,7 +48,8 @@ static void host_close(struct host *host)
         ibv_destroy_ah(host->ah);
     if (host->srq)
         ibv_destroy_srq(host->srq);
-    ibv_destroy_cq(host->cq);
+    if (host->cq)
+        ibv_destroy_cq(host->cq);
     ibv_destroy_comp_channel(host->channel);
     ibv_dereg_mr(host->mr);
     ibv_dealloc_pd(host->pd);

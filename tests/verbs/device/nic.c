@@ -47,10 +47,10 @@ Test(nic, memlock__two_endpoints_fit_8_mib_with_one_to_spare)
     cr_assert_eq(ud[0].link->receive_ring, 256);
     cr_assert_eq(near.link->bounce.len, 8 * BULK_QP_BOUNCE_SIZE);
     for (int i = 0; i < 4; i++) {
-        struct tcp_connection paths = connect_ends();
+        struct connection paths = connect_ends();
         connect_paths(&ud[0], &ud[1]);
         connect_bulk_qps(paths);
-        connect_bulk_qps((struct tcp_connection){paths.far, paths.near});
+        connect_bulk_qps((struct connection){paths.far, paths.near});
         exchange(paths, 1000);
     }
     registered_sge(&near, MIB);
@@ -90,7 +90,7 @@ Test(nic, nic_open__a_forked_child_gets_its_own)
     cr_skip_test("ThreadSanitizer cannot start a thread after a fork");
 #endif
     open_both();
-    struct tcp_connection connection = connect_ends();
+    struct connection connection = connect_ends();
     exchange(connection, 32);
     pid_t child = fork();
     if (child == 0) {
