@@ -4,6 +4,7 @@
 #include "host/files.h"
 #include "host/gids.h"
 #include "host/mellanox.h"
+#include "host/mtu.h"
 
 #include <errno.h>
 #include <string.h>
@@ -174,15 +175,6 @@ static void want_default_port(const struct planner *planner)
     want(planner, &setting_cm_tos, 0, "0");
 }
 
-static void want_mtu(struct planner planner)
-{
-    unsigned mtu = planner.entry->settings.host.link_mtu;
-    planner.target = planner.entry->port.netdev;
-    struct step *step = mtu ? want(&planner, &setting_mtu, 0, "%u", mtu) : NULL;
-    if (step && !*step->note)
-        step_note(step, "RoCE packets then carry %u bytes", roce_mtu(mtu));
-}
-
 static size_t default_hugepage_size(void)
 {
     static const char label[] = "Hugepagesize:";
@@ -236,7 +228,7 @@ static void want_all_of_port(struct planner planner, netdev_visitor *link,
         return;
     }
     if (*where->netdev && port_each_link(where, any_link, NULL) > 0) {
-        want_mtu(planner);
+        desire_mtu(planner.entry, planner.plan);
         port_each_link(where, link, &planner);
     } else {
         want(&planner, &setting_port,

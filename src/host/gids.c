@@ -38,7 +38,7 @@ static int read_slot(const char *slot, void *arg)
     gid.type = strcmp(type, GID_TYPE_V2) ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
     gid.foreign = attribute_read(port_file(port, "gid_attrs/ndevs", slot).text, gid.netdev,
                                  sizeof(gid.netdev)) ||
-                  !file_exists(AT(NETDEVS "/%s", gid.netdev));
+                  !netdev_exists(gid.netdev);
     table->gids[table->count++] = gid;
     return 0;
 }
@@ -50,15 +50,32 @@ static int read_table(struct gid_table *table, const struct roce_port *port)
     return directory_each(port_file(port, "gids", "").text, read_slot, table);
 }
 
+static const struct surveyed_gid *best_gid(struct gid_table *table,
+                                           const struct nic_request *request)
+{
+    struct surveyed_port port = {.kind = PORT_ROCE, .gids = table->gids, .gid_count = table->count};
+    return choose_best_gid(&port, request, NULL);
+}
+
+void port_gid_netdev(const struct roce_port *port, const struct nic_request *request,
+                     char netdev[IFNAMSIZ])
+{
+    struct gid_table table;
+    read_table(&table, port);
+    const struct surveyed_gid *gid = request->gid_index < 0 ? best_gid(&table, request) : NULL;
+    for (size_t i = 0; i < table.count; i++)
+        if (table.gids[i].index == request->gid_index)
+            gid = &table.gids[i];
+    snprintf(netdev, IFNAMSIZ, "%s", gid && !gid->foreign ? gid->netdev : "");
+}
+
 int port_routable_gid(const struct roce_port *port, const struct nic_request *request)
 {
     struct gid_table table;
     int error = read_table(&table, port);
     if (error)
         return error;
-    struct surveyed_port surveyed = {
-        .kind = PORT_ROCE, .gids = table.gids, .gid_count = table.count};
-    const struct surveyed_gid *best = choose_best_gid(&surveyed, request, NULL);
+    const struct surveyed_gid *best = best_gid(&table, request);
     if (best && !best->foreign && best->type == IBV_GID_TYPE_ROCE_V2 && !gid_is_link_local(best))
         return best->index;
     return fail(-EOPNOTSUPP,

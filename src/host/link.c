@@ -43,6 +43,7 @@ const struct setting setting_mtu = {
     .scope = SCOPE_LINK,
     .read = read_mtu,
     .write = write_mtu,
+    .inherited = true,
     .disruption = "restarts the queues, and with some drivers bounces the link",
 };
 

@@ -82,6 +82,8 @@ static int read_step(struct step *step)
 
 static bool is_satisfied(const struct step *step)
 {
+    if (step->at_most)
+        return strtoul(step->current, NULL, 10) <= strtoul(step->wanted, NULL, 10);
     if (step->setting->satisfies)
         return step->setting->satisfies(step->current, step->wanted);
     return !strcmp(step->current, step->wanted);
@@ -225,7 +227,7 @@ static void write_step(const struct plan *plan, struct step *step)
     const struct setting *setting = step->setting;
     if (has_error(step))
         return;
-    int error = setting->exclusive ? read_step(step) : 0;
+    int error = setting->exclusive || setting->inherited ? read_step(step) : 0;
     if (!error && !is_satisfied(step) && pfc_is_in_the_way(plan, step))
         error = fail(-EBUSY, "PFC is still on, and the two exclude each other");
     if (!error && !is_satisfied(step)) {

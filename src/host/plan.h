@@ -26,6 +26,7 @@ struct step {
     char wanted[VALUE_SIZE];
     enum step_status status;
     bool required; /* unsupported is a failure */
+    bool at_most;  /* a smaller number than `wanted` will do */
     bool missing;  /* failed for want of a tool or a kernel feature */
     char note[NOTE_SIZE];
 };

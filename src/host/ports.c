@@ -3,13 +3,10 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "host/files.h"
-#include "host/kernel.h"
 
 #include <errno.h>
-#include <ifaddrs.h>
 #include <string.h>
 
-#define LOWER_PREFIX   "lower_"
 #define ROCE_HEADERS   96 /* bytes that the kernel allows for */
 #define NAME_LIST_SIZE 512
 
@@ -80,11 +77,6 @@ struct link_walk {
     void *arg;
 };
 
-static const char *lower_name(const char *entry)
-{
-    return strncmp(entry, LOWER_PREFIX, strlen(LOWER_PREFIX)) ? NULL : entry + strlen(LOWER_PREFIX);
-}
-
 static int any_entry(const char *name, void *arg)
 {
     (void)name;
@@ -93,12 +85,9 @@ static int any_entry(const char *name, void *arg)
 }
 
 /* A member with another RDMA device of its own belongs to that, which may not have been chosen. */
-static int visit_member(const char *entry, void *arg)
+static int visit_member(const char *member, void *arg)
 {
     const struct link_walk *walk = arg;
-    const char *member = lower_name(entry);
-    if (!member)
-        return 0;
     bool foreign = directory_each(AT(NETDEVS "/%s/device/infiniband", member), any_entry, NULL) &&
                    !file_exists(AT(NETDEVS "/%s/device/infiniband/%s", member, walk->port->device));
     return foreign ? 0 : walk->visit(member, walk->arg);
@@ -107,28 +96,19 @@ static int visit_member(const char *entry, void *arg)
 int port_each_link(const struct roce_port *port, netdev_visitor *visit, void *arg)
 {
     struct link_walk walk = {port, visit, arg};
-    if (!file_exists(AT(NETDEVS "/%s/bonding", port->netdev)))
+    if (!netdev_is_bond(port->netdev))
         return visit(port->netdev, arg);
-    return directory_each(AT(NETDEVS "/%s", port->netdev), visit_member, &walk);
-}
-
-static int stands_on(const char *upper, const char *link);
-
-static int lower_stands_on(const char *entry, void *link)
-{
-    return lower_name(entry) && stands_on(lower_name(entry), link);
-}
-
-/* Through any stack of VLANs, macvlans and bonds. */
-static int stands_on(const char *upper, const char *link)
-{
-    return !strcmp(upper, link) ||
-           directory_each(AT(NETDEVS "/%s", upper), lower_stands_on, (void *)link) > 0;
+    return netdev_each_lower(port->netdev, visit_member, &walk);
 }
 
 static int carries(const char *link, void *upper)
 {
-    return stands_on(upper, link);
+    return netdev_stands_on(upper, link);
+}
+
+static int carries_subnet(const char *link, void *subnet)
+{
+    return netdev_carries_subnet(link, subnet);
 }
 
 struct port_walk {
@@ -140,23 +120,6 @@ struct port_walk {
     bool matched;
     char seen[NAME_LIST_SIZE];
 };
-
-static int address_on_port(const struct ifaddrs *entry, void *arg)
-{
-    struct port_walk *walk = arg;
-    struct in6_addr address = {.s6_addr = {[10] = 0xff, [11] = 0xff}};
-    const void *socket_address = entry->ifa_addr;
-    if (entry->ifa_addr->sa_family == AF_INET)
-        memcpy(&address.s6_addr[12], &((const struct sockaddr_in *)socket_address)->sin_addr, 4);
-    else if (entry->ifa_addr->sa_family == AF_INET6)
-        address = ((const struct sockaddr_in6 *)socket_address)->sin6_addr;
-    else
-        return 0;
-    char netdev[IFNAMSIZ]; /* without the label of an alias */
-    snprintf(netdev, sizeof(netdev), "%.*s", (int)strcspn(entry->ifa_name, ":"), entry->ifa_name);
-    return ip_prefix_contains(&walk->request->subnet, &address) &&
-           port_each_link(&walk->port, carries, netdev) > 0;
-}
 
 static bool is_named(struct port_walk *walk)
 {
@@ -175,7 +138,7 @@ static bool is_named(struct port_walk *walk)
     case NIC_BY_NETDEV:
         return *port->netdev && port_each_link(port, carries, (void *)request->netdev) > 0;
     case NIC_BY_SUBNET:
-        return *port->netdev && kernel_each_address(address_on_port, walk) > 0;
+        return *port->netdev && port_each_link(port, carries_subnet, (void *)&request->subnet) > 0;
     default:
         return true;
     }

@@ -4,11 +4,11 @@
 #define VERVE_HOST_PORTS_H
 
 #include "config/nic_request.h"
+#include "host/netdev.h"
 
 #include <net/if.h>
 
 #define RDMA_DEVICES "/sys/class/infiniband"
-#define NETDEVS      "/sys/class/net"
 
 #define PCI_NAME_SIZE    32
 #define HARDWARE_ID_SIZE 80
@@ -21,7 +21,6 @@ struct roce_port {
 
 /* A visitor's non-zero result ends the walk, and is returned. */
 typedef int port_visitor(const struct roce_port *port, void *arg);
-typedef int netdev_visitor(const char *netdev, void *arg);
 
 /* Visits every RoCE port that `request` names, or with NIC_BY_DEFAULT every one there is.
  * -ENODEV, with a list of those there are, if it names nothing. */

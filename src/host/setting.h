@@ -37,6 +37,7 @@ struct setting {
     /* It cannot be on together with another setting, so it goes "off" before the rest is written,
      * and writing the other may change it. */
     bool exclusive;
+    bool inherited;         /* writing it on one target may change it on another */
     const char *disruption; /* what a write does to running traffic, or NULL */
 };
 

@@ -15,7 +15,8 @@ struct entry {
     const struct setting *setting;
     const char *device, *value;
     char target[TARGET_SIZE]; /* an interface under its present name; the hardware's if `gone` */
-    bool gone;
+    bool gone;                /* a NIC, which may come back */
+    bool deleted;             /* a virtual interface, and its setting with it */
 };
 
 int state_lock(bool writing)
@@ -36,6 +37,8 @@ int state_lock(bool writing)
 static void follow_hardware(struct entry *entry, const char *hardware)
 {
     char id[HARDWARE_ID_SIZE];
+    entry->deleted =
+        !*hardware && entry->setting->scope == SCOPE_LINK && !netdev_exists(entry->target);
     if (!*hardware || !strcmp(netdev_hardware_id(entry->target, id), hardware))
         return;
     entry->gone = !netdev_with_hardware_id(hardware, entry->target);
@@ -105,13 +108,17 @@ static bool is_saved(const struct state *state, const struct step *step)
     return false;
 }
 
-/* On mlx5 a change of PFC also clears global pause. */
+/* On mlx5 a change of PFC also clears global pause. A bond overwrites its members' MTUs. */
 static bool is_at_risk(const struct plan *plan, const struct step *step)
 {
-    const struct step *pfc = plan_find(plan, &setting_pfc, step->target);
+    char bond[IFNAMSIZ];
+    const struct step *cause = NULL;
+    if (step->setting == &setting_pause)
+        cause = plan_find(plan, &setting_pfc, step->target);
+    else if (step->setting == &setting_mtu)
+        cause = plan_find(plan, &setting_mtu, netdev_bond_or_self(step->target, bond));
     return step->status == STEP_DIFFERS ||
-           (step->status == STEP_OK && step->setting == &setting_pause && pfc &&
-            pfc->status == STEP_DIFFERS);
+           (step->status == STEP_OK && cause && cause->status == STEP_DIFFERS);
 }
 
 int state_remember(struct state *state, const struct plan *plan)
@@ -133,24 +140,31 @@ int state_remember(struct state *state, const struct plan *plan)
     return json_array_size(state->saved) == before ? 0 : store(state);
 }
 
+static void plan_entry(const struct entry *entry, struct plan *plan)
+{
+    if (entry->deleted || plan_find(plan, entry->setting, entry->target))
+        return;
+    struct desired desired = {entry->setting, entry->target, entry->device, entry->value,
+                              .exact = true};
+    if (entry->gone)
+        desired.error = fail(-ENODEV, "the NIC is not there; its value stays saved");
+    plan_add(plan, &desired);
+}
+
 void state_plan_restore(const struct state *state, struct plan *plan,
                         bool (*chosen)(const char *device, const void *arg), const void *arg)
 {
     struct entry entry;
     bool others_remain = false;
     for (size_t i = 0; entry_at(state, i, &entry); i++)
-        others_remain |= *entry.device && !chosen(entry.device, arg);
+        others_remain |= *entry.device && !entry.deleted && !chosen(entry.device, arg);
 
-    for (size_t i = 0; entry_at(state, i, &entry); i++) {
-        if ((*entry.device ? !chosen(entry.device, arg) : others_remain) ||
-            plan_find(plan, entry.setting, entry.target))
-            continue;
-        struct desired desired = {entry.setting, entry.target, entry.device, entry.value,
-                                  .exact = true};
-        if (entry.gone)
-            desired.error = fail(-ENODEV, "the NIC is not there; its value stays saved");
-        plan_add(plan, &desired);
-    }
+    /* Several runs may have saved the MTUs of a stack in any order. */
+    for (int order = 0; order <= NETDEV_HEIGHT_MAX; order++)
+        for (size_t i = 0; entry_at(state, i, &entry); i++)
+            if (order == (entry.setting == &setting_mtu ? netdev_mtu_order(entry.target) : 0) &&
+                (*entry.device ? chosen(entry.device, arg) : !others_remain))
+                plan_entry(&entry, plan);
 }
 
 static bool is_back(const struct step *step)
@@ -167,7 +181,7 @@ int state_forget(struct state *state, const struct plan *plan)
         const struct step *step = plan_find(plan, entry.setting, entry.target);
         const struct step *pfc = plan_find(plan, &setting_pfc, entry.target);
         bool still_at_risk = entry.setting == &setting_pause && pfc && !is_back(pfc);
-        if (step && is_back(step) && !still_at_risk)
+        if (entry.deleted || (step && is_back(step) && !still_at_risk))
             json_array_remove(state->saved, i);
     }
     return store(state);

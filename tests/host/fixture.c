@@ -178,6 +178,20 @@ void host_add_netdev(const char *netdev, const char *pci, const char *driver)
     put_at("6\n", "/sys/class/net/%s/ecn/roce_np/cnp_802p_prio", netdev);
 }
 
+void host_stack(const char *upper, const char *lower)
+{
+    struct path above = host_path("/sys/class/net/%s", upper);
+    struct path below = host_path("/sys/class/net/%s", lower);
+    if (!file_exists(above.text)) {
+        host_add_netdev(upper, NULL, NULL);
+        sim_link_open(upper)->mtu = sim_link_open(lower)->mtu;
+    }
+    if (!strncmp(upper, "bond", 4))
+        put_at("802.3ad 4\n", "%s/bonding/mode", inner(&above));
+    cr_assert(!symlink(below.text, AT("%s/lower_%s", inner(&above), lower)) &&
+              !symlink(above.text, AT("%s/upper_%s", inner(&below), upper)));
+}
+
 void host_set_gid(const char *device, int index, const char *gid, const char *type,
                   const char *netdev)
 {

@@ -26,6 +26,8 @@ void host_destroy(void);
 
 void host_add_nic(const char *device, const char *netdev, const char *pci, const char *driver);
 void host_add_netdev(const char *netdev, const char *pci, const char *driver);
+/* Adds `upper`, with the MTU of `lower`, if it is new. A name that starts with "bond" is one. */
+void host_stack(const char *upper, const char *lower);
 void host_add_port(const char *device, int port, const char *netdev);
 void host_set_gid(const char *device, int index, const char *gid, const char *type,
                   const char *netdev);

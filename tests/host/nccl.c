@@ -76,8 +76,7 @@ Test(nccl, gid__is_found_past_holes_and_strangers)
     expect_exit(0, APPLY "-d mlx5_0 -x 6");
     expect_index("6");
 
-    host_add_netdev("eth0.7", NULL, NULL);
-    put_link("/sys/class/net/eth0.7/lower_eth0", "/sys/class/net/eth0");
+    host_stack("eth0.7", "eth0");
     host_set_gid("mlx5_0", 13, IPV4, "RoCE v2\n", "eth0.7\n");
     expect_exit(0, APPLY "--set netdev=eth0.7");
     expect_index("13");

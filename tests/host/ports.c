@@ -63,10 +63,8 @@ Test(ports, apply__fails_for_a_port_without_an_interface)
 
 static void make_bond(void)
 {
-    host_add_netdev("bond0", NULL, NULL);
-    put("/sys/class/net/bond0/bonding/mode", "802.3ad 4\n");
-    put_link("/sys/class/net/bond0/lower_eth0", "/sys/class/net/eth0");
-    put_link("/sys/class/net/bond0/lower_eth1", "/sys/class/net/eth1");
+    host_stack("bond0", "eth0");
+    host_stack("bond0", "eth1");
     put(MLX5_0 "/ports/1/gid_attrs/ndevs/0", "bond0\n");
 }
 

@@ -3,6 +3,7 @@
 #include "host/kernel.h"
 
 #include "host/files.h"
+#include "host/netdev.h"
 #include "link.h"
 
 #include <arpa/inet.h>
@@ -119,6 +120,28 @@ static int pause_request(struct sim_link *link, const char *netdev,
     return 0;
 }
 
+static int is_smaller(const char *lower, void *mtu)
+{
+    return sim_link_open(lower)->mtu < *(int *)mtu;
+}
+
+static int lower_to(const char *upper, void *mtu);
+
+/* A bond passes its MTU to its members, and a VLAN is lowered with its parent. */
+static int set_mtu(const char *netdev, void *mtu)
+{
+    sim_link_open(netdev)->mtu = *(int *)mtu;
+    if (netdev_is_bond(netdev))
+        netdev_each_lower(netdev, set_mtu, mtu);
+    return netdev_each_upper(netdev, lower_to, mtu);
+}
+
+static int lower_to(const char *upper, void *mtu)
+{
+    return !netdev_is_bond(upper) && sim_link_open(upper)->mtu > *(int *)mtu ? set_mtu(upper, mtu)
+                                                                             : 0;
+}
+
 int kernel_ioctl(unsigned long request, struct ifreq *interface)
 {
     struct sim_link *link = sim_link_open(interface->ifr_name);
@@ -132,10 +155,12 @@ int kernel_ioctl(unsigned long request, struct ifreq *interface)
     }
     if (request != SIOCSIFMTU || interface->ifr_mtu > MAX_MTU)
         return refuse(EINVAL);
+    if (!netdev_is_bond(interface->ifr_name) &&
+        netdev_each_lower(interface->ifr_name, is_smaller, &interface->ifr_mtu))
+        return refuse(ERANGE);
     before_write();
     sim_log("write %s mtu %d", interface->ifr_name, interface->ifr_mtu);
-    link->mtu = interface->ifr_mtu;
-    return 0;
+    return set_mtu(interface->ifr_name, &interface->ifr_mtu);
 }
 
 ssize_t kernel_netlink(const struct nlmsghdr *request, void *answer, size_t size)
