@@ -122,6 +122,29 @@ static void want_congestion(const struct planner *planner, const struct host_set
     }
 }
 
+/* The kernel stores a DSCP table for every driver with DCB, and gives it back, whether or not the
+ * driver has an ieee_setapp that programs it. No request tells which, so this is from the source
+ * of Linux 6.12. */
+static const char programs_dscp[] = " bnxt_en hns3 ice mlx5_core mlx5_core.sf nfp ";
+static const char ignores_dscp[] =
+    " amd-xgbe cxgb4 fm10k fsl_dpaa2_eth i40e ixgbe mlx4_core qede rvu_nicpf ";
+
+static void want_trust(const struct planner *planner, unsigned dscp, unsigned priority)
+{
+    char driver[64];
+    char word[sizeof(driver) + 2];
+    link_name(AT(NETDEVS "/%s/device/driver", planner->target), driver, sizeof(driver));
+    snprintf(word, sizeof(word), " %s ", driver);
+    int obstacle = 0;
+    if (strstr(ignores_dscp, word))
+        obstacle = fail(-EOPNOTSUPP,
+                        "%s does not program a DSCP table; use a VLAN, with service_level = %u",
+                        driver, priority);
+    struct step *step = want(planner, &setting_trust, obstacle, "%u:%u", dscp, priority);
+    if (step && !*step->note && !strstr(programs_dscp, word))
+        step_note(step, "the kernel stores the table, but this driver is not known to program it");
+}
+
 static int want_link(const char *netdev, void *arg)
 {
     struct planner planner = *(const struct planner *)arg;
@@ -131,9 +154,9 @@ static int want_link(const char *netdev, void *arg)
     unsigned priority = settings_priority(settings);
     unsigned dscp = settings->session.tos >> 2;
 
-    want(&planner, &setting_trust, 0, "%u:%u", dscp, priority);
+    want_trust(&planner, dscp, priority);
     if (cares_about_cnp(host) && host->cnp_dscp != dscp)
-        want(&planner, &setting_trust, 0, "%u:%u", host->cnp_dscp, host->cnp_priority);
+        want_trust(&planner, host->cnp_dscp, host->cnp_priority);
     struct step *pfc = host->roce_mode == ROCE_LOSSY
                            ? want(&planner, &setting_pfc, 0, "off")
                            : want(&planner, &setting_pfc, 0, "%u", priority);

@@ -37,3 +37,15 @@ Test(link_, pfc__sets_the_whole_mask)
     expect_exit(0, "apply -d mlx5_0");
     cr_assert(sim_link_open("eth0")->pfc.pfc_en == 8 && sim_link_open("eth0")->pfc.delay == 30);
 }
+
+Test(link_, trust__is_not_claimed_where_the_kernel_only_stores_the_table)
+{
+    host_add_nic("mlx4_0", "eth7", "0000:5e:00.0", "mlx4_core");
+    host_add_nic("other0", "eth8", "0000:5f:00.0", "other");
+    expect_exit(0, "apply --all --json");
+    expect_step("eth7", "trust", "status", "unsupported");
+    cr_assert_eq(logged("write eth7 dscp"), 0);
+    expect_step("eth7", "pfc", "status", "changed");
+    expect_in(step("eth8", "trust", "note"), "not known to program it");
+    expect_step("eth0", "trust", "note", "(null)");
+}
