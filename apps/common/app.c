@@ -45,7 +45,8 @@ static const struct flag {
     /* clang-format on */
 };
 
-#define FLAG_COUNT (sizeof(flags) / sizeof(flags[0]))
+#define DSCP_TEXT_SIZE 4
+#define FLAG_COUNT     (sizeof(flags) / sizeof(flags[0]))
 
 static const char *app_name = "verve";
 
@@ -197,15 +198,33 @@ static const char *nic_key(const char *key)
     return NULL;
 }
 
+/* `earlier` is the flag that last set the class, or NULL; `dscp` is what that gave. */
+static void check_class(const verve_config *config, const struct app_setting *setting,
+                        const struct app_setting **earlier, char dscp[DSCP_TEXT_SIZE])
+{
+    if (strcasecmp(setting->key, "tos") != 0 && strcasecmp(setting->key, "dscp") != 0)
+        return;
+    char now[DSCP_TEXT_SIZE];
+    verve_config_get(config, "dscp", now, sizeof(now));
+    if (*earlier && strcasecmp((*earlier)->key, setting->key) != 0 && strcmp(dscp, now) != 0)
+        app_usage_error("the flags for tos and dscp disagree: they give dscp %s and %s; give one",
+                        dscp, now);
+    memcpy(dscp, now, sizeof(now));
+    *earlier = setting;
+}
+
 void app_configure(const struct app_args *args, const char *profile, verve_config *config)
 {
     if (verve_config_load(config, args->config_path, profile))
         exit(app_error(APP_BAD_USAGE, "%s", verve_errmsg()));
     const char *chosen_by = NULL;
+    const struct app_setting *class_from = NULL;
+    char dscp[DSCP_TEXT_SIZE] = "";
     for (int i = 0; i < args->setting_count; i++) {
         const struct app_setting *setting = &args->settings[i];
         if (verve_config_set(config, setting->key, setting->value))
             exit(app_error(APP_BAD_USAGE, "--%s: %s", setting->flag, verve_errmsg()));
+        check_class(config, setting, &class_from, dscp);
         const char *key = nic_key(setting->key);
         if (key && chosen_by && key != chosen_by)
             app_usage_error("the flags choose the NIC by both %s and %s; give one", chosen_by, key);

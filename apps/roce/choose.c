@@ -66,6 +66,14 @@ static int require_some(const struct list *ports)
     return list_empty(ports) ? fail(-ENODEV, "none of the chosen ports runs RoCE") : 0;
 }
 
+int check_classes(const struct list *ports)
+{
+    list_for_each (node, ports)
+        if (settings_check_class(&port_settings_of(node)->settings, port_settings_of(node)->origin))
+            return -EINVAL;
+    return 0;
+}
+
 int choose_devices(struct list *ports, const struct names *devices, const struct settings *settings,
                    const char *origin)
 {

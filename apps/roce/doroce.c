@@ -165,9 +165,11 @@ static int configure(struct doroce *run)
 {
     const struct settings *settings = config_settings(run->config);
     int error = choose_devices(&run->ports, &run->devices, settings, "the command line");
+    if (!error && !run->defaults)
+        error = check_classes(&run->ports);
     if (error)
         return report_refusal(error);
-    if (make_plan(run))
+    if (state_lock(true) || make_plan(run))
         return app_error(APP_FAILED, "%s", verve_errmsg());
     const struct step *missing = first_missing(&run->plan);
     if (missing && !may_go_on(run, missing))

@@ -46,6 +46,8 @@ static int make_plan(struct run *run, bool writing)
     bool excuse_missing = false;
     int error =
         run->installed ? 0 : choose_port_settings(&run->ports, &run->args, &run->devices, run->all);
+    if (!error && !run->installed)
+        error = check_classes(&run->ports);
     if (!error && state_lock(writing))
         return failure();
     if (!error && run->installed)

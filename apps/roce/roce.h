@@ -40,6 +40,9 @@ int choose_devices(struct list *ports, const struct names *devices, const struct
 int choose_port_settings(struct list *ports, const struct app_args *args,
                          const struct names *devices, bool all);
 
+/* settings_check_class for each port. */
+int check_classes(const struct list *ports);
+
 /* report.c */
 
 /* Prints the steps, as a table or as JSON. */

@@ -129,6 +129,8 @@ static int add_class(const struct settings *settings, const char *origin, void *
     const struct host_settings *host = &settings->host;
     if (request->nic_named && settings->nic.by == NIC_BY_DEFAULT)
         return 0;
+    if (settings_check_class(settings, origin))
+        return -EINVAL;
     if (plan->class_count &&
         (plan->cnp.dscp != host->cnp_dscp || plan->cnp.priority != host->cnp_priority))
         return fail(-EINVAL, "%s has its own cnp_dscp or cnp_priority; choose one with --profile",

@@ -60,7 +60,8 @@ const struct config_key config_keys[] = {
      "refused.",
      RANGE(0, 255), .flags = KEY_SESSION, .heading = "Traffic class"},
     {"dscp", FIELD(session.tos), &type_dscp, "26",
-     "Sets tos to this DSCP with ECT(0).",
+     "Sets tos to this DSCP with ECT(0). Both keys also take a name: CS0 to CS7, AF11 to AF43, or "
+     "EF. In one section they must agree.",
      RANGE(0, 63), .flags = KEY_SESSION | KEY_VIEW},
     {"service_level", FIELD(session.service_level), &type_count, "0",
      "The InfiniBand service level. On RoCE, some NICs take its low 3 bits as the VLAN priority.",

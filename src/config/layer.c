@@ -1,6 +1,7 @@
 #include "config/layer.h"
 
 #include "base/error.h"
+#include "config/values.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -86,13 +87,44 @@ static int set_nic(struct layer *layer, const struct config_key *key, const char
     return 0;
 }
 
+/* The key of this layer that has set the same field another way, or NULL. */
+static const struct config_key *given_twin(const struct layer *layer, const struct config_key *key)
+{
+    const struct config_key *twin = key->flags & KEY_VIEW ? key - 1 : key + 1;
+    bool paired =
+        (key->flags & KEY_VIEW) || (key_index(twin) < config_key_count && (twin->flags & KEY_VIEW));
+    return paired && layer->given[key_index(twin)] ? twin : NULL;
+}
+
+static int check_twin(const struct layer *layer, const struct config_key *key, const char *value)
+{
+    const struct config_key *twin = given_twin(layer, key);
+    if (!twin)
+        return 0;
+    struct settings changed = layer->config->settings;
+    int error = key_parse(key, value, &changed);
+    if (error)
+        return error;
+    const struct config_key *view = key->flags & KEY_VIEW ? key : twin;
+    struct text before = {0};
+    struct text after = {0};
+    key_format(view, &layer->config->settings, &before);
+    key_format(view, &changed, &after);
+    if (strcmp(before.chars, after.chars) != 0)
+        return fail(-EINVAL, "%s = %.32s disagrees with %s: they give %s %s and %s; keep one",
+                    key->name, value + strspn(value, BLANKS), twin->name, view->name, after.chars,
+                    before.chars);
+    return 0;
+}
+
 int layer_set(struct layer *layer, const struct config_key *key, const char *value)
 {
     layer->given[key_index(key)] = true;
     layer->config->given[key_index(key)] = true;
     if ((key->flags & KEY_SELECTOR) || is_port(key))
         return set_nic(layer, key, value);
-    return key_parse(key, value, &layer->config->settings);
+    int error = check_twin(layer, key, value);
+    return error ? error : key_parse(key, value, &layer->config->settings);
 }
 
 /* NULL if the variable is unset or empty, or was injected by Kubernetes, which turns a service
@@ -108,27 +140,6 @@ static const char *variable_of(const struct config_key *key, struct text *name)
     return value;
 }
 
-/* Variables have no order, so neither of VERVE_TOS and VERVE_DSCP can be the later one. */
-static int set_view(struct layer *layer, const struct config_key *view, const char *value)
-{
-    const struct config_key *owner = view - 1;
-    if (!layer->given[key_index(owner)])
-        return layer_set(layer, view, value);
-    struct settings other = layer->config->settings;
-    int error = key_parse(view, value, &other);
-    if (error)
-        return error;
-    struct text implied = {0};
-    struct text given = {0};
-    key_format(view, &layer->config->settings, &implied);
-    key_format(view, &other, &given);
-    if (strcmp(implied.chars, given.chars) != 0)
-        return fail(-EINVAL,
-                    "%s = %s disagrees with the variable for %s, which gives %s; unset one",
-                    view->name, given.chars, owner->name, implied.chars);
-    return 0;
-}
-
 int config_read_environment(verve_config *config, bool keep_nic)
 {
     struct layer layer = {.config = config};
@@ -137,8 +148,9 @@ int config_read_environment(verve_config *config, bool keep_nic)
         const char *value = variable_of(key, &name);
         if (!value || (keep_nic && ((key->flags & KEY_SELECTOR) || is_port(key))))
             continue;
-        int error =
-            key->flags & KEY_VIEW ? set_view(&layer, key, value) : layer_set(&layer, key, value);
+        /* Variables have no order, so VERVE_DSCP does not replace the ECN bits of VERVE_TOS. */
+        int error = given_twin(&layer, key) ? check_twin(&layer, key, value)
+                                            : layer_set(&layer, key, value);
         if (error)
             return fail(error, "%s: %s", name.chars, verve_errmsg());
     }

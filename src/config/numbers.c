@@ -127,8 +127,28 @@ static void format_number(const struct config_key *key, const void *field, struc
     format_quantity(value, key->type->units, out);
 }
 
+/* Stores the TOS byte, with ECT(0), of a DSCP's name: CS0 to CS7, AF11 to AF43, or EF. */
+static bool parse_class_name(const char *text, uint32_t *tos)
+{
+    size_t len = strlen(text);
+    unsigned class = len > 2 ? (unsigned)(text[2] - '0') : 0;
+    unsigned drop = len > 3 ? (unsigned)(text[3] - '0') : 0;
+    if (strcasecmp(text, "EF") == 0)
+        *tos = IPTOS_DSCP_EF;
+    else if (len == 3 && strncasecmp(text, "CS", 2) == 0 && class <= 7)
+        *tos = class << 5;
+    else if (len == 4 && strncasecmp(text, "AF", 2) == 0 && class - 1 < 4 && drop - 1 < 3)
+        *tos = class << 5 | drop << 3;
+    else
+        return false;
+    *tos |= IPTOS_ECN_ECT0;
+    return true;
+}
+
 static int parse_tos(const struct config_key *key, const char *text, void *field)
 {
+    if (parse_class_name(text, field))
+        return 0;
     int error = parse_number(key, text, field);
     uint32_t tos = *(uint32_t *)field;
     if (!error && IPTOS_ECN(tos) == IPTOS_ECN_CE)
@@ -142,6 +162,8 @@ static int parse_tos(const struct config_key *key, const char *text, void *field
 static int parse_dscp(const struct config_key *key, const char *text, void *field)
 {
     uint32_t *tos = field;
+    if (parse_class_name(text, tos))
+        return 0;
     int error = parse_number(key, text, tos);
     *tos = *tos << 2 | IPTOS_ECN_ECT0;
     return error;

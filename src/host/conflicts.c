@@ -64,8 +64,13 @@ static void warn_of_step(const struct step *step)
 
 void conflicts_warn(const struct list *ports, const struct plan *plan)
 {
-    list_for_each (node, ports)
-        warn_of_global_class(port_settings_of(node), plan);
+    list_for_each (node, ports) {
+        const struct port_settings *entry = port_settings_of(node);
+        warn_of_global_class(entry, plan);
+        if (entry->settings.host.roce_mode != ROCE_LOSSY && !settings_priority(&entry->settings))
+            log_warning("tos %u of %s is on priority 0, so PFC pauses all other traffic too",
+                        entry->settings.session.tos, entry->origin);
+    }
     list_for_each (node, &plan->steps)
         warn_of_step(step_of(node));
     if (directory_each(AT("/proc"), is_lldpad, NULL) > 0)

@@ -3,6 +3,7 @@
 #include "base/error.h"
 
 #include <errno.h>
+#include <netinet/ip.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,4 +58,15 @@ bool port_settings_have_device(const char *device, const void *ports)
 unsigned settings_priority(const struct settings *settings)
 {
     return settings->session.tos >> 5;
+}
+
+int settings_check_class(const struct settings *settings, const char *origin)
+{
+    unsigned tos = settings->session.tos;
+    if (settings->host.roce_mode == ROCE_LOSSY || settings_priority(settings) || !(tos >> 2))
+        return 0;
+    return fail(-EINVAL,
+                "%s: tos %u is DSCP %u, on priority 0, where PFC would pause all TCP too; tos is "
+                "the whole byte, so for DSCP %u set dscp = %u, which is tos = %u",
+                origin, tos, tos >> 2, tos, tos, tos << 2 | IPTOS_ECN_ECT0);
 }

@@ -33,4 +33,7 @@ bool port_settings_have_device(const char *device, const void *ports);
 /* The priority that RoCE travels on. */
 unsigned settings_priority(const struct settings *settings);
 
+/* -EINVAL for PFC with DSCP 1 to 7, which is nearly always a DSCP that was typed as tos. */
+int settings_check_class(const struct settings *settings, const char *origin);
+
 #endif

@@ -102,3 +102,13 @@ Test(layer, config_read_environment__tos_and_dscp_must_agree)
     setenv("VERVE_TOS", "106", 1);
     expect_error(load("", NULL), "VERVE_DSCP: dscp = 24 disagrees");
 }
+
+Test(layer, layer_set__tos_and_dscp_must_agree_in_one_section)
+{
+    expect_error(load("tos = 104\ndscp = 34\n", NULL), ":2: dscp = 34 disagrees with tos");
+    expect_error(load("[p]\ndscp = AF41\ntos = 104\n", NULL), ":3: tos = 104 disagrees with dscp");
+    must_load("dscp = 26\ntos = 104\n", NULL);
+    cr_expect_eq(settings->session.tos, 104);
+    must_load("tos = 104\n[p]\ndscp = 34\n", "p");
+    cr_expect_eq(settings->session.tos, 138);
+}

@@ -5,6 +5,11 @@ CONFIG_SUITE(numbers);
 Test(numbers, verve_config_set__reads_what_people_type)
 {
     static const char *const cases[][3] = {
+        {"dscp", "CS3", "24"},
+        {"dscp", "af31", "26"},
+        {"dscp", "AF43", "38"},
+        {"dscp", "EF", "46"},
+        {"tos", "AF31", "106"},
         {"tos", "0x6A", "106"},
         {"tos", " 0106 ", "106"},
         {"mtu", "4K", "4096"},
@@ -32,6 +37,9 @@ Test(numbers, verve_config_set__reads_what_people_type)
 Test(numbers, verve_config_set__refuses_with_the_cure_and_changes_nothing)
 {
     static const char *const cases[][3] = {
+        {"dscp", "CS8", "not valid"},
+        {"dscp", "AF30", "not valid"},
+        {"dscp", "AF51", "not valid"},
         {"tos", "107", "nearest valid value is 106"},
         {"tos", "", "0 to 255"},
         {"tos", "0x", "not valid"},

@@ -55,3 +55,22 @@ Test(choose, choose__a_flag_keeps_the_devices_own_profile)
     expect_exit(2, "plan");
     expect_in(err, "[far]: there is no RDMA device 'mlx5_7'");
 }
+
+Test(choose, check_classes__refuses_a_dscp_typed_as_tos)
+{
+    static const char *const lines[] = {"plan",    "apply",  "check",
+                                        "install", "switch", "doroce -t 26"};
+    configure("device = mlx5_0\ntos = 26\n");
+    char *before = snapshot();
+    for (size_t i = 0; i < COUNT_OF(lines); i++) {
+        expect_exit(2, lines[i]);
+        expect_in(err, "dscp = 26, which is tos = 106");
+    }
+    expect_exit(2, "apply --tclass 104 --set dscp=34");
+    expect_in(err, "disagree");
+    expect_unchanged(before);
+    expect_exit(0, "apply --set roce_mode=lossy");
+    expect_exit(0, "apply --tclass 0");
+    expect_in(err, "PFC pauses all other traffic");
+    expect_exit(0, "restore");
+}
