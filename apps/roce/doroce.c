@@ -1,6 +1,7 @@
 /* The command line of NVIDIA's doRoCE.sh. Like the script, it reads no configuration file. */
 #include "base/log.h"
 #include "host/conflicts.h"
+#include "host/doroce_files.h"
 #include "host/files.h"
 #include "host/install.h"
 #include "host/kernel.h"
@@ -27,13 +28,14 @@ static const char usage[] =
     "  -s, --lossy_buf         the lossy accelerations without PFC\n"
     "  -c, --rttcc             ZTR-RTTCC congestion control\n"
     "  -r, --selective_repeat  selective repeat\n"
-    "  -b, --back_to_def       back to the driver's defaults, and out of the boot process\n"
+    "  -b, --back_to_def       back to the script's defaults, and out of the boot process\n"
     "  -y, --yes               go on without a tool that is missing\n"
     "  -n, --no                stop if a tool is missing\n"
     "  -v, --verbose           show each write, and the tools' commands and output\n"
     "  -u, --debug             the same\n"
     "      --run_once          leave the boot process as it is\n"
-    "      --uninstall         remove the unit and the lines in nccl.conf; leave the NICs\n\n"
+    "      --uninstall         remove the unit, the lines in nccl.conf, and what doRoCE.sh\n"
+    "                          installed; leave the NICs\n\n"
     "It reads no configuration file, so --config and --profile are refused.\n";
 
 struct doroce {
@@ -134,7 +136,7 @@ static const struct step *first_missing(const struct plan *plan)
     return NULL;
 }
 
-/* What has no known default, such as the accelerations, goes back to its saved value. */
+/* What has no known default, such as the MTU, goes back to its saved value. */
 static int plan_defaults(struct doroce *run)
 {
     struct state state;
@@ -149,9 +151,8 @@ static int plan_defaults(struct doroce *run)
 
 static int make_plan(struct doroce *run)
 {
-    int error = state_lock(true);
-    if (error)
-        return error;
+    int error = 0;
+    plan_destroy(&run->plan); /* of an earlier call */
     if (!configfs_mounted() && kernel_configfs_mount(AT(CONFIGFS)))
         log_debug("cannot mount configfs; the steps that need it will say so");
     if (run->defaults)
@@ -174,16 +175,22 @@ static int configure(struct doroce *run)
     const struct step *missing = first_missing(&run->plan);
     if (missing && !may_go_on(run, missing))
         return app_error(APP_FAILED, "%s, or give -y; nothing was changed", missing->note);
+    bool excuse_missing = missing || run->answer == 'y';
+    bool removed = false; /* if so, the plan has read lines that are gone */
+    if (run->defaults && (doroce_remove_nccl_lines(&removed) || (removed && make_plan(run))))
+        return app_error(APP_FAILED, "%s", verve_errmsg());
     plan_excuse_missing(&run->plan);
     conflicts_warn(&run->ports, &run->plan);
 
     int status = apply_plan(&run->plan, run->args.json);
     if (!run->defaults && settings->session.tos != UCX_DEFAULT_TOS)
         log_info("UCX programs need UCX_IB_TRAFFIC_CLASS=%u", settings->session.tos);
-    if (run->run_once)
+    if (run->run_once) {
+        conflicts_warn_of_boot_hook();
         return status;
-    error = run->defaults ? uninstall_devices(&run->ports)
-                          : install(&run->ports, missing || run->answer == 'y');
+    }
+    error = run->defaults ? uninstall_devices(&run->ports) : install(&run->ports, excuse_missing);
+    error = error ? error : doroce_remove_boot_hook();
     return error ? app_error(APP_FAILED, "%s (--run_once leaves the boot process alone)",
                              verve_errmsg())
                  : status;
@@ -191,9 +198,10 @@ static int configure(struct doroce *run)
 
 static int remove_from_host(struct doroce *run)
 {
-    if (state_lock(true) || uninstall())
+    bool removed;
+    if (state_lock(true) || uninstall() || doroce_remove_boot_hook() || doroce_remove_copy() ||
+        doroce_remove_nccl_lines(&removed))
         return app_error(APP_FAILED, "%s", verve_errmsg());
-    conflicts_warn_of_boot_hook();
     desire_no_nccl(&run->plan);
     int error = plan_finish(&run->plan);
     return error ? report_refusal(error) : apply_plan(&run->plan, run->args.json);

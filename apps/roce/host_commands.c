@@ -61,6 +61,7 @@ static int make_plan(struct run *run, bool writing)
     if (excuse_missing)
         plan_excuse_missing(&run->plan);
     conflicts_warn(&run->ports, &run->plan);
+    conflicts_warn_of_boot_hook();
     return APP_OK;
 }
 

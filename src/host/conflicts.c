@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "host/dcb.h"
+#include "host/doroce_files.h"
 #include "host/files.h"
 
 #include <ctype.h>
@@ -13,23 +14,6 @@ static int is_lldpad(const char *pid, void *arg)
     char name[32];
     return isdigit((unsigned char)*pid) &&
            !attribute_read(AT("/proc/%s/comm", pid), name, sizeof(name)) && !strcmp(name, "lldpad");
-}
-
-void conflicts_warn_of_boot_hook(void)
-{
-    static const char *const hooks[] = {"/etc/infiniband/post-start-hook.sh", "/etc/rc.d/rc.local"};
-    for (size_t i = 0; i < COUNT_OF(hooks); i++) {
-        char line[512];
-        bool found = false;
-        FILE *file = fopen(AT("%s", hooks[i]), "re");
-        if (!file)
-            continue;
-        while (fgets(line, sizeof(line), file))
-            found |= *line != '#' && strstr(line, "doRoCE.sh");
-        fclose(file);
-        if (found)
-            log_warning("%s still runs doRoCE.sh at boot; remove that line", hooks[i]);
-    }
 }
 
 static void warn_of_global_class(const struct port_settings *entry, const struct plan *plan)
@@ -75,5 +59,11 @@ void conflicts_warn(const struct list *ports, const struct plan *plan)
         warn_of_step(step_of(node));
     if (directory_each(AT("/proc"), is_lldpad, NULL) > 0)
         log_warning("lldpad is running, and may undo PFC and trust; stop it for these ports");
-    conflicts_warn_of_boot_hook();
+}
+
+void conflicts_warn_of_boot_hook(void)
+{
+    const char *hook = doroce_boot_hook();
+    if (hook)
+        log_warning("%s still runs doRoCE.sh at boot; remove that line", hook);
 }

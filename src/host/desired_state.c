@@ -89,12 +89,16 @@ static void want_selective_repeat(const struct planner *planner, bool on)
         want(planner, &setting_adaptive_routing, 0, "off");
 }
 
+static void want_accelerations(const struct planner *planner, bool on)
+{
+    want(planner, &setting_adaptive_retransmission, 0, "%s", on_or_off(on));
+    want(planner, &setting_tx_window, 0, "%s", on_or_off(on));
+    want(planner, &setting_slow_restart, 0, "%s", on_or_off(on));
+}
+
 static void want_registers(const struct planner *planner, const struct host_settings *host)
 {
-    const char *accelerated = on_or_off(host->roce_mode != ROCE_LOSSLESS);
-    want(planner, &setting_adaptive_retransmission, 0, "%s", accelerated);
-    want(planner, &setting_tx_window, 0, "%s", accelerated);
-    want(planner, &setting_slow_restart, 0, "%s", accelerated);
+    want_accelerations(planner, host->roce_mode != ROCE_LOSSLESS);
     if (host->selective_repeat != HOST_UNCHANGED)
         want_selective_repeat(planner, host->selective_repeat == HOST_ON);
     if (host->rttcc != HOST_UNCHANGED)
@@ -189,6 +193,7 @@ static int want_default_link(const char *netdev, void *arg)
     want(&planner, &setting_trust, 0, "pcp");
     want(&planner, &setting_pfc, 0, "off");
     want(&planner, &setting_pause, 0, "on");
+    want_accelerations(&planner, false);
     return 0;
 }
 
@@ -283,11 +288,11 @@ static void want_nccl(const struct list *ports, struct plan *plan)
     if (!planner.entry)
         return;
     if (agreed < 0) {
-        want(&planner, &setting_nccl_gid_index, obstacle, "auto");
+        want(&planner, &setting_nccl_gid_index, obstacle, NCCL_AUTO);
     } else if (!differ) {
         want(&planner, &setting_nccl_gid_index, 0, "%d", agreed);
     } else {
-        struct step *step = want(&planner, &setting_nccl_gid_index, 0, "unset");
+        struct step *step = want(&planner, &setting_nccl_gid_index, 0, NCCL_AUTO);
         if (step && !*step->note)
             step_note(step, "the NICs need different indexes, so NCCL must choose for each");
     }

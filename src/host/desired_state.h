@@ -8,7 +8,7 @@
 /* All that the profiles ask for. */
 void desire_configured(const struct list *ports, struct plan *plan);
 
-/* The settings of a freshly loaded driver, where those are known. */
+/* What doRoCE.sh -b takes for the defaults. */
 void desire_defaults(const struct list *ports, struct plan *plan);
 
 /* NCCL's configuration without our lines. */

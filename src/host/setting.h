@@ -63,6 +63,8 @@ extern const struct setting setting_hugepages;
 /* nccl.c */
 extern const struct setting setting_nccl_tos, setting_nccl_gid_index;
 #define NCCL_TARGET "nccl.conf"
+#define NCCL_CONF   "/etc/" NCCL_TARGET
+#define NCCL_AUTO   "auto" /* no assignment is in force, whoever wrote it */
 
 /* NULL if there is none. */
 const struct setting *setting_named(const char *name);

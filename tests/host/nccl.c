@@ -93,6 +93,23 @@ Test(nccl, gid__is_never_guessed)
 
     host_set_gid("mlx5_0", 7, IPV4, "RoCE v2\n", "eth0\n");
     expect_exit(0, APPLY "--all");
-    expect_index("unset");
+    expect_index("auto");
     expect_not_in(get(NCCL), "GID_INDEX");
+}
+
+Test(nccl, gid__of_another_writer_is_disabled_where_the_nics_differ)
+{
+    static const char theirs[] = "# Added by doRoCE scirpt:\nNCCL_IB_TC=106\nNCCL_IB_GID_INDEX=3\n";
+    put(NCCL, theirs);
+    expect_exit(0, APPLY "--all");
+    erase(MLX5_0 "/ports/1/gid_attrs/types/3");
+    host_set_gid("mlx5_0", 7, IPV4, "RoCE v2\n", "eth0\n");
+    expect_exit(1, "check --all --set nccl=yes --json");
+    expect_step("nccl.conf", "nccl_gid_index", "status", "differs");
+    expect_exit(0, APPLY "--all");
+    expect_not_in(get(NCCL), "\nNCCL_IB_GID_INDEX");
+    expect_in(get(NCCL), "\nNCCL_IB_TC=106\n");
+    expect_exit(0, "check --all --set nccl=yes");
+    expect_exit(0, "restore");
+    expect_file(NCCL, theirs);
 }

@@ -112,6 +112,10 @@ Test(doroce, doroce__mounts_configfs)
 Test(doroce, back_to_def__undoes_everything_and_does_not_install_itself)
 {
     put(NCCL, "NCCL_IB_TC=96\n");
+    put(CARD0 "/roce_adp_retrans_en", "0\n");
+    put(CARD0 "/roce_slow_restart_en", "0\n");
+    put(PCI1 "/sim/roce_adp_retrans_en", "0\n");
+    put(PCI1 "/sim/roce_slow_restart_en", "0\n");
     char *before = snapshot();
     expect_exit(0, "doroce -l -r -c -m 9000 -t 160");
     expect_exit(0, "doroce -b -t 64 -d mlx5_1");
@@ -122,17 +126,34 @@ Test(doroce, back_to_def__undoes_everything_and_does_not_install_itself)
     expect_unchanged(before);
 }
 
+#define HOOK "/etc/infiniband/post-start-hook.sh"
+
+/* The script appends even to a last line that has no end. */
+static void leave_the_scripts_files(void)
+{
+    put(NCCL,
+        "NCCL_DEBUG=WARN# Added by doRoCE scirpt:\nNCCL_IB_TC=106\nNCCL_IB_GID_INDEX=3\nA=b\n");
+    put(HOOK, "date\n# Added by doRoCE scirpt:\n/usr/bin/doRoCE.sh -l --yes >/dev/null\nuptime\n");
+    put("/usr/bin/doRoCE.sh", "");
+}
+
 Test(doroce, back_to_def__clears_what_the_script_left)
 {
     struct sim_link *eth0 = sim_link_open("eth0");
     *eth0 = (struct sim_link){.pfc.pfc_en = 8, .dscp[26] = 8};
     put(TCLASS0, "Global tclass=106\n");
     put(CM_TOS0, "106\n");
+    put(CARD0 "/roce_tx_window_en", "1\n");
+    leave_the_scripts_files();
     expect_exit(0, "doroce -b -m 2000");
     cr_assert(!eth0->pfc.pfc_en && !eth0->dscp[26] && eth0->rx_pause && eth0->mtu == 2000);
     expect_file(TCLASS0, "");
     expect_file(CM_TOS0, "0\n");
-    cr_assert_eq(logged("ROCE_ACCL"), 0);
+    expect_file(CARD0 "/roce_adp_retrans_en", "0\n");
+    expect_file(CARD0 "/roce_tx_window_en", "0\n");
+    expect_file(CARD0 "/roce_slow_restart_en", "0\n");
+    expect_file(NCCL, "NCCL_DEBUG=WARN\nA=b\n");
+    expect_file(HOOK, "date\nuptime\n");
 }
 
 Test(doroce, uninstall__removes_the_unit_and_our_nccl_lines)
@@ -143,4 +164,19 @@ Test(doroce, uninstall__removes_the_unit_and_our_nccl_lines)
     expect_file(NCCL, "NCCL_IB_GID_INDEX=1\n");
     expect_file(INSTALLED, "(absent)");
     cr_assert_eq(sim_link_open("eth0")->pfc.pfc_en, 8);
+}
+
+Test(doroce, doroce__takes_over_from_the_script_and_uninstall_cleans_up_after_both)
+{
+    leave_the_scripts_files();
+    erase(MLX5_0 "/ports/1/gid_attrs/types/3");
+    host_set_gid("mlx5_0", 7, "0000:0000:0000:0000:0000:ffff:c633:6409\n", "RoCE v2\n", "eth0\n");
+    expect_exit(0, "doroce --run_once");
+    expect_in(err, "still runs doRoCE.sh");
+    expect_not_in(get(NCCL), "\nNCCL_IB_GID_INDEX");
+    expect_exit(0, "doroce -t 162");
+    expect_file(HOOK, "date\nuptime\n");
+    expect_exit(0, "doroce --uninstall");
+    expect_file(NCCL, "NCCL_DEBUG=WARN\nA=b\n");
+    expect_file("/usr/bin/doRoCE.sh", "(absent)");
 }
