@@ -1,5 +1,6 @@
 /* Which ports to act on, and with which profile's settings. */
 #include "base/error.h"
+#include "base/log.h"
 #include "roce.h"
 
 #include <errno.h>
@@ -198,4 +199,24 @@ int choose_port_settings(struct list *ports, const struct app_args *args,
                         "configuration (verve-info lists them)");
     }
     return error ? error : require_some(ports);
+}
+
+static int take_tos(const struct settings *settings, const char *origin, void *tos)
+{
+    (void)origin;
+    *(unsigned *)tos = settings->session.tos;
+    return 1;
+}
+
+void warn_of_default_class(const struct list *ports, const struct app_args *args)
+{
+    unsigned tos = 0;
+    each_layer(args, take_tos, &tos);
+    list_for_each (node, ports)
+        if (port_settings_of(node)->settings.session.tos >> 2 == tos >> 2)
+            return;
+    log_warning(
+        "programs that load no profile send tos %u, which is not set up; keys for all go at "
+        "the top of the file",
+        tos);
 }

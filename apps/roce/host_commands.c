@@ -62,6 +62,8 @@ static int make_plan(struct run *run, bool writing)
         plan_excuse_missing(&run->plan);
     conflicts_warn(&run->ports, &run->plan);
     conflicts_warn_of_boot_hook();
+    if (!run->installed)
+        warn_of_default_class(&run->ports, &run->args);
     return APP_OK;
 }
 

@@ -43,6 +43,9 @@ int choose_port_settings(struct list *ports, const struct app_args *args,
 /* settings_check_class for each port. */
 int check_classes(const struct list *ports);
 
+/* For a file with its keys in a section, such as [verve], that was not meant as a profile. */
+void warn_of_default_class(const struct list *ports, const struct app_args *args);
+
 /* report.c */
 
 /* Prints the steps, as a table or as JSON. */

@@ -94,10 +94,19 @@ static int refuse_profile(const struct config_file *file, const char *name)
                 name, nearest.name, names.chars);
 }
 
+/* Python's and Samba's names for the section that applies to all. */
+static bool is_global(const char *section)
+{
+    return strcasecmp(section, "default") == 0 || strcasecmp(section, "global") == 0;
+}
+
 static int apply_layers(verve_config *config, const struct config_file *file, const char *profile)
 {
     struct layer named = {.config = config};
     int error = apply_section(file, TOP_OF_FILE, &(struct layer){.config = config});
+    for (int i = 0; !error && i < file->profile_count; i++)
+        if (is_global(file->profiles[i]))
+            error = apply_section(file, i, &(struct layer){.config = config});
     if (!error && profile && *profile) {
         int index = config_file_profile(file, profile);
         error = index < 0 ? refuse_profile(file, profile) : apply_section(file, index, &named);
@@ -126,7 +135,7 @@ int config_each_profile(const char *path, int (*visit)(const char *name, void *a
     struct config_file file;
     int result = read_and_check(&file, path);
     for (int i = 0; !result && i < file.profile_count; i++)
-        result = visit(file.profiles[i], arg);
+        result = is_global(file.profiles[i]) ? 0 : visit(file.profiles[i], arg);
     config_file_free(&file);
     return result;
 }

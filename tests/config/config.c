@@ -81,3 +81,21 @@ Test(config, verve_config_load__takes_every_example)
                      verve_errmsg());
     globfree(&examples);
 }
+
+Test(config, verve_config_load__a_default_or_global_section_applies_to_all)
+{
+    static const char file[] = "device = a\n[p]\nslots = 4\n[DEFAULT]\ndevice = b\nslots = 8\n"
+                               "[global]\ntos = 136\n";
+    must_load(file, NULL);
+    cr_expect(settings->session.tos == 136 && settings->session.slots == 8);
+    cr_expect_str_eq(settings->nic.device, "b");
+    must_set("tos", "0");
+    must_load(file, "p");
+    cr_expect(settings->session.tos == 136 && settings->session.slots == 4);
+    must_load(file, "default");
+    cr_expect_eq(settings->session.slots, 8);
+
+    struct text names = {0};
+    cr_expect_eq(config_each_profile(file_of(file, strlen(file)), add_name, &names), 0);
+    cr_expect(strchr(names.chars, 'p') && !strcasestr(names.chars, "l"), "%s", names.chars);
+}

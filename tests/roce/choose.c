@@ -56,6 +56,17 @@ Test(choose, choose__a_flag_keeps_the_devices_own_profile)
     expect_in(err, "[far]: there is no RDMA device 'mlx5_7'");
 }
 
+Test(choose, choose__a_global_section_is_what_programs_send)
+{
+    configure("[DEFAULT]\ndevice = mlx5_0\ntos = 136\n");
+    expect_exit(0, "apply");
+    cr_assert_eq(sim_link_open("eth0")->pfc.pfc_en, 1 << 4);
+    expect_not_in(err, "no profile");
+    configure("[verve]\ndevice = mlx5_0\ntos = 136\n");
+    expect_exit(0, "check");
+    expect_in(err, "programs that load no profile send tos 106");
+}
+
 Test(choose, check_classes__refuses_a_dscp_typed_as_tos)
 {
     static const char *const lines[] = {"plan",    "apply",  "check",
