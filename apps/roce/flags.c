@@ -20,6 +20,7 @@ const char roce_usage[] =
     "      --all               every RoCE device\n"
     "      --installed         plan, apply or check what install stored\n"
     "      --hotplug           with --installed: pass over absent devices and NCCL\n"
+    "      --prometheus FILE   with check: write metrics to FILE, or with - print them\n"
     "  -v, --verbose           show each write, and the tools' commands and output\n\n"
     "Options of switch and headroom:\n"
     "      --asic NAME         spc1, spc2, spc3 or spc4 (spc1)\n"

@@ -1,5 +1,6 @@
 /* plan, apply, check, restore, install and uninstall. */
 #include "base/log.h"
+#include "common/metrics.h"
 #include "host/conflicts.h"
 #include "host/files.h"
 #include "host/install.h"
@@ -12,13 +13,15 @@
 enum {
     FLAG_ALL = 256,
     FLAG_INSTALLED,
-    FLAG_HOTPLUG
+    FLAG_HOTPLUG,
+    FLAG_PROMETHEUS,
 };
 
 struct run {
     struct app_args args;
     struct names devices;
     bool all, installed, hotplug;
+    const char *prometheus;
     struct list ports;
     struct plan plan;
 };
@@ -30,6 +33,8 @@ static void on_option(int code, const char *value, void *arg)
         names_add(&run->devices, "-d", value);
     if (code == 'v')
         verve_set_logger(VERVE_LOG_DEBUG, NULL, NULL);
+    if (code == FLAG_PROMETHEUS)
+        run->prometheus = value;
     run->all |= code == FLAG_ALL;
     run->installed |= code == FLAG_INSTALLED;
     run->hotplug |= code == FLAG_HOTPLUG;
@@ -78,9 +83,14 @@ static int run_plan(struct run *run)
 
 static int run_check(struct run *run)
 {
+    if (run->prometheus)
+        metrics_begin(run->prometheus, run->args.json, "verve_roce_ok",
+                      "Whether verve-roce check found the host as its configuration asks.");
     int status = make_plan(run, false);
-    if (!status)
+    if (!status) {
+        report_metrics(&run->plan);
         status = report_plan(&run->plan, run->args.json);
+    }
     unsigned drifted = plan_count(&run->plan, STEP_DIFFERS);
     if (status || !drifted)
         return status;
@@ -198,6 +208,8 @@ static void check_flags(const struct run *run, const struct command *command)
 {
     const struct app_args *args = &run->args;
     bool chooses = run->devices.count || args->profile || args->setting_count;
+    if (run->prometheus && command->run != run_check)
+        app_usage_error("--prometheus goes with check");
     if (run->hotplug && !run->installed)
         app_usage_error("--hotplug needs --installed");
     if (run->installed && !command->replays)
@@ -216,6 +228,7 @@ int run_host_command(int argc, char **argv)
         {"all", no_argument, NULL, FLAG_ALL},
         {"installed", no_argument, NULL, FLAG_INSTALLED},
         {"hotplug", no_argument, NULL, FLAG_HOTPLUG},
+        {"prometheus", required_argument, NULL, FLAG_PROMETHEUS},
         {0},
     };
     static const struct app app = {"verve-roce", roce_usage, NULL, "d:v", options, on_option};
@@ -225,7 +238,7 @@ int run_host_command(int argc, char **argv)
     app_parse(&app, argc, argv, &run.args, &run);
     const struct command *command = find_command(&run);
     check_flags(&run, command);
-    int status = command->run(&run);
+    int status = metrics_end(command->run(&run));
     plan_destroy(&run.plan);
     port_settings_destroy(&run.ports);
     return status;

@@ -5,7 +5,8 @@
 /* The command decides which flags there are, so it is looked for before they are parsed. */
 static const char *find_command(int argc, char **argv)
 {
-    static const char *const take_values[] = {"--config", "--profile", "--set", "--tclass", "-d"};
+    static const char *const take_values[] = {"--config", "--profile", "--set",
+                                              "--tclass", "-d",        "--prometheus"};
     for (int i = 1; i < argc; i++) {
         if (argv[i][0] != '-')
             return argv[i];

@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "common/metrics.h"
 #include "roce.h"
 
 #include <errno.h>
@@ -111,9 +112,29 @@ static void print_table(const struct plan *plan)
 int report_plan(const struct plan *plan, bool json)
 {
     int status = json ? report_json(plan_json(plan)) : APP_OK;
-    if (!json && !list_empty(&plan->steps))
+    if (!json && !metrics_on_stdout() && !list_empty(&plan->steps))
         print_table(plan);
     unsigned failed = plan_count(plan, STEP_FAILED);
     return failed ? app_error(APP_FAILED, "%u %s failed", failed, failed == 1 ? "step" : "steps")
                   : status;
+}
+
+static void add_samples(const struct plan *plan, bool unsupported)
+{
+    list_for_each (node, &plan->steps) {
+        const struct step *step = step_of(node);
+        const char *labels[] = {"device",  step->device,        "target", step->target,
+                                "setting", step->setting->name, NULL};
+        if ((step->status == STEP_UNSUPPORTED) == unsupported)
+            metrics_sample(labels, unsupported || step->status == STEP_OK);
+    }
+}
+
+void report_metrics(const struct plan *plan)
+{
+    metrics_family("verve_roce_setting_ok", "gauge", "Whether the setting has the wanted value.");
+    add_samples(plan, false);
+    metrics_family("verve_roce_setting_unsupported", "gauge",
+                   "Present for each wanted setting that the device lacks.");
+    add_samples(plan, true);
 }

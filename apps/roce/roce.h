@@ -51,6 +51,9 @@ void warn_of_default_class(const struct list *ports, const struct app_args *args
 /* Prints the steps, as a table or as JSON. */
 int report_plan(const struct plan *plan, bool json);
 
+/* Adds a sample for each step to common/metrics.h. */
+void report_metrics(const struct plan *plan);
+
 /* Warns of each step that will disturb traffic. */
 void report_disruptions(const struct plan *plan);
 
