@@ -26,7 +26,9 @@
 /* Whatever size of CQ a library asks for, so that the NIC takes as much cache from each. */
 #define RING 8192
 
-#define OWN_LINE _Alignas(64)
+#define OWN_LINE      _Alignas(64)
+#define RARE          __attribute__((noinline, cold))
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 
 struct completion_ring {
     OWN_LINE atomic_uint tail;
@@ -40,10 +42,20 @@ struct completion_ring {
     } entries[RING];
 };
 
+/* An RC send that found its receiver not ready, or that follows one. A card would retry it. */
+struct waiting_send {
+    struct waiting_send *next;
+    struct ibv_send_wr wr;
+    struct ibv_sge sge;
+    uint16_t from, to;
+    char bytes[];
+};
+
 struct completion_queue {
     struct ibv_cq verbs;
     OWN_LINE uint32_t polls;
-    atomic_ulong packets; /* sent by its queue pairs */
+    struct waiting_send *waiting, *last_waiting; /* of its queue pairs, oldest first */
+    atomic_ulong packets;                        /* sent by its queue pairs */
     struct completion_ring sends, receives;
 };
 
@@ -127,7 +139,16 @@ static inline void complete(struct completion_ring *ring, struct completion comp
     STORE(&ring->tail, tail + 1);
 }
 
-static inline bool deliver(const struct ibv_send_wr *wr, uint16_t from, uint16_t to, uint32_t len)
+/* Copies the send's bytes to buffer + offset, and returns the offset of their end. */
+static inline uint32_t gather(char *buffer, uint32_t offset, const struct ibv_send_wr *wr)
+{
+    for (int i = 0; i < wr->num_sge; offset += wr->sg_list[i++].length)
+        memcpy(buffer + offset, pointer_of(wr->sg_list[i].addr), wr->sg_list[i].length);
+    return offset;
+}
+
+static ALWAYS_INLINE bool deliver(const struct ibv_send_wr *wr, uint16_t from, uint16_t to,
+                                  uint32_t len)
 {
     struct receive_queue *queue = targets[to].receives;
     if (!queue)
@@ -138,10 +159,48 @@ static inline bool deliver(const struct ibv_send_wr *wr, uint16_t from, uint16_t
     if (queue->head == queue->tail_seen || !has_room(ring))
         return false;
     struct receive receive = queue->entries[queue->head++ & queue->mask];
-    for (int i = 0; i < wr->num_sge; len += wr->sg_list[i++].length)
-        memcpy(receive.buffer + len, pointer_of(wr->sg_list[i].addr), wr->sg_list[i].length);
+    len = gather(receive.buffer, len, wr);
     complete(ring, (struct completion){receive.wr_id, len, to, from});
     return true;
+}
+
+static inline void complete_send(struct completion_queue *cq, const struct ibv_send_wr *wr,
+                                 uint16_t from)
+{
+    if (!(wr->send_flags & IBV_SEND_SIGNALED))
+        return;
+    if (!has_room(&cq->sends))
+        give_up("a completion queue overflowed");
+    complete(&cq->sends, (struct completion){.wr_id = wr->wr_id, .qp_num = from});
+}
+
+/* It copies the bytes, since an inline send's buffer is the program's again at once. */
+static RARE void add_waiting(struct completion_queue *cq, const struct ibv_send_wr *wr,
+                             uint16_t from, uint16_t to)
+{
+    uint32_t len = 0;
+    for (int i = 0; i < wr->num_sge; i++)
+        len += wr->sg_list[i].length;
+    struct waiting_send *send = make(sizeof(*send) + len);
+    *send = (struct waiting_send){.wr = *wr, .from = from, .to = to};
+    send->wr.sg_list = &send->sge;
+    send->wr.num_sge = 1;
+    send->sge =
+        (struct ibv_sge){.addr = (uintptr_t)send->bytes, .length = gather(send->bytes, 0, wr)};
+    *(cq->waiting ? &cq->last_waiting->next : &cq->waiting) = send;
+    cq->last_waiting = send;
+}
+
+static RARE void retry_waiting(struct completion_queue *cq)
+{
+    for (struct waiting_send *send; (send = cq->waiting); free(send)) {
+        if (targets[send->from].receives) { /* or its queue pair has been destroyed */
+            if (!deliver(&send->wr, send->from, send->to, 0))
+                return;
+            complete_send(cq, &send->wr, send->from);
+        }
+        cq->waiting = send->next;
+    }
 }
 
 static int ideal_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
@@ -151,14 +210,12 @@ static int ideal_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv
     uint16_t from = (uint16_t)qp->qp_num;
     uint64_t packets = LOAD(&cq->packets);
     for ((void)bad; wr; wr = wr->next, packets++) {
-        uint32_t to = datagram ? wr->wr.ud.remote_qpn : ((struct queue_pair *)qp)->peer;
-        if (!deliver(wr, from, (uint16_t)to, datagram ? GRH_SIZE : 0) && !datagram)
-            give_up("an RC send found its receiver not ready");
-        if (!(wr->send_flags & IBV_SEND_SIGNALED))
-            continue;
-        if (!has_room(&cq->sends))
-            give_up("a completion queue overflowed");
-        complete(&cq->sends, (struct completion){.wr_id = wr->wr_id, .qp_num = from});
+        uint16_t to = (uint16_t)(datagram ? wr->wr.ud.remote_qpn : ((struct queue_pair *)qp)->peer);
+        bool overtakes = cq->waiting && !datagram;
+        if (!overtakes && (deliver(wr, from, to, datagram ? GRH_SIZE : 0) || datagram))
+            complete_send(cq, wr, from);
+        else
+            add_waiting(cq, wr, from, to);
     }
     STORE(&cq->packets, packets);
     return 0;
@@ -215,6 +272,8 @@ static int ideal_poll_cq(struct ibv_cq *verbs, int most, struct ibv_wc *completi
 {
     struct completion_queue *cq = (struct completion_queue *)verbs;
     uint32_t poll = cq->polls++;
+    if (cq->waiting)
+        retry_waiting(cq);
     int sent = take(&cq->sends, poll, IBV_WC_SEND, most, completions);
     return sent + take(&cq->receives, poll, IBV_WC_RECV, most - sent, completions + sent);
 }
