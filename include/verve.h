@@ -81,7 +81,7 @@ int verve_close(verve_endpoint *endpoint);
 int verve_listen(verve_endpoint *endpoint, const char *address);
 
 /* Stops listening, refuses new requests with -ESHUTDOWN, and runs the loop until every accepted
- * request is answered and its client has confirmed that. A client whose loop does not turn is given
+ * request is answered and its client has confirmed that. A client that does not poll is given
  * up on after a quarter of peer_timeout. -ETIMEDOUT if time ran out first; it may be called again.
  */
 int verve_drain(verve_endpoint *endpoint, int64_t timeout_ns);
@@ -330,13 +330,13 @@ enum verve_counter {
     VERVE_BYTES_COPIED, /* by the CPU, of messages larger than one packet */
     VERVE_PACKETS_SENT,
     VERVE_PACKETS_RECEIVED,
-    VERVE_RETRANSMITS, /* messages, fragments and notices sent again */
-    VERVE_PROBES,      /* sent to find out why an acknowledgement is late */
+    VERVE_RETRANSMITS, /* messages, fragments and control frames sent again */
+    VERVE_PROBES,      /* sent because a reply or an acknowledgement is late */
     VERVE_ECN_MARKS,   /* packets received with CE */
     VERVE_DROPS_DUPLICATE,
     VERVE_DROPS_MALFORMED,
     VERVE_DROPS_STRANGER, /* of no live session; endpoint only */
-    VERVE_DROPS_EARLY,    /* fragments that overtook the head of their message */
+    VERVE_DROPS_EARLY,    /* fragments that overtook the RTS of their message */
     VERVE_CONNECTS,
     VERVE_DISCONNECTS,
     VERVE_REFUSALS,     /* sessions turned away; endpoint only */

@@ -10,6 +10,10 @@
 #define NOINLINE      __attribute__((noinline))
 #define COLD          __attribute__((cold, noinline))
 
+/* Keeps the compiler from merging this value's load with its neighbours', or from recomputing it.
+ */
+#define OPAQUE(variable) __asm__("" : "+r"(variable))
+
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))

@@ -14,7 +14,7 @@ struct task {
 };
 
 struct task_queue {
-    atomic_bool has_tasks;
+    atomic_uint has_tasks;
     int fd; /* an eventfd, readable exactly while `has_tasks` */
     pthread_mutex_t lock;
     struct list tasks;

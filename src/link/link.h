@@ -103,7 +103,8 @@ struct link_ops {
      * caller polls once more before it sleeps. */
     void (*arm)(struct link *link);
 
-    /* Follows a rise of link->windows. NULL on a link whose whole ring is always ready. */
+    /* Follows a rise of link->incoming, even in an upcall. NULL if the whole ring is always ready.
+     */
     void (*grow)(struct link *link);
 
     /* Whether all of the range can be an SGE, and with which key. Takes a lock. */
@@ -141,13 +142,13 @@ struct link {
     const struct link_ops *ops;
     void *packet;               /* where to build the next one, 8-aligned; NULL while no room */
     uint64_t posted, completed; /* see send_from; only `poll` and `flush` advance `completed` */
-    uint64_t windows;           /* packets; the caller keeps the sum of its live paths' windows */
+    uint64_t incoming;          /* packets that peers may have in flight; the caller keeps it */
 
     /* Fixed when the link opens. */
     enum verve_transport transport;
     bool reliable;         /* packets on a path arrive once and in order, or it fails */
     int fd;                /* for epoll; see `arm` */
-    uint32_t receive_ring; /* packets that can wait for `poll`, given enough `windows` */
+    uint32_t receive_ring; /* packets that can wait for `poll`, given enough `incoming` */
     uint32_t bulk_qp_sges;
     size_t page_size;    /* bytes, of the rings' pages */
     size_t pinned_bytes; /* registered for rings and `bounce` */

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "rpc/workers.h"
-#include "transport/call.h"
+#include "transport/call/submit.h"
 
 #include <errno.h>
 #include <semaphore.h>
@@ -12,15 +12,15 @@
 int verve_submit(verve_session *session, struct verve_call *call)
 {
     struct verve_endpoint *endpoint = session_endpoint(session);
-    return is_owner(endpoint) ? call_submit(&session->core, call) : refuse_thread(endpoint);
+    return is_owner(endpoint) ? call_submit(&session->connection, call) : refuse_thread(endpoint);
 }
 
 int verve_cancel(struct verve_call *call)
 {
     const struct call_state *state = call_state(call);
-    if (state->phase != CALL_IDLE && !is_owner(endpoint_of(state->session->engine)))
-        return refuse_thread(endpoint_of(state->session->engine));
-    if (state->phase != CALL_WAITING && state->phase != CALL_ACTIVE)
+    if (state->progress.phase != CALL_IDLE && !is_owner(endpoint_of(state->connection)))
+        return refuse_thread(endpoint_of(state->connection));
+    if (state->progress.phase != CALL_WAITING && state->progress.phase != CALL_ACTIVE)
         return fail(-EALREADY, "the call is not in flight, or already has its result");
     call_abort(call, -ECANCELED);
     return 0;
@@ -33,7 +33,7 @@ struct invocation {
     void *arg;
     void **reply_copy; /* the calling thread's */
     bool finished;
-    char reason[ERROR_TEXT_SIZE]; /* later callbacks of the same turn may set another */
+    char reason[ERROR_TEXT_SIZE]; /* later callbacks of the same poll may set another */
 
     /* From a slow handler. */
     verve_session *session;
@@ -80,7 +80,7 @@ static void submit(struct invocation *invocation)
     invocation->finished = false;
     call->done = on_done;
     call->arg = invocation;
-    int error = call_submit(&invocation->session->core, call);
+    int error = call_submit(&invocation->session->connection, call);
     if (error) {
         call->may_have_run = 0;
         finish(invocation, error);
@@ -116,7 +116,7 @@ int verve_invoke(verve_session *session, struct verve_call *call)
         may_poll(endpoint) ? &endpoint->invoke_reply : worker_reply_copy(endpoint);
     if (!invocation.reply_copy)
         return refuse_thread(endpoint);
-    if (call_state(call)->phase != CALL_IDLE)
+    if (call_state(call)->progress.phase != CALL_IDLE)
         return fail(-EBUSY, "this verve_call is still in flight, or was not zeroed before use");
 
     if (may_poll(endpoint)) {

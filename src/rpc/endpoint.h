@@ -2,17 +2,19 @@
 #define VERVE_RPC_ENDPOINT_H
 
 #include "control/control.h"
-#include "transport/engine.h"
+#include "transport/engine/engine.h"
 
 #define TRANSPORT_COUNT (VERVE_TRANSPORT_UDP + 1)
 
 struct verve_endpoint {
+    struct engine engine;
     _Atomic(void *) owner;  /* its thread; NULL while detached, and in a forked child */
     _Atomic(void *) poller; /* the same, but NULL inside the loop too */
-    int (*turn)(struct verve_endpoint *endpoint);
-    struct engine engine;
+    int (*poll)(struct verve_endpoint *endpoint);
     struct task_queue task_queue;
-    int polled; /* for chores: what the links gave in this turn */
+    struct link *in_use[TRANSPORT_COUNT]; /* engine.links, by transport */
+    int polled;        /* for the deferred work: what the links gave in this poll, */
+    int64_t polled_at; /* and when it began */
 
     struct settings settings;
     struct nic *nic;                     /* NULL without verbs */
@@ -29,7 +31,7 @@ struct verve_endpoint {
 
     struct thread_pool *workers; /* NULL until there is a slow handler */
     struct list slow_methods;    /* struct slow_method */
-    uint32_t away;               /* errands and slow handlers whose a task is still to come */
+    uint32_t away;               /* blocking work and slow handlers that are yet to return */
     void *invoke_reply;          /* of the last verve_invoke that had no response buffer */
 
     int epoll_fd, timer_fd; /* -1 until verve_fd or verve_arm */
@@ -46,9 +48,9 @@ struct verve_endpoint {
     struct counters past_sessions;
 };
 
-static inline struct verve_endpoint *endpoint_of(const struct engine *engine)
+static inline struct verve_endpoint *endpoint_of(const struct connection *connection)
 {
-    return container_of(engine, struct verve_endpoint, engine);
+    return container_of(engine_of(connection), struct verve_endpoint, engine);
 }
 
 static inline void *this_thread(void)
@@ -67,16 +69,23 @@ static inline bool may_poll(const struct verve_endpoint *endpoint)
     return likely(atomic_load_explicit(&endpoint->poller, memory_order_relaxed) == this_thread());
 }
 
-/* The error for a thread that failed either test, or for any use in a forked child. */
+/* ownership.c. The error for a thread that failed either test, or for any use in a forked child. */
 COLD int refuse_thread(const struct verve_endpoint *endpoint);
 
 /* Copies an info struct to a caller that was built with a larger or smaller one. */
-void copy_info(void *to, size_t size, const void *from, size_t known_size);
+static inline void copy_info(void *to, size_t size, const void *from, size_t known_size)
+{
+    memset(to, 0, size);
+    memcpy(to, from, MIN(size, known_size));
+}
 
 /* process.c: what all endpoints share. */
 int process_add_endpoint(struct verve_endpoint *endpoint);
 void process_remove_endpoint(struct verve_endpoint *endpoint);
-int errand_start(struct engine *engine, struct errand *errand);
+int blocking_work_start(struct verve_endpoint *endpoint, struct blocking_work *work);
+
+/* listen.c */
+void stop_listening(struct verve_endpoint *endpoint);
 
 /* links.c */
 int links_open(struct verve_endpoint *endpoint);
@@ -85,8 +94,8 @@ void links_close(struct verve_endpoint *endpoint);
 /* The TRANSPORT_BITs that a session with this `transports` can use; opens links as needed. */
 int links_for_session(struct verve_endpoint *endpoint, unsigned transports);
 
-/* turn.c. Sets `turn`, at the start and whenever engine.links may have grown. */
-void turn_choose(struct verve_endpoint *endpoint);
+/* poll.c. Sets `poll` and `in_use`, at the start and whenever engine.links may have grown. */
+void poll_choose(struct verve_endpoint *endpoint);
 
 /* loop.c. For the owner, outside the loop. */
 int loop_wait(struct verve_endpoint *endpoint, int64_t deadline);

@@ -1,30 +1,24 @@
-/*
- * From a new channel to a session that is up: HELLO, CHOICE, ADDRESS, READY. The server chooses
- * the transport before either end makes a queue pair, and both make theirs on errands.
- */
-#include "rpc/session.h"
+#include "rpc/handshake.h"
 
 #include "base/error.h"
-#include "rpc/terms.h"
+#include "rpc/message.h"
+#include "transport/engine/lifecycle.h"
 
 #include <errno.h>
 #include <sys/random.h>
 
-/* The least that a server waits for a client, whose loop may be busy with thousands of these. */
-#define HANDSHAKE_PATIENCE (30 * SECOND)
-
 struct handshake {
-    struct verve_session *session; /* NULL once abandoned, while its errand still runs */
-    uint8_t awaited;               /* enum channel_message; 0 while the errand runs */
-    struct terms hello;            /* the client's */
-    struct terms terms;            /* as settled so far, with our own address */
-    uint64_t peer_route;
+    struct verve_session *session; /* NULL once abandoned, while its work still runs */
+    handshake_callback *after_work;
+    uint8_t awaited;         /* enum message_type; 0 while the work runs */
+    struct parameters hello; /* the client's */
+    struct parameters agreed;
+    struct path_address local, remote;
 
-    struct errand errand;
+    struct blocking_work work;
     struct link *link;
     struct path_options options;
     struct path *path;
-    struct link_address remote;
     bool connects; /* `remote` is known */
     int error;
     char *reason;
@@ -48,61 +42,63 @@ void handshake_abandon(struct verve_session *session)
         handshake->session = NULL;
 }
 
-static void await(struct handshake *handshake, enum channel_message message)
+static const struct session_settings *own_settings(const struct verve_session *session)
 {
-    struct session *core = &handshake->session->core;
-    handshake->awaited = message;
-    if (!core->client && !handshake->session->liveness.heard_at)
-        session_set_alarm(core,
-                          clock_now() + MAX(HANDSHAKE_PATIENCE, 2 * core->engine->peer_timeout));
+    return session->connector ? &session->connector->settings
+                              : &session_endpoint(session)->settings.session;
 }
 
-static struct terms own_terms(const struct verve_session *session, unsigned transports)
+static struct parameters own_parameters(const struct verve_session *session, unsigned transports)
 {
     const struct verve_endpoint *endpoint = session_endpoint(session);
-    return terms_wanted(session->dialler ? &session->dialler->settings
-                                         : &endpoint->settings.session,
-                        &endpoint->settings, transports, endpoint->rc_sessions);
+    return parameters_wanted(own_settings(session), &endpoint->settings, transports,
+                             endpoint->rc_sessions);
 }
 
-static void send_hello(struct verve_session *session)
+static int send_message(struct handshake *handshake, enum message_type type)
 {
-    struct terms *hello = &session->handshake->hello;
-    unsigned transports = session->dialler->settings.transports;
-    if (session->dialler->avoid_rc)
-        transports = TRANSPORT_BIT(VERVE_TRANSPORT_UD);
-    *hello = own_terms(session, transports);
-    hello->type = MESSAGE_HELLO;
+    struct handshake_message message = {
+        .type = type,
+        .version = PROTOCOL_VERSION,
+        .parameters = type == MESSAGE_HELLO ? handshake->hello : handshake->agreed,
+        .has_address = type != MESSAGE_HELLO,
+        .address = handshake->local,
+    };
+    uint8_t bytes[MESSAGE_SIZE_MAX];
+    channel_send(handshake->session->channel, bytes, message_encode(&message, bytes));
+    handshake->awaited = type + 1;
+    return HANDSHAKE_WAITS;
+}
+
+int handshake_begin(struct verve_session *session, handshake_callback *after_work)
+{
+    struct handshake *handshake = session->handshake = malloc(sizeof(*handshake));
+    if (!handshake)
+        return fail(-ENOMEM, "out of memory for a handshake");
+    *handshake =
+        (struct handshake){.session = session, .after_work = after_work, .awaited = MESSAGE_HELLO};
+    if (!session->connector)
+        return HANDSHAKE_WAITS;
+    handshake->hello = own_parameters(session, session->connector->avoid_rc
+                                                   ? TRANSPORT_BIT(VERVE_TRANSPORT_UD)
+                                                   : session->connector->settings.transports);
     /* Counted from now, so that a burst of connects cannot overshoot rc_max_sessions. */
-    session_count_as_rc(session, hello->flags == TERMS_PREFERS_RC);
-    channel_send(session->channel, hello, sizeof(*hello));
+    session_count_as_rc(session, handshake->hello.flags == PARAMETER_PREFERS_RC);
+    return send_message(handshake, MESSAGE_HELLO);
 }
 
-void handshake_begin(struct verve_session *session)
+static void make_path(struct blocking_work *work)
 {
-    session->handshake = calloc(1, sizeof(*session->handshake));
-    if (!session->handshake) {
-        session_break(&session->core, fail(-ENOMEM, "out of memory for a handshake"));
-        return;
-    }
-    session->handshake->session = session;
-    if (session->dialler)
-        send_hello(session);
-    await(session->handshake, session->dialler ? MESSAGE_CHOICE : MESSAGE_HELLO);
-}
-
-static void make_path(struct errand *errand)
-{
-    struct handshake *handshake = container_of(errand, struct handshake, errand);
+    struct handshake *handshake = container_of(work, struct handshake, work);
     struct link *link = handshake->link;
     struct path *path = handshake->path;
     int error = 0;
     if (!path)
-        error = link->ops->path_open(link, &handshake->options, &path, &handshake->terms.address);
+        error = link->ops->path_open(link, &handshake->options, &path, &handshake->local.link);
     if (!error)
         handshake->path = path;
     if (!error && handshake->connects)
-        error = link->ops->path_connect(link, path, &handshake->remote);
+        error = link->ops->path_connect(link, path, &handshake->remote.link);
     handshake->error = error;
     if (error) {
         free(handshake->reason);
@@ -110,80 +106,76 @@ static void make_path(struct errand *errand)
     }
 }
 
-static void after_making_path(struct errand *errand);
+static void after_making_path(struct blocking_work *work);
 
-static int start_errand(struct handshake *handshake)
+static int start_work(struct handshake *handshake)
 {
-    struct session *core = &handshake->session->core;
-    handshake->errand.run = make_path;
-    handshake->errand.done = after_making_path;
-    int error = errand_start(core->engine, &handshake->errand);
+    handshake->work.run = make_path;
+    handshake->work.done = after_making_path;
+    int error = blocking_work_start(session_endpoint(handshake->session), &handshake->work);
     if (error)
         return error;
     handshake->awaited = 0;
-    if (!handshake->session->liveness.heard_at)
-        session_set_alarm(core, NEVER);
-    return 0;
+    return HANDSHAKE_WORKS;
 }
 
 static int open_path(struct handshake *handshake)
 {
     struct verve_session *session = handshake->session;
-    struct terms *terms = &handshake->terms;
-    enum verve_transport transport = terms_transport(terms);
+    struct verve_endpoint *endpoint = session_endpoint(session);
+    struct parameters *agreed = &handshake->agreed;
+    enum verve_transport transport = parameters_transport(agreed);
     uint64_t random;
     if (getrandom(&random, sizeof(random), 0) != sizeof(random))
         return fail_errno("cannot get a random session tag");
-    handshake->link = session_endpoint(session)->links[transport];
-    terms->route = session_new_route(&session->core, random);
+    handshake->link = endpoint->links[transport];
+    handshake->local.connection_id = path_new_connection_id(&session->connection.path, random);
     /* Half of the ring, so that one sender alone cannot overflow it. */
-    terms->window = MIN(terms->window, MAX(handshake->link->receive_ring / 2, 4));
+    agreed->window = MIN(agreed->window, MAX(handshake->link->receive_ring / 2, 4));
     handshake->options = (struct path_options){
-        .tos = terms->tos,
-        .service_level = terms->service_level,
-        .hop_limit = terms->hop_limit,
-        .mtu = terms->mtu,
-        .peer_timeout = session->core.engine->peer_timeout,
+        .tos = agreed->tos,
+        .service_level = agreed->service_level,
+        .hop_limit = agreed->hop_limit,
+        .mtu = agreed->mtu,
+        .peer_timeout = endpoint->settings.peer_timeout,
     };
     channel_addresses(session->channel, &handshake->options.local_ip, &handshake->options.peer_ip);
     session_count_as_rc(session, transport == VERVE_TRANSPORT_RC);
-    return start_errand(handshake);
+    return start_work(handshake);
 }
 
 static int choose(struct handshake *handshake, unsigned transports)
 {
     struct verve_session *session = handshake->session;
-    struct terms ours = own_terms(session, transports);
-    int error = terms_settle(&handshake->hello, &ours,
-                             session_endpoint(session)->settings.allow_tos, &handshake->terms);
+    struct parameters ours = own_parameters(session, transports);
+    int error =
+        parameters_negotiate(&handshake->hello, &ours,
+                             session_endpoint(session)->settings.allow_tos, &handshake->agreed);
     return error ? error : open_path(handshake);
 }
 
 static int go_up(struct verve_session *session)
 {
     struct handshake *handshake = session->handshake;
-    const struct session_settings *own = session->dialler
-                                             ? &session->dialler->settings
-                                             : &session_endpoint(session)->settings.session;
-    struct session_terms terms = {
-        .peer_route = handshake->peer_route,
-        .slots = handshake->terms.slots,
-        .window = handshake->terms.window,
-        .max_message = handshake->terms.max_message,
-        .congestion_control = own->congestion_control,
+    struct transport_parameters parameters = {
+        .peer_connection_id = handshake->remote.connection_id,
+        .slots = handshake->agreed.slots,
+        .window = handshake->agreed.window,
+        .max_message = handshake->agreed.max_message,
+        .congestion_control = own_settings(session)->congestion_control,
     };
-    session->core.engine->now = clock_now();
-    int error = session_start(&session->core, handshake->link, handshake->path, &terms);
+    engine_set_time(&session_endpoint(session)->engine, clock_now());
+    int error =
+        connection_start(&session->connection, handshake->link, handshake->path, &parameters);
     if (error)
         return error;
-    turn_choose(session_endpoint(session));
-    session->tos = handshake->terms.tos;
+    poll_choose(session_endpoint(session));
+    session->tos = handshake->agreed.tos;
     handshake->path = NULL;
     handshake_abandon(session);
-    if (!session->dialler)
+    if (!session->connector)
         channel_send(session->channel, &(uint8_t){MESSAGE_READY}, 1);
-    session_established(session);
-    return 0;
+    return HANDSHAKE_DONE;
 }
 
 /* A device that is out of queue pairs can still serve the session on UD. */
@@ -192,90 +184,101 @@ static int after_failure(struct handshake *handshake)
     struct verve_session *session = handshake->session;
     unsigned ud = TRANSPORT_BIT(VERVE_TRANSPORT_UD);
     unsigned allowed = handshake->hello.transports &
-                       (session->dialler ? ud : session_endpoint(session)->transports);
+                       (session->connector ? ud : session_endpoint(session)->transports);
     error_set("%s", handshake->reason ? handshake->reason : "cannot set up the data path");
     if (handshake->error == -ETIMEDOUT) /* resolving the GID; to a call it means its own timeout */
         return -EHOSTUNREACH;
     if (handshake->error != -ENOSPC || handshake->path || !(allowed & ud) ||
-        terms_transport(&handshake->terms) != VERVE_TRANSPORT_RC)
+        parameters_transport(&handshake->agreed) != VERVE_TRANSPORT_RC)
         return handshake->error;
-    if (!session->dialler)
+    if (!session->connector)
         return choose(handshake, ud);
-    session->dialler->avoid_rc = true;
-    session_try_again(session, -EAGAIN);
-    return 0;
+    session->connector->avoid_rc = true;
+    return HANDSHAKE_RESTART;
 }
 
-static int send_terms(struct handshake *handshake, enum channel_message type)
+static int step_after_work(struct handshake *handshake)
 {
-    handshake->terms.type = type;
-    channel_send(handshake->session->channel, &handshake->terms, sizeof(handshake->terms));
-    await(handshake, type + 1);
-    return 0;
+    if (handshake->error)
+        return after_failure(handshake);
+    if (handshake->session->connector)
+        return send_message(handshake, MESSAGE_ADDRESS);
+    return handshake->connects ? go_up(handshake->session)
+                               : send_message(handshake, MESSAGE_CHOICE);
 }
 
-static void after_making_path(struct errand *errand)
+static void after_making_path(struct blocking_work *work)
 {
-    struct handshake *handshake = container_of(errand, struct handshake, errand);
+    struct handshake *handshake = container_of(work, struct handshake, work);
     struct verve_session *session = handshake->session;
+    handshake_callback *after_work = handshake->after_work;
     if (!session) {
         handshake_free(handshake);
         return;
     }
-    handshake->awaited = MESSAGE_READY; /* anything but 0: the errand is back */
-    if (list_linked(&session->core.broken))
-        return;
-    int error;
-    if (handshake->error)
-        error = after_failure(handshake);
-    else if (session->dialler)
-        error = send_terms(handshake, MESSAGE_ADDRESS);
-    else
-        error = handshake->connects ? go_up(session) : send_terms(handshake, MESSAGE_CHOICE);
-    if (error)
-        session_break(&session->core, error);
+    handshake->awaited = MESSAGE_READY; /* anything but 0: the work is back */
+    if (!path_has_failed(&session->connection.path))
+        after_work(session, step_after_work(handshake));
 }
 
 static int refuse_message(const struct verve_session *session)
 {
-    return fail(-EPROTO, "%s broke the rules of the handshake", session->core.name);
+    return fail(-EPROTO, "%s broke the rules of the handshake", session->connection.path.name);
 }
 
-static int on_terms(struct verve_session *session, const struct terms *theirs)
+static int refuse_version(const struct verve_session *session, unsigned theirs)
+{
+    return fail(-EPROTONOSUPPORT,
+                "the client speaks version %u of Verve's protocol and the server version %u; "
+                "upgrade the older one",
+                session->connector ? PROTOCOL_VERSION : theirs,
+                session->connector ? theirs : PROTOCOL_VERSION);
+}
+
+/* Every later version names the versions itself; the first takes our HELLO for a short one. */
+int handshake_on_refusal(const struct verve_session *session, int error)
+{
+    bool refused_hello = session->handshake && session->handshake->awaited == MESSAGE_CHOICE;
+    return refused_hello && error == -EPROTO && strstr(verve_errmsg(), "rules of the handshake")
+               ? refuse_version(session, 1)
+               : error;
+}
+
+static int on_parameters(struct verve_session *session, const struct handshake_message *message)
 {
     struct handshake *handshake = session->handshake;
     struct verve_endpoint *endpoint = session_endpoint(session);
-    if (theirs->type == MESSAGE_HELLO) {
+    const struct parameters *theirs = &message->parameters;
+    if (message->version != PROTOCOL_VERSION)
+        return refuse_version(session, message->version);
+    if (message->type == MESSAGE_HELLO) {
         handshake->hello = *theirs;
         return choose(handshake, endpoint->transports);
     }
-    if (!terms_within(theirs, session->dialler ? &handshake->hello : &handshake->terms))
+    if (!message->has_address ||
+        !parameters_within(theirs, session->connector ? &handshake->hello : &handshake->agreed))
         return refuse_message(session);
-    handshake->peer_route = theirs->route;
-    handshake->remote = theirs->address;
+    handshake->remote = message->address;
     handshake->connects = true;
-    if (!session->dialler) {
-        handshake->terms.window = theirs->window;
-        return start_errand(handshake);
+    if (!session->connector) {
+        handshake->agreed.window = theirs->window;
+        return start_work(handshake);
     }
-    if (terms_transport(theirs) == VERVE_TRANSPORT_RC && !session->counts_as_rc &&
+    if (parameters_transport(theirs) == VERVE_TRANSPORT_RC && !session->counts_as_rc &&
         endpoint->rc_sessions >= endpoint->settings.rc_max_sessions)
         return fail(-EUSERS, "the server takes only rc, and this endpoint is at rc_max_sessions");
-    handshake->terms = *theirs;
+    handshake->agreed = *theirs;
     return open_path(handshake);
 }
 
-void handshake_on_message(struct verve_session *session, const void *data, size_t len)
+int handshake_on_message(struct verve_session *session, const void *data, size_t len)
 {
-    struct terms theirs = {0};
-    memcpy(&theirs, data, MIN(len, sizeof(theirs)));
-    int error;
-    if (!session->handshake || !theirs.type || theirs.type != session->handshake->awaited)
-        error = refuse_message(session);
-    else if (theirs.type == MESSAGE_READY)
-        error = go_up(session);
-    else
-        error = len < sizeof(theirs) ? refuse_message(session) : on_terms(session, &theirs);
-    if (error)
-        session_break(&session->core, error);
+    uint8_t type = len ? *(const uint8_t *)data : 0;
+    struct handshake_message message;
+    if (!session->handshake || !type || type != session->handshake->awaited)
+        return refuse_message(session);
+    if (type == MESSAGE_READY)
+        return go_up(session);
+    return message_decode(&message, data, len) ? on_parameters(session, &message)
+                                               : refuse_message(session);
 }

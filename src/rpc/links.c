@@ -30,7 +30,8 @@ static int open_link(struct verve_endpoint *endpoint, enum verve_transport trans
     if (error)
         *link = NULL;
     else
-        counter_add(&endpoint->engine.counters, VERVE_PINNED_BYTES, (*link)->pinned_bytes);
+        counter_add(&endpoint->engine.scheduler.counters, VERVE_PINNED_BYTES,
+                    (*link)->pinned_bytes);
     return error;
 }
 
@@ -78,7 +79,7 @@ static int make_heaps(struct verve_endpoint *endpoint)
 {
     struct heap_pinner pinner = {pin, unpin, endpoint->nic};
     const struct heap_pinner *pins = endpoint->nic ? &pinner : NULL;
-    struct buffer_store *store = &endpoint->engine.buffers;
+    struct buffer_store *store = &endpoint->engine.bulk.buffers;
     struct page_policy pages = endpoint->settings.pages;
     if (!endpoint->nic && pages.mode == HUGEPAGES_AUTO)
         pages.mode = HUGEPAGES_OFF; /* they spare only a NIC any work */
@@ -128,8 +129,8 @@ void links_close(struct verve_endpoint *endpoint)
             endpoint->links[transport]->ops->close(endpoint->links[transport]);
     if (endpoint->slots)
         heap_destroy(endpoint->slots);
-    if (endpoint->engine.buffers.heap)
-        heap_destroy(endpoint->engine.buffers.heap);
+    if (endpoint->engine.bulk.buffers.heap)
+        heap_destroy(endpoint->engine.bulk.buffers.heap);
     if (endpoint->nic)
         nic_close(endpoint->nic);
 }

@@ -2,8 +2,10 @@
 #include "rpc/endpoint.h"
 
 #include "base/error.h"
+#include "transport/engine/transmit.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
@@ -39,9 +41,9 @@ int loop_wait(struct verve_endpoint *endpoint, int64_t deadline)
 {
     struct engine *engine = &endpoint->engine;
     int work = verve_poll(endpoint);
-    int64_t spin_until = time_after(engine->now, endpoint->settings.spin);
-    while (!work && engine->now < deadline) {
-        if (engine->now >= spin_until) {
+    int64_t spin_until = time_after(engine->scheduler.now, endpoint->settings.spin);
+    while (!work && engine->scheduler.now < deadline) {
+        if (engine->scheduler.now >= spin_until) {
             work = arm_links(endpoint);
             int64_t next = engine_next_deadline(engine);
             if (!work)
@@ -64,7 +66,8 @@ int verve_flush(verve_endpoint *endpoint)
 {
     if (!is_owner(endpoint))
         return refuse_thread(endpoint);
-    engine_flush(&endpoint->engine, clock_now());
+    engine_set_time(&endpoint->engine, clock_now());
+    engine_flush(&endpoint->engine, INT_MAX);
     return 0;
 }
 

@@ -24,7 +24,7 @@ static const struct metric metrics[VERVE_COUNTER_COUNT] = {
     [VERVE_PACKETS_SENT] = {"sent_packets_total", .help = "Packets sent."},
     [VERVE_PACKETS_RECEIVED] = {"received_packets_total", .help = "Packets received."},
     [VERVE_RETRANSMITS] = {"retransmits_total", .help = "Frames sent again after a loss."},
-    [VERVE_PROBES] = {"probes_total", .help = "Probes sent for a late acknowledgement."},
+    [VERVE_PROBES] = {"probes_total", .help = "Probes sent for a late reply or acknowledgement."},
     [VERVE_ECN_MARKS] = {"ecn_marks_total", .help = "Packets received with ECN CE."},
     [VERVE_DROPS_DUPLICATE] = {"drops_total", "duplicate", .help = "Packets and frames dropped."},
     [VERVE_DROPS_MALFORMED] = {"drops_total", .cause = "malformed"},
@@ -54,7 +54,7 @@ static void add_counters(struct counters *total, const struct counters *more)
 /* Its gauges went to 0 when it stopped. */
 void metrics_retire_session(struct verve_session *session)
 {
-    add_counters(&session_endpoint(session)->past_sessions, &session->core.counters);
+    add_counters(&session_endpoint(session)->past_sessions, &session->connection.path.counters);
 }
 
 static struct counters endpoint_total(struct verve_endpoint *endpoint)
@@ -62,13 +62,13 @@ static struct counters endpoint_total(struct verve_endpoint *endpoint)
     pthread_mutex_lock(&endpoint->sessions_lock);
     struct counters total = endpoint->past_sessions;
     list_for_each (node, &endpoint->sessions)
-        add_counters(&total, &session_at(node)->core.counters);
+        add_counters(&total, &session_at(node)->connection.path.counters);
     pthread_mutex_unlock(&endpoint->sessions_lock);
-    add_counters(&total, &endpoint->engine.counters);
+    add_counters(&total, &endpoint->engine.scheduler.counters);
     total.values[VERVE_REFUSALS] += control_refusals(endpoint->control);
     if (endpoint->nic)
         total.values[VERVE_PINNED_BYTES] +=
-            heap_mapped(endpoint->slots) + heap_mapped(endpoint->engine.buffers.heap);
+            heap_mapped(endpoint->slots) + heap_mapped(endpoint->engine.bulk.buffers.heap);
     return total;
 }
 
@@ -84,7 +84,7 @@ int verve_counters(verve_endpoint *endpoint, uint64_t *values, size_t count)
 int verve_session_counters(const verve_session *session, uint64_t *values, size_t count)
 {
     struct counters total = {0};
-    add_counters(&total, &session->core.counters);
+    add_counters(&total, &session->connection.path.counters);
     copy_info(values, count * sizeof(*values), total.values, sizeof(total.values));
     return 0;
 }
@@ -115,7 +115,7 @@ static void print_label(FILE *out, const char *name, const char *value)
 }
 
 static bool add_series(struct snapshot *snapshot, const struct counters *counters, size_t index,
-                       const struct verve_endpoint *endpoint, const struct session *session)
+                       const struct verve_endpoint *endpoint, const struct path_state *session)
 {
     struct series *series = &snapshot->series[snapshot->count++];
     size_t len;
@@ -151,7 +151,7 @@ static bool add_sessions(struct snapshot *snapshot, size_t index, struct verve_e
         count++;
     bool ok = make_room(snapshot, count);
     list_for_each (node, &endpoint->sessions) {
-        const struct session *session = &session_at(node)->core;
+        const struct path_state *session = &session_at(node)->connection.path;
         ok = ok && add_series(snapshot, &session->counters, index, endpoint, session);
     }
     pthread_mutex_unlock(&endpoint->sessions_lock);

@@ -1,4 +1,5 @@
-/* What the endpoints of a process share: the threads for errands, and the guard against fork. */
+/* What the endpoints of a process share: the threads for blocking work, and the guard against fork.
+ */
 #include "rpc/endpoint.h"
 
 #include "base/error.h"
@@ -6,7 +7,7 @@
 #include <errno.h>
 
 /* Enough that a few peers whose addresses take a second to resolve do not hold up the rest. */
-#define ERRAND_THREADS 8
+#define BLOCKING_THREADS 8
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list endpoints = {&endpoints, &endpoints};
@@ -47,7 +48,7 @@ int process_add_endpoint(struct verve_endpoint *endpoint)
     pthread_once(&once, guard_against_fork);
     pthread_mutex_lock(&lock);
     if (!blocking_pool)
-        blocking_pool = thread_pool_new("verve-errand", ERRAND_THREADS);
+        blocking_pool = thread_pool_new("verve-blocking", BLOCKING_THREADS);
     int error = blocking_pool ? 0 : -ENOMEM;
     if (!error)
         list_append(&endpoints, &endpoint->link);
@@ -68,26 +69,28 @@ void process_remove_endpoint(struct verve_endpoint *endpoint)
     thread_pool_destroy(unused);
 }
 
-static void finish_errand(struct task *task)
+static void finish_work(struct task *task)
 {
-    struct errand *errand = container_of(task, struct errand, task);
-    endpoint_of(errand->engine)->away--;
-    errand->done(errand);
+    struct blocking_work *work = container_of(task, struct blocking_work, task);
+    struct verve_endpoint *endpoint = work->runner;
+    endpoint->away--;
+    work->done(work);
 }
 
-static void run_errand(struct job *job)
+static void run_work(struct job *job)
 {
-    struct errand *errand = container_of(job, struct errand, job);
-    errand->run(errand);
-    task_queue_post(&endpoint_of(errand->engine)->task_queue, &errand->task);
+    struct blocking_work *work = container_of(job, struct blocking_work, job);
+    struct verve_endpoint *endpoint = work->runner;
+    work->run(work);
+    task_queue_post(&endpoint->task_queue, &work->task);
 }
 
-int errand_start(struct engine *engine, struct errand *errand)
+int blocking_work_start(struct verve_endpoint *endpoint, struct blocking_work *work)
 {
-    errand->engine = engine;
-    errand->job.run = run_errand;
-    errand->task.run = finish_errand;
-    int error = thread_pool_submit(blocking_pool, &errand->job);
-    endpoint_of(engine)->away += !error;
+    work->runner = endpoint;
+    work->job.run = run_work;
+    work->task.run = finish_work;
+    int error = thread_pool_submit(blocking_pool, &work->job);
+    endpoint->away += !error;
     return error;
 }

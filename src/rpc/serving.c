@@ -2,8 +2,7 @@
 #include "rpc/session.h"
 
 #include "base/error.h"
-#include "rpc/workers.h"
-#include "transport/reply.h"
+#include "transport/call/reply.h"
 
 #include <errno.h>
 
@@ -18,29 +17,17 @@ struct handoff {
 
 static struct verve_endpoint *request_endpoint(const struct verve_request *request)
 {
-    return endpoint_of(request->session->engine);
+    return endpoint_of(request->connection);
 }
 
-static struct buffer_store *store_for_this_thread(struct verve_endpoint *endpoint)
+static struct buffer_store *buffers_for_this_thread(struct verve_endpoint *endpoint)
 {
-    return is_owner(endpoint) ? &endpoint->engine.buffers : NULL;
-}
-
-int verve_handle(verve_endpoint *endpoint, uint16_t method, verve_handler *handler, void *arg,
-                 unsigned flags)
-{
-    if (!is_owner(endpoint))
-        return refuse_thread(endpoint);
-    if (flags & ~VERVE_HANDLER_SLOW)
-        return fail(-EINVAL, "unknown handler flags 0x%x", flags);
-    if (handler && flags & VERVE_HANDLER_SLOW)
-        return workers_set_method(endpoint, method, handler, arg);
-    return engine_set_method(&endpoint->engine, method, handler, arg);
+    return is_owner(endpoint) ? &endpoint->engine.bulk.buffers : NULL;
 }
 
 const void *verve_keep(verve_request *request)
 {
-    if (request_state(request) > REQUEST_HANDLING || request->answered)
+    if (!request_is_the_applications(request) || request->answered)
         return fail(NULL, "this request has already been answered");
     if (request->kept)
         return request->data;
@@ -52,7 +39,7 @@ const void *verve_keep(verve_request *request)
 
 verve_session *verve_request_session(const verve_request *request)
 {
-    return session_of(request->session);
+    return session_of(request->connection);
 }
 
 int64_t verve_request_time_left(const verve_request *request)
@@ -134,7 +121,7 @@ void *verve_reply_slot(verve_request *request, size_t len)
 {
     struct verve_endpoint *endpoint = request_endpoint(request);
     if (!endpoint->forked)
-        return reply_slot(request, store_for_this_thread(endpoint), len);
+        return reply_slot(request, buffers_for_this_thread(endpoint), len);
     refuse_thread(endpoint);
     return NULL;
 }
@@ -182,18 +169,28 @@ NOINLINE int verve_replyv(verve_request *request, const void *data, size_t len,
         return error;
     if (!iov_is_valid(body, count))
         return fail(-EINVAL, "the reply's body has a bad count or no array");
-    error = reply_prepare(request, store_for_this_thread(request_endpoint(request)), data, len,
+    error = reply_prepare(request, buffers_for_this_thread(request_endpoint(request)), data, len,
                           iov_total(body, count));
     struct reply_body lent = {body, count, released, arg};
     int send_error = send_reply(request, !error && (count || released) ? &lent : NULL);
     return error ? error : send_error;
 }
 
+static NOINLINE int reply_beyond_store(verve_request *request, const void *data, size_t len)
+{
+    if (!is_owner(request_endpoint(request)) || !reply_is_simple(request, 0) ||
+        !reply_grow_store(request, len))
+        return verve_replyv(request, data, len, NULL, 0, NULL, NULL);
+    reply_simply(request, data, len);
+    return 0;
+}
+
 int verve_reply(verve_request *request, const void *data, size_t len)
 {
-    if (is_owner(request_endpoint(request)) && reply_plainly(request, data, len))
-        return 0;
-    return verve_replyv(request, data, len, NULL, 0, NULL, NULL);
+    if (!is_owner(request_endpoint(request)) || !reply_is_simple(request, len))
+        return reply_beyond_store(request, data, len);
+    reply_simply(request, data, len);
+    return 0;
 }
 
 int verve_fail(verve_request *request, uint16_t code)

@@ -1,7 +1,7 @@
 #include "rpc/workers.h"
 
 #include "base/error.h"
-#include "transport/request.h"
+#include "transport/call/dispatch.h"
 
 #include <errno.h>
 
@@ -56,7 +56,7 @@ static void hand_to_worker(verve_request *request, const void *data, size_t len,
 {
     (void)data, (void)len;
     const struct slow_method *slow = arg;
-    struct verve_endpoint *endpoint = endpoint_of(request->session->engine);
+    struct verve_endpoint *endpoint = endpoint_of(request->connection);
     struct slow_run *run = request_keep(request) ? malloc(sizeof(*run)) : NULL;
     if (!run) {
         request_refuse(request, OUTCOME_NO_MEMORY);
@@ -91,8 +91,8 @@ static struct slow_method *slow_method(struct verve_endpoint *endpoint, uint16_t
     return slow;
 }
 
-int workers_set_method(struct verve_endpoint *endpoint, uint16_t method, verve_handler *handler,
-                       void *arg)
+static int set_slow_method(struct verve_endpoint *endpoint, uint16_t method, verve_handler *handler,
+                           void *arg)
 {
     if (!endpoint->workers)
         endpoint->workers = thread_pool_new("verve-worker", endpoint->settings.workers);
@@ -101,7 +101,19 @@ int workers_set_method(struct verve_endpoint *endpoint, uint16_t method, verve_h
         return fail(-ENOMEM, "out of memory for a slow handler");
     slow->handler = handler;
     slow->arg = arg;
-    return engine_set_method(&endpoint->engine, method, hand_to_worker, slow);
+    return methods_set(&endpoint->engine.calls, method, hand_to_worker, slow);
+}
+
+int verve_handle(verve_endpoint *endpoint, uint16_t method, verve_handler *handler, void *arg,
+                 unsigned flags)
+{
+    if (!is_owner(endpoint))
+        return refuse_thread(endpoint);
+    if (flags & ~VERVE_HANDLER_SLOW)
+        return fail(-EINVAL, "unknown handler flags 0x%x", flags);
+    if (handler && flags & VERVE_HANDLER_SLOW)
+        return set_slow_method(endpoint, method, handler, arg);
+    return methods_set(&endpoint->engine.calls, method, handler, arg);
 }
 
 void workers_destroy(struct verve_endpoint *endpoint)

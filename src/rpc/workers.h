@@ -1,11 +1,9 @@
-/* Slow handlers, which run on the endpoint's worker threads. */
+/* Setting handlers, and running the slow ones on the endpoint's worker threads. */
 #ifndef VERVE_RPC_WORKERS_H
 #define VERVE_RPC_WORKERS_H
 
 #include "rpc/endpoint.h"
 
-int workers_set_method(struct verve_endpoint *endpoint, uint16_t method, verve_handler *handler,
-                       void *arg);
 void workers_destroy(struct verve_endpoint *endpoint);
 
 /* Where this thread keeps verve_invoke's reply; NULL unless it is in a slow handler of `endpoint`.

@@ -72,7 +72,7 @@ Test(costs, a_large_message__draws_few_acknowledgements)
     cr_assert_leq(answers * 8, packets);
 }
 
-/* Five windows are more than a new endpoint posts, and less than its reserve. */
+/* The slots of five sessions are more than a new endpoint posts, and less than its reserve. */
 Test(costs, full_windows_from_several_sessions__all_find_a_buffer)
 {
     static struct tracked calls[5][128];

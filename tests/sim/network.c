@@ -12,8 +12,15 @@ static int64_t time_on_wire(const struct sim *sim, size_t len)
 static void arrive(void *arg)
 {
     struct sim_packet *packet = arg;
-    list_append(&packet->to->arrived, &packet->link);
-    sim_wake(packet->to);
+    struct sim_node *node = packet->to;
+    if (node->ring && node->arrivals == node->ring) {
+        node->sim->overflows++;
+        free(packet);
+        return;
+    }
+    node->arrivals++;
+    list_append(&node->arrived, &packet->link);
+    sim_wake(node);
 }
 
 static void cross_switch(struct sim *sim, struct sim_packet *packet)
@@ -45,7 +52,7 @@ static void depart(void *arg)
         memcpy(packet->data + packet->len - packet->payload.len, packet->payload.base,
                packet->payload.len);
     node->departed = packet->posted;
-    if (node->unsent-- == SEND_QUEUE || !list_empty(&node->engine.settling))
+    if (node->unsent-- == SEND_QUEUE || !list_empty(&node->engine.bulk.settling))
         sim_wake(node);
 
     sim->packets++;
@@ -110,6 +117,7 @@ static int poll_link(struct link *link)
     list_for_each (arrived, &node->arrived) {
         struct sim_packet *packet = container_of(arrived, struct sim_packet, link);
         list_unlink(arrived);
+        node->arrivals--;
         engine_upcalls.packet(&node->engine, packet->data, packet->len, packet->marked);
         free(packet);
         if (++work == LINK_BATCH)

@@ -1,23 +1,25 @@
-/* What src/rpc does for the engine: its loop, its errands, and the life of its sessions. */
+/* What src/rpc does for the engine: its loop, its blocking work, and the life of its sessions. */
 #include "base/error.h"
 #include "sim/sim.h"
+#include "transport/engine/lifecycle.h"
+#include "transport/engine/transmit.h"
 
 #include <errno.h>
 
-#define TURN          100 /* ns from news to the poll that sees it */
+#define POLL_GAP      100 /* ns from news to the poll that sees it */
 #define CONTROL_DELAY (300 * MICROSECOND)
 
-const struct session_terms sim_default_terms = {
+const struct transport_parameters sim_default_parameters = {
     .slots = 32, .window = 128, .max_message = 64 * MIB, .congestion_control = true};
 
 struct sim_end {
-    struct session session;
+    struct connection connection;
     struct sim_pair *pair;
 };
 
-struct finished_errand {
+struct finished_work {
     struct list link;
-    struct errand *errand;
+    struct blocking_work *work;
 };
 
 static struct sim_node *node_of(struct engine *engine)
@@ -25,112 +27,114 @@ static struct sim_node *node_of(struct engine *engine)
     return container_of(engine, struct sim_node, engine);
 }
 
-static void turn(void *arg);
+static void poll_node(void *arg);
 
-static void turn_by(struct sim_node *node, int64_t at)
+static void poll_by(struct sim_node *node, int64_t at)
 {
-    at = MAX(at, MAX(node->sim->now + TURN, node->paused_until));
-    if (at >= node->turn_at)
+    at = MAX(at, MAX(node->sim->now + POLL_GAP, node->paused_until));
+    if (at >= node->poll_at)
         return;
-    node->turn_at = at;
-    sim_after(node->sim, at - node->sim->now, turn, node);
+    node->poll_at = at;
+    sim_after(node->sim, at - node->sim->now, poll_node, node);
 }
 
 void sim_wake(struct sim_node *node)
 {
-    turn_by(node, 0);
+    poll_by(node, 0);
 }
 
 void sim_pause(struct sim_node *node, int64_t span)
 {
-    if (node->paused_until < node->sim->now)
-        node->engine.polled_at = node->sim->now;
     node->paused_until = MAX(node->paused_until, node->sim->now + span);
-    node->turn_at = NEVER;
+    node->poll_at = NEVER;
     sim_wake(node);
 }
 
-static int finish_errands(struct sim_node *node)
+static int finish_blocking_work(struct sim_node *node)
 {
-    int work = 0;
-    list_for_each (link, &node->errands) {
-        struct errand *errand = container_of(link, struct finished_errand, link)->errand;
+    int count = 0;
+    list_for_each (link, &node->blocking_work) {
+        struct blocking_work *work = container_of(link, struct finished_work, link)->work;
         list_unlink(link);
         free(link);
-        errand->done(errand);
-        work++;
+        work->done(work);
+        count++;
     }
-    return work;
+    return count;
 }
 
-static void turn(void *arg)
+static void poll_node(void *arg)
 {
     struct sim_node *node = arg;
     struct engine *engine = &node->engine;
+    struct scheduler *scheduler = &engine->scheduler;
     int64_t now = node->sim->now;
-    if (now != node->turn_at)
+    if (now != node->poll_at)
         return;
-    node->turn_at = NEVER;
+    node->poll_at = NEVER;
+    int64_t resumed_at = scheduler->resumed_at;
+    engine_set_time(engine, now);
     if (now != node->paused_until) /* it was polling all along */
-        engine->polled_at = now - TURN;
-    engine_begin_poll(engine, now);
-    if (engine->dirty)
-        engine_flush(engine, now);
-    int work = node->link.ops->poll(&node->link) + finish_errands(node);
-    if (now >= engine->wake_at) {
-        engine_chores(engine, now);
-        engine_flush(engine, now);
-        work += engine->work;
-        engine->work = 0;
-    } else if (engine->dirty) {
-        engine_flush(engine, now);
+        scheduler->resumed_at = resumed_at;
+    int packets = node->link.ops->poll(&node->link);
+    engine_transmit(engine, TRANSMIT_BUDGET);
+    int work = packets + finish_blocking_work(node);
+    if (now >= scheduler->wake_at || work > packets) {
+        engine_run_deferred(engine);
+        engine_flush(engine, TRANSMIT_BUDGET);
+        work += scheduler->work;
+        scheduler->work = 0;
     }
-    turn_by(node, work ? 0 : engine_next_deadline(engine));
+    if (node->packet_time && packets)
+        node->paused_until = now + packets * node->packet_time;
+    poll_by(node, work ? 0 : engine_next_deadline(engine));
 }
 
-static void run_errand(void *arg)
+static void run_work(void *arg)
 {
-    struct finished_errand *finished = sim_allocate(sizeof(*finished));
-    finished->errand = arg;
-    finished->errand->run(arg);
-    list_append(&node_of(finished->errand->engine)->errands, &finished->link);
-    sim_wake(node_of(finished->errand->engine));
+    struct finished_work *finished = sim_allocate(sizeof(*finished));
+    finished->work = arg;
+    finished->work->run(arg);
+    list_append(&node_of(finished->work->runner)->blocking_work, &finished->link);
+    sim_wake(node_of(finished->work->runner));
 }
 
-static int start_errand(struct engine *engine, struct errand *errand)
+static int start_blocking(struct bulk_context *context, struct blocking_work *work)
 {
+    struct engine *engine = container_of(context, struct engine, bulk);
     struct sim *sim = node_of(engine)->sim;
-    errand->engine = engine;
-    sim_after(sim, (int64_t)sim_below(sim, CONTROL_DELAY), run_errand, errand);
+    work->runner = engine;
+    sim_after(sim, (int64_t)sim_below(sim, CONTROL_DELAY), run_work, work);
     return 0;
 }
 
-static struct session *new_end(struct sim_pair *pair, const struct session_limits *limits)
+static struct connection *new_end(struct sim_pair *pair, const struct client_limits *limits)
 {
     struct sim_node *node = limits ? pair->client_node : pair->server_node;
-    struct sim_end *end = sim_allocate(sizeof(*end));
+    struct sim_end *end = aligned_alloc(_Alignof(struct sim_end), sizeof(*end));
+    SIM_REQUIRE(node->sim, end);
     end->pair = pair;
-    SIM_REQUIRE(node->sim, !session_init(&end->session, &node->engine, "the peer", limits));
+    SIM_REQUIRE(node->sim, !connection_init(&end->connection, &node->engine, "the peer", limits));
     node->sim->sessions++;
-    return &end->session;
+    return &end->connection;
 }
 
-static void start_end(struct session *session, struct sim_node *to, struct session_terms terms,
-                      uint64_t peer_route)
+static void start_end(struct connection *connection, struct sim_node *to,
+                      struct transport_parameters parameters, uint64_t peer_connection_id)
 {
-    struct sim_node *node = node_of(session->engine);
+    struct sim_node *node = node_of(engine_of(connection));
     struct sim_path *path = sim_allocate(sizeof(*path));
     *path = (struct sim_path){.path.mtu = node->sim->network.mtu, .to = to};
-    terms.peer_route = peer_route;
-    node->engine.now = node->sim->now;
-    SIM_REQUIRE(node->sim, !session_start(session, &node->link, &path->path, &terms));
+    parameters.peer_connection_id = peer_connection_id;
+    engine_set_time(&node->engine, node->sim->now);
+    SIM_REQUIRE(node->sim, !connection_start(connection, &node->link, &path->path, &parameters));
     sim_wake(node);
 }
 
-static void end_session(struct session *session)
+void sim_reset(struct connection *connection)
 {
-    session_break(session, fail(-ECONNRESET, "the simulation ended the session"));
-    sim_wake(node_of(session->engine));
+    path_fail(&connection->path, fail(-ECONNRESET, "the simulation ended the session"));
+    sim_wake(node_of(engine_of(connection)));
 }
 
 /* Brings down whichever end is still up, and then both up again. */
@@ -138,63 +142,65 @@ static void reconnect(void *arg)
 {
     struct sim_pair *pair = arg;
     struct sim *sim = pair->client_node->sim;
-    if (sim->ending || (pair->server && session_is_up(pair->client)))
+    if (sim->ending || (pair->server && path_is_up(&pair->client->path)))
         return;
-    if (pair->server || session_is_up(pair->client)) {
-        end_session(pair->server ? pair->server : pair->client);
+    if (pair->server || path_is_up(&pair->client->path)) {
+        sim_reset(pair->server ? pair->server : pair->client);
         return;
     }
-    if (list_linked(&pair->client->broken))
+    if (path_has_failed(&pair->client->path))
         return;
     pair->server = new_end(pair, NULL);
-    uint64_t client_route = session_new_route(pair->client, sim_below(sim, UINT64_MAX));
-    uint64_t server_route = session_new_route(pair->server, sim_below(sim, UINT64_MAX));
-    start_end(pair->server, pair->client_node, pair->terms, client_route);
-    start_end(pair->client, pair->server_node, pair->terms, server_route);
+    uint64_t client_id = path_new_connection_id(&pair->client->path, sim_below(sim, UINT64_MAX));
+    uint64_t server_id = path_new_connection_id(&pair->server->path, sim_below(sim, UINT64_MAX));
+    start_end(pair->server, pair->client_node, pair->parameters, client_id);
+    start_end(pair->client, pair->server_node, pair->parameters, server_id);
 }
 
-static void on_broken(struct session *session)
+static void on_failed(struct connection *connection)
 {
-    struct sim_pair *pair = container_of(session, struct sim_end, session)->pair;
+    struct sim_pair *pair = container_of(connection, struct sim_end, connection)->pair;
     struct sim *sim = pair->client_node->sim;
-    session_stop(session);
-    if (!session->client)
+    connection_stop(connection);
+    if (!connection->table.is_client)
         pair->server = NULL;
-    if (!session->client || session->closed)
-        session_release(session);
+    if (!connection->table.is_client || connection->closed)
+        connection_release(connection);
     sim_after(sim, (int64_t)sim_below(sim, CONTROL_DELAY), reconnect, pair);
 }
 
-static void on_released(struct session *session)
+static void on_released(struct connection *connection)
 {
-    node_of(session->engine)->sim->sessions--;
-    free(container_of(session, struct sim_end, session));
+    node_of(engine_of(connection))->sim->sessions--;
+    free(container_of(connection, struct sim_end, connection));
 }
 
-static void ignore(struct session *session)
+static void ignore(struct connection *connection)
 {
-    (void)session;
+    (void)connection;
 }
 
 struct sim_node *sim_add_node(struct sim *sim)
 {
-    static const struct engine_hooks hooks = {on_broken, ignore, ignore, on_released, start_errand};
+    static const struct engine_hooks hooks = {on_failed, ignore, on_released, start_blocking};
     struct sim_node *node = sim_allocate(sizeof(*node));
     node->sim = sim;
-    node->turn_at = NEVER;
+    node->poll_at = NEVER;
     SIM_REQUIRE(sim, !engine_init(&node->engine, &hooks, 5 * SECOND, sim->max_reassembly));
     network_attach(node);
-    list_init(&node->errands);
+    list_init(&node->blocking_work);
     list_append(&sim->nodes, &node->among);
     return node;
 }
 
 struct sim_pair *sim_connect(struct sim_node *client, struct sim_node *server,
-                             const struct session_terms *terms)
+                             const struct transport_parameters *parameters)
 {
     struct sim_pair *pair = sim_allocate(sizeof(*pair));
-    *pair = (struct sim_pair){.client_node = client, .server_node = server, .terms = *terms};
-    pair->client = new_end(pair, &(struct session_limits){30 * SECOND, 65536, terms->max_message});
+    *pair =
+        (struct sim_pair){.client_node = client, .server_node = server, .parameters = *parameters};
+    pair->client =
+        new_end(pair, &(struct client_limits){30 * SECOND, 65536, parameters->max_message});
     list_append(&client->sim->pairs, &pair->among);
     reconnect(pair);
     return pair;
@@ -203,13 +209,17 @@ struct sim_pair *sim_connect(struct sim_node *client, struct sim_node *server,
 void sim_reply(struct verve_request *request, const void *data, size_t len,
                const struct reply_body *body)
 {
-    struct sim_node *node = node_of(request->session->engine);
+    struct sim_node *node = node_of(engine_of(request->connection));
     SIM_REQUIRE(node->sim, !reply_check(request));
     sim_wake(node);
-    if (!body && reply_plainly(request, data, len))
+    if (!body && (reply_is_simple(request, len) ||
+                  (reply_is_simple(request, 0) && reply_grow_store(request, len)))) {
+        reply_simply(request, data, len);
         return;
+    }
     size_t body_len = body ? iov_total(body->iov, body->count) : 0;
-    SIM_REQUIRE(node->sim, !reply_prepare(request, &node->engine.buffers, data, len, body_len));
+    SIM_REQUIRE(node->sim,
+                !reply_prepare(request, &node->engine.bulk.buffers, data, len, body_len));
     SIM_REQUIRE(node->sim, !reply_send(request, body));
 }
 
@@ -219,9 +229,9 @@ void sim_finish(struct sim *sim)
     list_for_each (link, &sim->pairs) {
         struct sim_pair *pair = container_of(link, struct sim_pair, among);
         pair->client->closed = true;
-        end_session(pair->client);
+        sim_reset(pair->client);
         if (pair->server)
-            end_session(pair->server);
+            sim_reset(pair->server);
     }
     SIM_REQUIRE(sim, sim_settle(sim, 100 * SECOND));
     SIM_REQUIRE(sim, sim->sessions == 0);
@@ -229,8 +239,10 @@ void sim_finish(struct sim *sim)
         free(container_of(link, struct sim_pair, among));
     list_for_each (link, &sim->nodes) {
         struct sim_node *node = container_of(link, struct sim_node, among);
-        SIM_REQUIRE(sim, !counter_get(&node->engine.counters, VERVE_BUFFER_BYTES));
-        SIM_REQUIRE(sim, !node->engine.bounce_in_use[0] && !node->engine.bounce_in_use[1]);
+        SIM_REQUIRE(sim, !counter_get(&node->engine.scheduler.counters, VERVE_BUFFER_BYTES));
+        SIM_REQUIRE(sim,
+                    !node->engine.bulk.bounce_in_use[0] && !node->engine.bulk.bounce_in_use[1]);
+        SIM_REQUIRE(sim, !node->engine.calls.stored_bytes);
         SIM_REQUIRE(sim, list_empty(&node->bulk_qps) && list_empty(&node->queued));
         engine_destroy(&node->engine);
         free(node->link.bounce.base);

@@ -1,7 +1,5 @@
 #include "sim/schedule.h"
 
-#include "base/error.h"
-
 #include <errno.h>
 
 #define CALLS        12
@@ -161,7 +159,7 @@ static void on_done(struct verve_call *call)
 static void cancel(void *arg)
 {
     struct story *story = arg;
-    if (!story->in_flight || call_state(&story->call)->phase == CALL_CONCLUDED)
+    if (!story->in_flight || call_state(&story->call)->progress.phase == CALL_CONCLUDED)
         return;
     story->cancelled = true;
     call_abort(&story->call, -ECANCELED);
@@ -209,11 +207,8 @@ static void restart(void *arg)
     struct world *world = arg;
     struct sim_pair *pair = world->pairs[sim_below(&world->sim, PAIRS)];
     bool client = sim_chance(&world->sim, 0.5);
-    struct session *session = client ? pair->client : pair->server;
-    if (!session)
-        return;
-    session_break(session, fail(-ECONNRESET, "restarted"));
-    sim_wake(client ? pair->client_node : pair->server_node);
+    if (client || pair->server)
+        sim_reset(client ? pair->client : pair->server);
 }
 
 static void pause_node(void *arg)
@@ -248,12 +243,12 @@ static void build_network(struct world *world)
     struct sim_node *client = sim_add_node(sim);
     struct sim_node *server = sim_add_node(sim);
     for (int i = 0; i < PAIRS; i++) {
-        struct session_terms terms = sim_default_terms;
-        terms.slots = 1u << sim_below(sim, 4);
-        terms.window = 4u << sim_below(sim, 6);
-        terms.max_message = 200000;
-        terms.congestion_control = sim_chance(sim, 0.8);
-        world->pairs[i] = sim_connect(client, server, &terms);
+        struct transport_parameters parameters = sim_default_parameters;
+        parameters.slots = 1u << sim_below(sim, 4);
+        parameters.window = 4u << sim_below(sim, 6);
+        parameters.max_message = 200000;
+        parameters.congestion_control = sim_chance(sim, 0.8);
+        world->pairs[i] = sim_connect(client, server, &parameters);
     }
 }
 
@@ -270,7 +265,7 @@ static void plan(struct world *world)
         story->fetches = sim_chance(sim, 0.6);
         story->fails = sim_chance(sim, 0.1);
         story->defers = sim_chance(sim, 0.4);
-        SIM_REQUIRE(sim, !engine_set_method(&story->pair->server_node->engine, i, handle, story));
+        SIM_REQUIRE(sim, !methods_set(&story->pair->server_node->engine.calls, i, handle, story));
         sim_after(sim, some_time(world), begin, story);
     }
     for (; sim_chance(sim, 0.3); world->restarts = true)
@@ -301,12 +296,16 @@ static bool is_true_result(const struct story *story)
     }
 }
 
-static void check_at_rest(struct sim *sim, const struct session *session)
+/* A server keeps only replies that have gone. */
+static void check_at_rest(struct sim *sim, const struct connection *connection)
 {
-    SIM_REQUIRE(sim, session && session_is_up(session));
-    SIM_REQUIRE(sim, list_empty(&session->items) && !session->notice_count);
-    for (uint32_t i = 0; i < session->slot_count; i++)
-        SIM_REQUIRE(sim, !session->slots[i].owner);
+    SIM_REQUIRE(sim, connection && path_is_up(&connection->path));
+    SIM_REQUIRE(sim, list_empty(&connection->path.sent) && !path_has_queued(&connection->path));
+    for (uint32_t i = 0; i < connection_slots(connection); i++) {
+        const struct verve_request *kept = connection->table.slots[i].owner;
+        SIM_REQUIRE(sim, !kept || (!connection->table.is_client && request_has_reply(kept) &&
+                                   kept->frame.state == FRAME_SENT && !kept->held.data));
+    }
 }
 
 static void count(struct world *world, struct schedule_tally *tally)
@@ -320,8 +319,9 @@ static void count(struct world *world, struct schedule_tally *tally)
         tally->never_ran += !story->call.may_have_run;
     }
     const struct sim_pair *pair = world->pairs[0];
-    tally->retransmits += counter_get(&pair->client->counters, VERVE_RETRANSMITS);
-    tally->strangers += counter_get(&pair->server_node->engine.counters, VERVE_DROPS_STRANGER);
+    tally->retransmits += counter_get(&pair->client->path.counters, VERVE_RETRANSMITS);
+    tally->strangers +=
+        counter_get(&pair->server_node->engine.scheduler.counters, VERVE_DROPS_STRANGER);
 }
 
 void schedule_run(uint64_t seed, struct schedule_tally *tally,

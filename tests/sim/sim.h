@@ -5,8 +5,10 @@
 #ifndef VERVE_TESTS_SIM_H
 #define VERVE_TESTS_SIM_H
 
-#include "transport/call.h"
-#include "transport/reply.h"
+#include "transport/call/dispatch.h"
+#include "transport/call/reply.h"
+#include "transport/call/submit.h"
+#include "transport/engine/engine.h"
 
 #include <stdio.h>
 
@@ -48,16 +50,18 @@ struct sim_node {
     struct engine engine;
     struct link link;
     struct sim *sim;
-    struct list among;    /* in sim->nodes */
-    int64_t turn_at;      /* NEVER: none is scheduled */
-    int64_t paused_until; /* its thread is off the CPU */
+    struct list among;       /* in sim->nodes */
+    int64_t poll_at;         /* NEVER: none is scheduled */
+    int64_t paused_until;    /* its thread is off the CPU */
+    int64_t packet_time;     /* ns that its loop spends on each packet that it receives */
+    uint32_t ring, arrivals; /* packets that can wait for a poll, or 0 for any number; that do */
 
     struct list queued, sending, arrived; /* packets */
     uint32_t unsent;
     uint64_t departed; /* becomes link.completed at the next poll */
     int64_t nic_free_at, port_free_at;
     struct list bulk_qps;
-    struct list errands; /* finished ones */
+    struct list blocking_work; /* finished */
     uint64_t packet[(LINK_MTU_MAX + LINK_SLACK) / 8];
 };
 
@@ -66,12 +70,12 @@ struct sim_path {
     struct sim_node *to;
 };
 
-/* A session between two nodes. When either end breaks, the other soon hears of it, and they
+/* A session between two nodes. When either end fails, the other soon hears of it, and they
  * connect again. */
 struct sim_pair {
-    struct session *client, *server; /* `server` is NULL between connections */
+    struct connection *client, *server; /* `server` is NULL between connections */
     struct sim_node *client_node, *server_node;
-    struct session_terms terms;
+    struct transport_parameters parameters;
     struct list among; /* in sim->pairs */
 };
 
@@ -86,7 +90,7 @@ struct sim {
     struct sim_network network;
     int64_t now;
     uint64_t seed, random;
-    uint64_t packets, overflows; /* that left a NIC; that found a switch port full */
+    uint64_t packets, overflows; /* that left a NIC; that found a switch port or a ring full */
     uint64_t max_reassembly;     /* for new nodes */
 
     struct sim_event *events; /* a heap */
@@ -115,13 +119,16 @@ _Noreturn void sim_abort(const struct sim *sim, const char *file, int line, cons
 struct sim_node *sim_add_node(struct sim *sim);
 
 /* The library's defaults. */
-extern const struct session_terms sim_default_terms;
+extern const struct transport_parameters sim_default_parameters;
 struct sim_pair *sim_connect(struct sim_node *client, struct sim_node *server,
-                             const struct session_terms *terms);
+                             const struct transport_parameters *parameters);
 
 /* After using a node from outside its loop. */
 void sim_wake(struct sim_node *node);
 void sim_pause(struct sim_node *node, int64_t span);
+
+/* Fails the connection, as the end of its channel would. */
+void sim_reset(struct connection *connection);
 
 /* verve_reply and verve_replyv. */
 void sim_reply(struct verve_request *request, const void *data, size_t len,

@@ -117,16 +117,16 @@ static void make_noise(void *arg)
 static void connect_all(struct run *run)
 {
     const struct traffic *traffic = run->traffic;
-    struct session_terms terms = sim_default_terms;
-    terms.congestion_control = !traffic->uncontrolled;
-    terms.slots = MAX(terms.slots, (uint32_t)traffic->depth);
+    struct transport_parameters parameters = sim_default_parameters;
+    parameters.congestion_control = !traffic->uncontrolled;
+    parameters.slots = MAX(parameters.slots, (uint32_t)traffic->depth);
     struct sim_node *hub = sim_add_node(&run->sim);
     for (int i = 0; i <= traffic->senders; i++) {
         struct sim_node *spoke = sim_add_node(&run->sim);
         struct sim_node *server = traffic->as_replies ? spoke : hub;
-        run->pairs[i] = sim_connect(traffic->as_replies ? hub : spoke, server, &terms);
-        SIM_REQUIRE(&run->sim, !engine_set_method(&server->engine, LARGE, serve_large, run) &&
-                                   !engine_set_method(&server->engine, SMALL, serve_small, run));
+        run->pairs[i] = sim_connect(traffic->as_replies ? hub : spoke, server, &parameters);
+        SIM_REQUIRE(&run->sim, !methods_set(&server->engine.calls, LARGE, serve_large, run) &&
+                                   !methods_set(&server->engine.calls, SMALL, serve_small, run));
     }
 }
 
@@ -159,8 +159,8 @@ static void start_flows(struct run *run, struct flow_call *flows)
 static double bytes_delivered(const struct run *run, int sender)
 {
     const struct sim_pair *pair = run->pairs[sender];
-    const struct session *receiver = run->traffic->as_replies ? pair->client : pair->server;
-    return (double)counter_get(&receiver->counters, VERVE_BYTES_COPIED);
+    const struct connection *receiver = run->traffic->as_replies ? pair->client : pair->server;
+    return (double)counter_get(&receiver->path.counters, VERVE_BYTES_COPIED);
 }
 
 static int compare_times(const void *a, const void *b)
@@ -197,7 +197,7 @@ static struct traffic_result measure(struct run *run)
     }
     free(before);
     /* One that is still out counts with the time that it has taken so far. */
-    if (call_state(&run->small)->phase != CALL_IDLE)
+    if (call_state(&run->small)->progress.phase != CALL_IDLE)
         run->latencies[run->latency_count++] = run->sim.now - run->small_began;
     qsort(run->latencies, run->latency_count, sizeof(int64_t), compare_times);
     size_t median = run->latency_count / 2;

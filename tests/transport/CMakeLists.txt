@@ -1,1 +1,2 @@
-verve_test(transport USES protocol_sim)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+verve_test(transport USES protocol_sim SOURCES ${sources})

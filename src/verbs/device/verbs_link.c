@@ -46,6 +46,7 @@ void verbs_link_init(struct verbs_link *base, struct nic *nic, const struct link
     base->device = nic->device;
     if (base->device->quirks->doorbell_per_receive) /* the next packet would wait for them all */
         base->repost_bias = REFILL_BATCH - SMALL_REFILL;
+    base->repost_count = base->repost_bias;
     pthread_mutex_init(&base->lock, NULL);
     list_init(&base->live);
     list_init(&base->failing);
@@ -115,22 +116,11 @@ int verbs_link_map(struct verbs_link *base, const struct page_policy *policy, ui
     return 0;
 }
 
-void verbs_link_repost_all(struct verbs_link *base)
-{
-    verbs_link_forget_reposts(base);
-    for (uint32_t i = base->ring_used; i > 0; i--)
-        buffer_repost(base, &base->ring[i - 1]);
-}
-
 /* The NIC goes round all that is posted, so buffers that no peer could fill only push the others
- * out of the caches. Twice the windows leaves room for acknowledgements. */
-bool verbs_link_grow_ring(struct verbs_link *base)
+ * out of the caches. */
+uint32_t verbs_link_ring_needed(const struct verbs_link *base)
 {
-    uint64_t needed = MIN(2 * base->link.windows + REFILL_LIMIT, base->ring_size);
-    bool short_of_it = base->ring_used < needed;
-    while (base->ring_used < needed)
-        buffer_repost(base, &base->ring[base->ring_used++]);
-    return short_of_it;
+    return (uint32_t)MAX(MIN(base->link.incoming + REFILL_LIMIT, base->ring_size), base->ring_used);
 }
 
 /* No query reports the inline limit. The steps suit mlx5, bnxt_re, irdma and older NICs. */

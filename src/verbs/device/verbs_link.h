@@ -10,13 +10,12 @@
  * the buffers over the cache's sets. */
 #define BUFFER_STRIDE ((size_t)LINK_MTU_MAX + CACHE_LINE)
 
-/* Used buffers go back to the NIC in `flush`, after the reply has left, once there are
- * REFILL_BATCH. `poll` steps in at REFILL_LIMIT, so a ring has that many beyond what it promises.
- */
+/* Once there are REFILL_BATCH used buffers, they go back to the NIC at the start of the next
+ * `poll`, when the replies have left. So a ring has REFILL_LIMIT beyond what it promises. */
 #define REFILL_BATCH 32
-#define REFILL_LIMIT 64
+#define REFILL_LIMIT (REFILL_BATCH + LINK_BATCH)
 
-/* In a wr_id: it is not the address of a receive_buffer. */
+/* In a wr_id: it is not a receive's. */
 #define WR_ID_OTHER 1
 
 struct qp_base;
@@ -31,9 +30,8 @@ struct receive_buffer {
 struct verbs_link {
     struct link link;
     struct ibv_cq *cq;
-    struct ibv_recv_wr *to_repost; /* buffers to post again, the warmest first */
-    uint32_t repost_count;         /* of those, plus repost_bias */
-    uint32_t inline_max;           /* bytes */
+    uint32_t repost_count; /* used buffers, plus repost_bias */
+    uint32_t inline_max;   /* bytes */
     void *arg;
     struct link_upcalls upcalls;
     struct async_events events;
@@ -47,7 +45,7 @@ struct verbs_link {
     struct pinned memory;
     struct receive_buffer *ring;
     uint32_t ring_size;
-    uint32_t ring_used;   /* the first so many are posted, or on `to_repost` */
+    uint32_t ring_used;   /* the first so many are posted, or about to be */
     uint32_t repost_bias; /* makes refills smaller, at no cost to the test for one */
 
     pthread_mutex_t lock; /* against threads that open and connect; never held for long */
@@ -65,18 +63,9 @@ static inline void *wr_id_pointer(uint64_t wr_id)
     return (void *)(uintptr_t)wr_id; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* At the next refill. */
-static ALWAYS_INLINE void buffer_repost(struct verbs_link *base, struct receive_buffer *buffer)
+static inline bool is_good_receive(const struct ibv_wc *completion)
 {
-    buffer->wr.next = base->to_repost;
-    base->to_repost = &buffer->wr;
-    base->repost_count++;
-}
-
-static inline void verbs_link_forget_reposts(struct verbs_link *base)
-{
-    base->to_repost = NULL;
-    base->repost_count = base->repost_bias;
+    return !(completion->status | ((uint32_t)completion->wr_id & WR_ID_OTHER));
 }
 
 /* Whether the memlock limit has room for large rings. */
@@ -104,10 +93,9 @@ int verbs_link_probe_qp(struct verbs_link *base, struct ibv_qp_init_attr attribu
 void verbs_link_close(struct verbs_link *base);
 
 void buffer_init(struct receive_buffer *buffer, uint8_t *memory, uint32_t header, uint32_t key);
-void verbs_link_repost_all(struct verbs_link *base);
 
-/* Moves as many reserve buffers to `to_repost` as link.windows needs. Returns whether any moved. */
-bool verbs_link_grow_ring(struct verbs_link *base);
+/* What ring_used should be for link.incoming. */
+uint32_t verbs_link_ring_needed(const struct verbs_link *base);
 
 void verbs_link_arm(struct link *link);
 bool verbs_link_find_key(struct link *link, const void *base, size_t len, uint32_t *key);

@@ -15,15 +15,6 @@ static ALWAYS_INLINE void free_slot(struct rc_link *rc, struct rc_slot *slot)
     rc->free = slot;
 }
 
-static COLD void run_out_of_slots(struct rc_link *rc)
-{
-    rc_flush(&rc->base.link); /* frees the inline ones */
-    rc->building = NULL;
-    rc->base.link.packet = NULL;
-    if (rc->free)
-        build_in_free_slot(rc);
-}
-
 /* Its list ends signalled: an unsignalled tail would keep shared buffers on an idle path. */
 static ALWAYS_INLINE void hold_slot(struct rc_link *rc, struct rc_queue *queue,
                                     struct rc_slot *slot)
@@ -53,6 +44,49 @@ void rc_release_slots(struct rc_link *rc, struct rc_queue *queue)
         build_in_free_slot(rc);
 }
 
+static COLD void post_failed(struct rc_link *rc, struct rc_queue *queue, int result)
+{
+    verbs_link_post_failed(&rc->base, result);
+    qp_base_fail(&rc->base, &queue->base, IBV_WC_LOC_QP_OP_ERR);
+}
+
+static ALWAYS_INLINE void post_sends(struct rc_link *rc, struct rc_queue *queue,
+                                     struct ibv_send_wr *first, struct ibv_send_wr *last)
+{
+    last->next = NULL;
+    if (unlikely((int32_t)(queue->sent - queue->signal_due) >= 0)) {
+        last->send_flags |= IBV_SEND_SIGNALED;
+        queue->signal_due = queue->sent + queue->send_depth / 2;
+    }
+    struct ibv_send_wr *refused;
+    int error = ibv_post_send(queue->qp, first, &refused);
+    if (unlikely(error))
+        post_failed(rc, queue, error);
+}
+
+static ALWAYS_INLINE void queue_send(struct rc_link *rc, struct rc_queue *queue,
+                                     struct rc_slot *slot)
+{
+    slot->wr.send_flags = 0;
+    hold_slot(rc, queue, slot);
+    if (queue->first_queued) {
+        queue->last_queued->next = &slot->wr;
+    } else {
+        queue->first_queued = &slot->wr;
+        queue->next_queued = rc->queued;
+        rc->queued = queue;
+    }
+    queue->last_queued = &slot->wr;
+    if (likely(rc->free)) {
+        build_in_free_slot(rc);
+    } else {
+        rc->building = NULL;
+        rc->base.link.packet = NULL;
+    }
+}
+
+/* Each queue pair needs a doorbell of its own, and a short packet is its path's last for now. So
+ * that goes at once, and the next packet is built in the same buffer. */
 void rc_send(struct link *link, struct path *path, size_t len)
 {
     struct rc_link *rc = rc_link_of(link);
@@ -64,82 +98,45 @@ void rc_send(struct link *link, struct path *path, size_t len)
     slot->wr.wr_id = rc_wr_id(queue, queue->sent);
     if (unlikely(++queue->sent == queue->send_limit))
         path->full = true;
-
-    if (likely(len <= rc->base.inline_max)) {
+    if (likely((uint32_t)len <= rc->base.inline_max && !queue->first_queued)) {
         slot->wr.send_flags = IBV_SEND_INLINE;
-        slot->next = rc->copied;
-        rc->copied = slot;
+        post_sends(rc, queue, &slot->wr, &slot->wr);
     } else {
-        slot->wr.send_flags = 0;
-        hold_slot(rc, queue, slot);
+        queue_send(rc, queue, slot);
     }
-
-    if (queue->first_queued) {
-        queue->last_queued->next = &slot->wr;
-    } else {
-        queue->first_queued = &slot->wr;
-        queue->next_queued = rc->queued;
-        rc->queued = queue;
-    }
-    queue->last_queued = &slot->wr;
-
-    if (likely(rc->free))
-        build_in_free_slot(rc);
-    else
-        run_out_of_slots(rc);
 }
 
-static COLD void post_failed(struct rc_link *rc, struct rc_queue *queue, int result)
+int rc_post_receives(struct rc_link *rc, struct ibv_recv_wr *first)
 {
-    verbs_link_post_failed(&rc->base, result);
-    qp_base_fail(&rc->base, &queue->base, IBV_WC_LOC_QP_OP_ERR);
-}
-
-NOINLINE int rc_refill(struct rc_link *rc)
-{
-    struct ibv_recv_wr *refused = rc->base.to_repost;
-    int error = ibv_post_srq_recv(rc->srq, rc->base.to_repost, &refused);
-    verbs_link_forget_reposts(&rc->base);
+    struct ibv_recv_wr *refused = first;
+    int error = ibv_post_srq_recv(rc->srq, first, &refused);
     if (likely(!error))
         return 0;
-    rc->base.to_repost = refused;
     int cause = verbs_errno(error);
-    for (; refused; refused = refused->next)
-        rc->base.repost_count++;
+    for (struct ibv_recv_wr *next; refused; refused = next) {
+        next = refused->next;
+        rc_repost(rc, container_of(refused, struct receive_buffer, wr));
+    }
     async_events_retry_later(&rc->base.events);
     return cause;
 }
 
-static ALWAYS_INLINE void post_queued(struct rc_link *rc, struct rc_queue *queue)
+NOINLINE void rc_refill(struct rc_link *rc)
 {
-    struct ibv_send_wr *first = queue->first_queued;
-    queue->first_queued = NULL;
-    queue->last_queued->next = NULL;
-    if (unlikely((int32_t)(queue->sent - queue->signal_due) >= 0)) {
-        queue->last_queued->send_flags |= IBV_SEND_SIGNALED;
-        queue->signal_due = queue->sent + queue->send_depth / 2;
-    }
-    struct ibv_send_wr *refused;
-    int error = ibv_post_send(queue->qp, first, &refused);
-    if (unlikely(error))
-        post_failed(rc, queue, error);
+    struct ibv_recv_wr *used = rc->to_repost;
+    rc->to_repost = NULL;
+    rc->base.repost_count = rc->base.repost_bias;
+    rc_post_receives(rc, used);
 }
 
 void rc_flush(struct link *link)
 {
     struct rc_link *rc = rc_link_of(link);
-    if (rc->queued) {
-        for (struct rc_queue *queue = rc->queued; queue; queue = queue->next_queued)
-            post_queued(rc, queue);
-        rc->queued = NULL;
-        for (struct rc_slot *slot = rc->copied, *next; slot; slot = next) {
-            next = slot->next;
-            free_slot(rc, slot);
-        }
-        rc->copied = NULL;
+    for (struct rc_queue *queue; unlikely(queue = rc->queued);) {
+        rc->queued = queue->next_queued;
+        post_sends(rc, queue, queue->first_queued, queue->last_queued);
+        queue->first_queued = NULL;
     }
-    if (unlikely(rc->base.repost_count >= REFILL_BATCH))
-        rc_refill(rc);
 }
 
 /* A chunk is large enough to be worth a doorbell, so it does not wait for `flush`. */
@@ -211,7 +208,7 @@ NOINLINE void rc_complete_other(struct rc_link *rc, const struct ibv_wc *complet
         if (buffer->owner)
             qp_base_fail(&rc->base, buffer->owner, completion->status);
         else
-            buffer_repost(&rc->base, buffer);
+            rc_repost(rc, buffer);
         return;
     }
     struct rc_queue *queue = wr_id_pointer(wr_id - wr_id % RC_QUEUE_ALIGNMENT);

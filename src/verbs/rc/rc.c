@@ -24,7 +24,7 @@ static const struct sizes large = {256, 32, RC_OWN_RECEIVES, 32767};
 
 static int poll_cq(struct rc_link *rc)
 {
-    return rc_poll_cq(rc, rc->base.upcalls.packet, rc->base.arg);
+    return rc_poll_cq(rc, rc->base.upcalls.packet);
 }
 
 /* The CQ comes first: a completion says more about a failure than an event does. */
@@ -38,8 +38,6 @@ static COLD int poll_with_events(struct rc_link *rc)
         rc_closing_finish(rc);
         return work;
     }
-    if (rc->base.repost_count >= REFILL_BATCH)
-        rc_refill(rc);
     return work + rc_closing_advance(rc, polled);
 }
 
@@ -51,11 +49,21 @@ NOINLINE int rc_poll(struct link *link)
     return poll_cq(rc);
 }
 
+/* Posts the ring's buffers from `first` on. Returns 0, or a positive errno. */
+static int post_ring(struct rc_link *rc, uint32_t first)
+{
+    uint32_t end = rc->base.ring_used = verbs_link_ring_needed(&rc->base);
+    struct receive_buffer *ring = rc->base.ring;
+    for (uint32_t i = first; i < end; i++)
+        ring[i].wr.next = i + 1 < end ? &ring[i + 1].wr : NULL;
+    return first < end ? rc_post_receives(rc, &ring[first].wr) : 0;
+}
+
 static void rc_grow(struct link *link)
 {
     struct rc_link *rc = rc_link_of(link);
-    if (!rc->base.dead && verbs_link_grow_ring(&rc->base))
-        rc_refill(rc);
+    if (!rc->base.dead)
+        post_ring(rc, rc->base.ring_used);
 }
 
 static void rc_close(struct link *link)
@@ -135,8 +143,7 @@ static int create_srq(struct rc_link *rc)
         return creation_error(base->device, "a shared receive queue",
                               (size_t)base->ring_size * SRQ_ENTRY_SIZE);
     rc->cq_reserved = base->ring_size;
-    verbs_link_repost_all(base);
-    errno = rc_refill(rc);
+    errno = post_ring(rc, 0);
     return errno ? fail_errno("cannot post receives on %s", base->device->name) : 0;
 }
 

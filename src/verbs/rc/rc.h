@@ -36,7 +36,7 @@
 struct rc_slot {
     struct ibv_send_wr wr;
     struct ibv_sge sge;
-    struct rc_slot *next; /* among the free, the copied, or those that its queue holds */
+    struct rc_slot *next; /* among the free, or those that its queue holds */
     void *packet;
     uint32_t number; /* of its send, while its queue holds it */
 };
@@ -86,13 +86,13 @@ struct rc_queue {
 struct rc_pool_block;
 
 struct rc_link {
-    struct rc_slot *building; /* behind link->packet; NULL when that is */
-    struct rc_slot *free;     /* the warmest first */
-    struct rc_slot *copied;   /* queued inline, so free again after `flush` */
-    struct rc_queue *queued;  /* those with something to flush */
-    uint32_t unheld_count;    /* slots that no queue holds */
-    struct ibv_srq *srq;      /* NULL: the device has none */
     struct verbs_link base;
+    struct rc_slot *building;      /* behind link->packet; NULL when that is */
+    struct rc_slot *free;          /* the warmest first */
+    struct rc_queue *queued;       /* those with something to flush */
+    uint32_t unheld_count;         /* slots that no queue holds */
+    struct ibv_srq *srq;           /* NULL: the device has none */
+    struct ibv_recv_wr *to_repost; /* the SRQ's used buffers, the warmest first */
 
     struct rc_slot *slots;
     struct list closing; /* of rc_queue, by base.node */
@@ -144,6 +144,14 @@ static inline uint64_t rc_wr_id(const struct rc_queue *queue, uint32_t number)
     return (uintptr_t)queue + (uint64_t)(number % RC_DEEP_SENDS) * 2 + WR_ID_OTHER;
 }
 
+/* At the next refill. */
+static ALWAYS_INLINE void rc_repost(struct rc_link *rc, struct receive_buffer *buffer)
+{
+    buffer->wr.next = rc->to_repost;
+    rc->to_repost = &buffer->wr;
+    rc->base.repost_count++;
+}
+
 int rc_link_open(struct link **link, struct nic *nic, const struct link_options *options);
 
 int rc_poll(struct link *link);
@@ -151,8 +159,9 @@ void rc_send(struct link *link, struct path *path, size_t len);
 void rc_flush(struct link *link);
 void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sge *sges, int count);
 
-/* Posts the buffers of `to_repost` on the SRQ. Returns 0, or a positive errno. */
-int rc_refill(struct rc_link *rc);
+/* On the SRQ; those that it refuses join `to_repost`. Returns 0, or a positive errno. */
+int rc_post_receives(struct rc_link *rc, struct ibv_recv_wr *first);
+void rc_refill(struct rc_link *rc);
 
 /* Takes back the send buffers of the sends up to queue->confirmed. */
 void rc_release_slots(struct rc_link *rc, struct rc_queue *queue);
@@ -189,14 +198,16 @@ void rc_complete_other(struct rc_link *rc, const struct ibv_wc *completion);
 void rc_complete_own(struct rc_link *rc, const struct ibv_wc *completion);
 
 /* All of `poll` while no event is pending. Inline, so that a caller's own `deliver` can be too. */
-static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver, void *arg)
+static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver)
 {
+    if (unlikely(rc->base.repost_count >= REFILL_BATCH))
+        rc_refill(rc);
     const struct ibv_wc *completion = rc->base.completions;
     int count = ibv_poll_cq(rc->base.cq, LINK_BATCH, rc->base.completions);
     if (count <= 0)
         return count ? verbs_link_fail(&rc->base) : 0;
     for (int left = count; left; left--, completion++) {
-        if (unlikely(completion->status != IBV_WC_SUCCESS || completion->wr_id & WR_ID_OTHER)) {
+        if (unlikely(!is_good_receive(completion))) {
             rc_complete_other(rc, completion);
             continue;
         }
@@ -205,11 +216,9 @@ static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver, 
             rc_complete_own(rc, completion);
             continue;
         }
-        deliver(arg, buffer->data, completion->byte_len, false);
-        buffer_repost(&rc->base, buffer);
+        rc_repost(rc, buffer);
+        deliver(rc->base.arg, buffer->data, completion->byte_len, false);
     }
-    if (unlikely(rc->base.repost_count >= REFILL_LIMIT))
-        rc_refill(rc);
     return count;
 }
 

@@ -36,8 +36,9 @@ void ud_send(struct link *link, struct path *path, size_t len)
         return;
     struct ud_slot *slot = take_slot(ud, to->entry->ah, to->qp_number, to->q_key);
     slot->sge[0].length = (uint32_t)len;
-    slot->wr.num_sge = 1;
-    slot->wr.send_flags = len <= ud->base.inline_max ? slot->flags | IBV_SEND_INLINE : slot->flags;
+    slot->wr.send_flags = slot->flags;
+    if (unlikely((uint32_t)len > ud->base.inline_max))
+        slot->wr.send_flags &= ~IBV_SEND_INLINE;
 }
 
 void ud_send_from(struct link *link, struct path *path, size_t len, const struct sge *payload)
@@ -50,26 +51,56 @@ void ud_send_from(struct link *link, struct path *path, size_t len, const struct
     slot->sge[0].length = (uint32_t)len;
     slot->sge[1] = (struct ibv_sge){(uintptr_t)payload->base, payload->len, payload->key};
     slot->wr.num_sge = payload->len ? 2 : 1; /* some NICs read a length of 0 as 2 GiB */
-    slot->wr.send_flags = slot->flags;
+    slot->wr.send_flags = slot->flags & ~IBV_SEND_INLINE;
     slot->posted = ++link->posted;
 }
 
-NOINLINE int ud_refill(struct ud_link *ud)
+static int post_receives(struct ud_link *ud, struct ibv_recv_wr *last)
 {
+    struct ibv_recv_wr *first = ud->last_posted->next;
+    struct ibv_recv_wr *after = last->next;
     struct ibv_recv_wr *refused;
-    int error = ibv_post_recv(ud->qp, ud->base.to_repost, &refused);
-    verbs_link_forget_reposts(&ud->base);
+    last->next = NULL;
+    int error = ibv_post_recv(ud->qp, first, &refused);
+    last->next = after;
+    ud->last_posted = last;
     if (unlikely(error))
         post_failed(ud, error); /* the restart posts the whole ring */
     return error ? verbs_errno(error) : 0;
 }
 
-static ALWAYS_INLINE void post_queued(struct ud_link *ud, struct ud_slot *last)
+NOINLINE void ud_refill(struct ud_link *ud)
 {
-    if (unlikely(ud->posted_at_flush != ud->base.link.posted)) {
-        ud->posted_at_flush = last->posted = ud->base.link.posted;
-        last->wr.send_flags |= IBV_SEND_SIGNALED;
+    struct receive_buffer *ring = ud->base.ring;
+    ud->base.repost_count = ud->base.repost_bias;
+    post_receives(ud, &ring[(size_t)(ud->last_received - ring->data) / BUFFER_STRIDE].wr);
+}
+
+int ud_post_ring(struct ud_link *ud, uint32_t first)
+{
+    struct receive_buffer *ring = ud->base.ring;
+    uint32_t end = ud->base.ring_used = verbs_link_ring_needed(&ud->base);
+    if (first == end)
+        return 0;
+    for (uint32_t i = first; i < end; i++) {
+        ring[i].wr.wr_id = (uintptr_t)ring[i].data;
+        ring[i].wr.next = &ring[i + 1].wr;
     }
+    struct ibv_recv_wr *last = &ring[end - 1].wr;
+    if (first)
+        last->next = ud->last_posted->next;
+    else
+        ud->last_posted = last;
+    ud->last_posted->next = &ring[first].wr;
+    return post_receives(ud, last);
+}
+
+void ud_post_queued(struct link *link)
+{
+    struct ud_link *ud = ud_link_of(link);
+    struct ud_slot *last = ud->last_queued;
+    if (unlikely(!last))
+        return;
     struct ud_slot *first = ud->unposted;
     ud->unposted = ud->building;
     ud->last_queued = NULL;
@@ -82,13 +113,25 @@ static ALWAYS_INLINE void post_queued(struct ud_link *ud, struct ud_slot *last)
         post_failed(ud, error); /* the restart frees the slots; their packets are lost */
 }
 
+/* Every slot is left with one SGE, as ud_send expects. */
+static void post_queued_signalled(struct ud_link *ud)
+{
+    struct ud_slot *slot = ud->unposted;
+    ud->posted_at_flush = ud->last_queued->posted = ud->base.link.posted;
+    ud->last_queued->wr.send_flags |= IBV_SEND_SIGNALED;
+    ud_post_queued(&ud->base.link);
+    do
+        slot->wr.num_sge = 1;
+    while ((slot = slot->next) != ud->building);
+}
+
 void ud_flush(struct link *link)
 {
     struct ud_link *ud = ud_link_of(link);
-    if (ud->last_queued)
-        post_queued(ud, ud->last_queued);
-    if (unlikely(ud->base.repost_count >= REFILL_BATCH))
-        ud_refill(ud);
+    if (unlikely(ud->posted_at_flush != link->posted))
+        post_queued_signalled(ud);
+    else
+        ud_post_queued(link);
 }
 
 /* Only a later signalled send shows that an unsignalled one is over. On an idle link that has to
@@ -98,8 +141,8 @@ static void send_empty_packet(struct ud_link *ud, const struct ibv_send_wr *like
     struct ud_slot *slot =
         take_slot(ud, like->wr.ud.ah, like->wr.ud.remote_qpn, like->wr.ud.remote_qkey);
     slot->wr.num_sge = 0;
-    slot->wr.send_flags = IBV_SEND_SIGNALED;
-    ud_flush(&ud->base.link);
+    slot->wr.send_flags = 0;
+    post_queued_signalled(ud);
 }
 
 bool ud_still_sending(struct ud_link *ud, const struct ibv_ah *ah)
@@ -127,13 +170,12 @@ bool ud_still_sending(struct ud_link *ud, const struct ibv_ah *ah)
 
 NOINLINE void ud_receive_slow(struct ud_link *ud, const struct ibv_wc *completion)
 {
-    const struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
+    const uint8_t *packet = wr_id_pointer(completion->wr_id);
     size_t len = completion->byte_len & UD_LENGTH_MASK;
     /* Without a GRH, the mark is only what was left there. */
-    bool marked =
-        completion->wc_flags & IBV_WC_GRH && !(~buffer->data[ud->mark_offset] & ud->mark_mask);
+    bool marked = completion->wc_flags & IBV_WC_GRH && !(~packet[ud->mark_offset] & ud->mark_mask);
     if (len > UD_GRH_SIZE && len <= UD_GRH_SIZE + LINK_MTU_MAX)
-        ud->base.upcalls.packet(ud->base.arg, buffer->data, len - UD_GRH_SIZE, marked);
+        ud->base.upcalls.packet(ud->base.arg, packet, len - UD_GRH_SIZE, marked);
 }
 
 NOINLINE void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion)
@@ -142,6 +184,7 @@ NOINLINE void ud_complete_other(struct ud_link *ud, const struct ibv_wc *complet
         request_restart(ud);
         return;
     }
+    ud->base.repost_count--;
     const struct ud_slot *slot = wr_id_pointer(completion->wr_id - WR_ID_OTHER);
     ud->oldest = slot->next;
     ud->base.link.packet = ud->building->packet;

@@ -28,8 +28,10 @@ static void forget_sends(struct ud_link *ud)
     ud->last_queued = NULL;
     ud->base.link.packet = ud->slots->packet;
     ud->base.link.completed = ud->posted_at_flush = ud->base.link.posted;
-    for (uint32_t i = 0; i < ud->slot_count; i++)
+    for (uint32_t i = 0; i < ud->slot_count; i++) {
         ud->slots[i].wr.wr.ud.ah = NULL;
+        ud->slots[i].wr.num_sge = 1;
+    }
 }
 
 static int move_to(struct ud_link *ud, enum ibv_qp_state state, int mask)
@@ -83,11 +85,8 @@ static int start(struct ud_link *ud)
     }
     ud->pkey_index = ud->base.nic->current->choice.pkey_index;
     int cause = move_to(ud, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-    if (!cause) {
-        verbs_link_grow_ring(&ud->base); /* for sessions that began while it was down */
-        verbs_link_repost_all(&ud->base);
-        cause = ud_refill(ud);
-    }
+    if (!cause)
+        cause = ud_post_ring(ud, 0);
     if (!cause)
         cause = move_to(ud, IBV_QPS_RTR, 0);
     if (!cause)
@@ -114,7 +113,7 @@ static void stop(struct ud_link *ud)
     while (!ud->base.dead && ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions) > 0)
         ;
     ud->qp_events = 0;
-    verbs_link_forget_reposts(&ud->base);
+    ud->base.repost_count = ud->base.repost_bias;
     forget_sends(ud);
 }
 
@@ -162,14 +161,14 @@ NOINLINE int ud_poll(struct link *link)
 {
     struct ud_link *ud = ud_link_of(link);
     int work = unlikely(async_events_pending(&ud->base.events)) ? handle_events(ud) : 0;
-    return ud->base.dead ? work : work + ud_poll_cq(ud, ud->base.upcalls.packet, ud->base.arg);
+    return ud->base.dead ? work : work + ud_poll_cq(ud, ud->base.upcalls.packet);
 }
 
 static void ud_grow(struct link *link)
 {
     struct ud_link *ud = ud_link_of(link);
-    if (!ud->base.dead && !ud->needs_restart && verbs_link_grow_ring(&ud->base))
-        ud_refill(ud);
+    if (!ud->base.dead && !ud->needs_restart)
+        ud_post_ring(ud, ud->base.ring_used);
 }
 
 static void ud_close(struct link *link)
@@ -211,7 +210,7 @@ static int create_slots(struct ud_link *ud, char *memory)
         struct ud_slot *slot = &ud->slots[i];
         slot->next = &ud->slots[(i + 1) % ud->slot_count];
         slot->packet = memory + i * BUFFER_STRIDE;
-        slot->flags = (i + 1) % interval ? 0 : IBV_SEND_SIGNALED;
+        slot->flags = IBV_SEND_INLINE | ((i + 1) % interval ? 0 : IBV_SEND_SIGNALED);
         slot->sge[0].addr = (uintptr_t)slot->packet;
         slot->sge[0].lkey = ud->base.memory.mr->lkey;
         slot->wr.wr_id = (uintptr_t)slot + WR_ID_OTHER;

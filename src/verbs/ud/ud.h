@@ -19,7 +19,7 @@ struct ud_slot {
     struct ud_slot *next;
     void *packet;
     uint64_t posted; /* when this slot completes, link->completed is at least this */
-    unsigned flags;  /* IBV_SEND_SIGNALED at fixed intervals, so a full ring always drains */
+    unsigned flags;  /* IBV_SEND_INLINE, and SIGNALED at intervals, so a full ring always drains */
 };
 
 /* Compared as bytes, so it has no padding. */
@@ -53,16 +53,21 @@ struct ud_path {
 };
 
 struct ud_link {
+    struct verbs_link base;
     struct ibv_qp *qp;           /* NULL while it is being replaced, and once the link is dead */
     struct ud_slot *building;    /* behind link->packet */
     struct ud_slot *oldest;      /* not known to have completed; `building` when none or all are */
     struct ud_slot *unposted;    /* the first that `flush` has not posted */
     struct ud_slot *last_queued; /* NULL when there is nothing to flush */
     uint64_t posted_at_flush;    /* link->posted */
-    int mark_offset;             /* of the byte with the ECN field, from the packet */
+
+    /* A queue pair fills its buffers in order, so they stay chained in one circle. A receive's
+     * wr_id is its packet's address. */
+    struct ibv_recv_wr *last_posted;
+    const uint8_t *last_received;
+    ptrdiff_t mark_offset; /* of the byte with the ECN field, from the packet */
     uint8_t mark_mask;
     bool needs_restart;
-    struct verbs_link base;
 
     struct ud_slot *slots;
     uint32_t slot_count;
@@ -97,8 +102,14 @@ void ud_send(struct link *link, struct path *path, size_t len);
 void ud_send_from(struct link *link, struct path *path, size_t len, const struct sge *payload);
 void ud_flush(struct link *link);
 
-/* Posts the buffers of `to_repost`. Returns 0, or a positive errno. */
-int ud_refill(struct ud_link *ud);
+/* All of `flush`, unless there has been a send_from. */
+void ud_post_queued(struct link *link);
+
+void ud_refill(struct ud_link *ud);
+
+/* Posts the ring's buffers from `first` on, which is 0 or the first that it has never posted.
+ * Returns 0, or a positive errno. */
+int ud_post_ring(struct ud_link *ud, uint32_t first);
 
 /* Whether a send that has not completed uses `ah`. If so, a completion will come. */
 bool ud_still_sending(struct ud_link *ud, const struct ibv_ah *ah);
@@ -118,34 +129,34 @@ void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion);
 void ud_receive_slow(struct ud_link *ud, const struct ibv_wc *completion);
 
 static ALWAYS_INLINE void ud_receive(struct ud_link *ud, const struct ibv_wc *completion,
-                                     packet_upcall *deliver, void *arg)
+                                     packet_upcall *deliver)
 {
-    struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
+    const uint8_t *packet = ud->last_received = wr_id_pointer(completion->wr_id);
     size_t len = (uint16_t)completion->byte_len; /* cheaper than UD_LENGTH_MASK */
-    bool looks_marked = !(~buffer->data[ud->mark_offset] & ud->mark_mask);
+    bool looks_marked = !(uint8_t)(~packet[ud->mark_offset] & ud->mark_mask);
     /* The lower bound lets the compiler drop the protocol's own test for a header cut short. */
     if (likely(len >= CACHE_LINE && len <= UD_GRH_SIZE + LINK_MTU_MAX && !looks_marked))
-        deliver(arg, buffer->data, len - UD_GRH_SIZE, false);
+        deliver(ud->base.arg, packet, len - UD_GRH_SIZE, false);
     else
         ud_receive_slow(ud, completion);
-    buffer_repost(&ud->base, buffer);
 }
 
 /* All of `poll` while no event is pending. Inline, so that a caller's own `deliver` can be too. */
-static ALWAYS_INLINE int ud_poll_cq(struct ud_link *ud, packet_upcall *deliver, void *arg)
+static ALWAYS_INLINE int ud_poll_cq(struct ud_link *ud, packet_upcall *deliver)
 {
+    if (unlikely(ud->base.repost_count >= REFILL_BATCH))
+        ud_refill(ud);
     const struct ibv_wc *completion = ud->base.completions;
     int count = ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions);
     if (count <= 0)
         return count ? verbs_link_fail(&ud->base) : 0;
+    ud->base.repost_count += (uint32_t)count;
     for (int left = count; left; left--, completion++) {
-        if (likely(completion->status == IBV_WC_SUCCESS && !(completion->wr_id & WR_ID_OTHER)))
-            ud_receive(ud, completion, deliver, arg);
+        if (likely(is_good_receive(completion)))
+            ud_receive(ud, completion, deliver);
         else
             ud_complete_other(ud, completion);
     }
-    if (unlikely(ud->base.repost_count >= REFILL_LIMIT))
-        ud_refill(ud);
     return count;
 }
 

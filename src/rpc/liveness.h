@@ -1,0 +1,23 @@
+/*
+ * Tells a dead peer from a busy one, and both from a broken data path. The control thread's
+ * heartbeats show that the peer's process lives; an answered ping on the channel shows that its
+ * loop polls; a packet shows that the data path works. Each verdict counts unanswered tries as well
+ * as time, so that a pause of our own loop is never held against the peer.
+ */
+#ifndef VERVE_RPC_LIVENESS_H
+#define VERVE_RPC_LIVENESS_H
+
+#include "rpc/message.h"
+#include "rpc/session.h"
+
+void liveness_on_silence(struct verve_session *session, int64_t silent_ns);
+void liveness_on_ping(struct verve_session *session, enum message_type type);
+
+/* These two return the error that ends the session, or 0. The first is for a silent control
+ * connection, and says when to look again; the second, for each probe of the data path. */
+int liveness_check(struct verve_session *session, int64_t *next);
+int liveness_on_stall(struct verve_session *session);
+
+int liveness_silent_error(const struct verve_session *session);
+
+#endif

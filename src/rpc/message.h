@@ -1,0 +1,41 @@
+/* The messages of a session's channel, as docs/protocol.md lays them out. */
+#ifndef VERVE_RPC_MESSAGE_H
+#define VERVE_RPC_MESSAGE_H
+
+#include "rpc/negotiate.h"
+
+#define PROTOCOL_VERSION 2
+
+#define MESSAGE_SIZE_MAX 160 /* bytes that message_encode writes */
+
+/* The first byte. Unknown ones are ignored. */
+enum message_type {
+    MESSAGE_HELLO = 1, /* client: what it wants */
+    MESSAGE_CHOICE,    /* server: the transport, the parameters and its address */
+    MESSAGE_ADDRESS,   /* client: its address */
+    MESSAGE_READY,     /* server: packets may flow */
+    MESSAGE_PING,      /* either: is your loop polling? */
+    MESSAGE_PONG,
+};
+
+struct path_address {
+    uint64_t connection_id; /* the sender's */
+    struct link_address link;
+};
+
+/* HELLO, CHOICE or ADDRESS. */
+struct handshake_message {
+    uint8_t type, version;
+    struct parameters parameters;
+    bool has_address;
+    struct path_address address; /* the first of the list */
+};
+
+/* Returns the length. */
+size_t message_encode(const struct handshake_message *message, uint8_t bytes[MESSAGE_SIZE_MAX]);
+
+/* Fields that are absent are 0, and unknown ones are skipped. Of another version's message, only
+ * `type` and `version` are read. False if it is malformed. */
+bool message_decode(struct handshake_message *message, const uint8_t *bytes, size_t len);
+
+#endif

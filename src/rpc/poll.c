@@ -1,0 +1,150 @@
+/*
+ * One poll of the loop. Each kind of verbs link has a copy into which its own functions and the
+ * protocol are inlined together: calls between the layers would cost a small RPC a fifth of its
+ * instructions.
+ */
+#include "rpc/endpoint.h"
+
+#include "transport/engine/receive.h"
+#include "transport/engine/transmit.h"
+#include "verbs/rc/rc.h"
+#include "verbs/ud/ud.h"
+
+/* Few enough that a storm of handshakes adds little to the latency of calls. */
+#define TASKS_PER_POLL 16
+
+#define UD TRANSPORT_BIT(VERVE_TRANSPORT_UD)
+#define RC TRANSPORT_BIT(VERVE_TRANSPORT_RC)
+
+static ALWAYS_INLINE void begin(struct verve_endpoint *endpoint, int64_t now)
+{
+    atomic_store_explicit(&endpoint->poller, NULL, memory_order_relaxed);
+    engine_set_time(&endpoint->engine, now);
+}
+
+static NOINLINE int finish_with_deferred_work(struct verve_endpoint *endpoint, int work)
+{
+    struct engine *engine = &endpoint->engine;
+    struct scheduler *scheduler = &engine->scheduler;
+    endpoint->polled = work;
+    endpoint->polled_at = scheduler->now;
+    if (task_queue_has_tasks(&endpoint->task_queue))
+        work += task_queue_run(&endpoint->task_queue, TASKS_PER_POLL);
+
+    /* Handlers and callbacks may have taken any time, and the peer is told how long. */
+    if (work)
+        engine_set_time(engine, clock_now());
+    int before = scheduler->work;
+    engine_run_deferred(engine);
+    if (scheduler->work != before)
+        engine_set_time(engine, clock_now());
+    engine_flush(engine, TRANSMIT_BUDGET);
+    work += scheduler->work;
+    scheduler->work = 0;
+    atomic_store_explicit(&endpoint->poller, this_thread(), memory_order_relaxed);
+    return work;
+}
+
+static ALWAYS_INLINE int finish(struct verve_endpoint *endpoint, int work, bool has_tasks)
+{
+    const struct scheduler *scheduler = &endpoint->engine.scheduler;
+    if (unlikely(scheduler->now >= scheduler->wake_at || has_tasks))
+        return finish_with_deferred_work(endpoint, work);
+    atomic_store_explicit(&endpoint->poller, this_thread(), memory_order_relaxed);
+    return work;
+}
+
+/* Sends first, since receiving on a socket takes a system call. */
+static NOINLINE int poll_any(struct verve_endpoint *endpoint)
+{
+    struct engine *engine = &endpoint->engine;
+    int work = 0;
+    begin(endpoint, clock_now());
+    if (engine->scheduler.dirty)
+        engine_transmit(engine, TRANSMIT_BUDGET);
+    for (struct link **link = engine->links; *link; link++)
+        work += (*link)->ops->poll(*link);
+    if (engine->scheduler.dirty)
+        engine_transmit(engine, TRANSMIT_BUDGET);
+    return finish(endpoint, work, task_queue_has_tasks(&endpoint->task_queue));
+}
+
+static unsigned peek(const atomic_uint *word)
+{
+    return atomic_load_explicit(word, memory_order_relaxed);
+}
+
+/* `inlined` is a constant: the TRANSPORT_BITs of the links in use. */
+static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned inlined)
+{
+    struct link *ud = endpoint->in_use[VERVE_TRANSPORT_UD];
+    struct link *rc = endpoint->in_use[VERVE_TRANSPORT_RC];
+    unsigned news = peek(&endpoint->task_queue.has_tasks);
+    news |= inlined & UD ? peek(&verbs_link_of(ud)->events.pending) : 0;
+    news |= inlined & RC ? peek(&verbs_link_of(rc)->events.pending) : 0;
+    if (unlikely(news))
+        return poll_any(endpoint);
+    begin(endpoint, clock_from_counter());
+    int work = inlined & UD ? ud_poll_cq(ud_link_of(ud), receive_datagram) : 0;
+    work += inlined & RC ? rc_poll_cq(rc_link_of(rc), receive_reliably) : 0;
+    /* The same again, so that it takes no register while handlers run. */
+    endpoint =
+        container_of(verbs_link_of(inlined & UD ? ud : rc)->arg, struct verve_endpoint, engine);
+    struct scheduler *scheduler = &endpoint->engine.scheduler;
+    struct path_state *path = scheduler->dirty;
+    if (!path)
+        return finish(endpoint, work, false);
+    do {
+        if (inlined == UD || (inlined & UD && !path->reliable))
+            transmit_top(scheduler, path, ud, false, ud_send);
+        else
+            transmit_top(scheduler, path, rc, true, rc_send);
+    } while (unlikely(path = scheduler->dirty));
+    if (inlined & UD)
+        ud_post_queued(ud);
+    if (inlined & RC)
+        rc_flush(rc);
+    return finish(endpoint, work, false);
+}
+
+static __attribute__((flatten)) int poll_ud(struct verve_endpoint *endpoint)
+{
+    return poll_inlined(endpoint, UD);
+}
+
+static __attribute__((flatten)) int poll_rc(struct verve_endpoint *endpoint)
+{
+    return poll_inlined(endpoint, RC);
+}
+
+static __attribute__((flatten)) int poll_ud_and_rc(struct verve_endpoint *endpoint)
+{
+    return poll_inlined(endpoint, UD | RC);
+}
+
+void poll_choose(struct verve_endpoint *endpoint)
+{
+    unsigned used = 0;
+    for (struct link **link = endpoint->engine.links; *link; link++) {
+        endpoint->in_use[(*link)->transport] = *link;
+        used |= TRANSPORT_BIT((*link)->transport);
+    }
+    switch (clock_scale ? used : 0) {
+    case UD:
+        endpoint->poll = poll_ud;
+        break;
+    case RC:
+        endpoint->poll = poll_rc;
+        break;
+    case UD | RC:
+        endpoint->poll = poll_ud_and_rc;
+        break;
+    default:
+        endpoint->poll = poll_any;
+    }
+}
+
+int verve_poll(verve_endpoint *endpoint)
+{
+    return may_poll(endpoint) ? endpoint->poll(endpoint) : refuse_thread(endpoint);
+}

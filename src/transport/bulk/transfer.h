@@ -1,0 +1,32 @@
+/* Starts and stops the parts of a large message, by fragments or over a bulk QP. */
+#ifndef VERVE_TRANSPORT_BULK_TRANSFER_H
+#define VERVE_TRANSPORT_BULK_TRANSFER_H
+
+#include "transport/bulk/part.h"
+
+struct transfer *transfer_new(struct bulk *bulk, struct frame *rts);
+
+/* Only after it has settled, or before any part began. Harmless on NULL. */
+void transfer_free(struct transfer *transfer);
+
+/* Turns transfer->rts into a message's RTS, and starts to send its parts. `first` is PART_DATA or
+ * PART_OF_REPLY, whose `memory` and its body's are set. False if out of memory. */
+bool transfer_send(struct transfer *transfer, enum part_id first, part_callback *on_complete);
+
+/* Checks an RTS. Its data is at *data, or if that is NULL follows as a part. */
+const struct message_sizes *transfer_read_rts(const struct frame_header *frame, const void **data);
+
+/* The receiver notes the sizes from an RTS. */
+void transfer_expect(struct transfer *transfer, enum part_id first,
+                     const struct message_sizes *sizes);
+
+/* Starts to receive into the part's `memory`, or fails the path. */
+void part_receive(struct part *part, part_callback *on_complete);
+
+void part_stop(struct part *part);
+
+/* Stops every part, and calls `settled` from transfers_settle once the NIC has let go. */
+void transfer_settle(struct transfer *transfer, void (*settled)(struct transfer *transfer));
+void transfers_settle(struct bulk_context *context, struct scheduler *scheduler);
+
+#endif

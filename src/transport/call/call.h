@@ -1,0 +1,106 @@
+/* The client's side of a call: its state, its slot and its one completion. */
+#ifndef VERVE_TRANSPORT_CALL_CALL_H
+#define VERVE_TRANSPORT_CALL_CALL_H
+
+#include "transport/bulk/transfer.h"
+#include "transport/call/connection.h"
+
+enum call_phase {
+    CALL_IDLE,
+    CALL_WAITING,   /* for a slot; frame.link is in connection->waiting */
+    CALL_ACTIVE,    /* has a slot */
+    CALL_CONCLUDED, /* has its result; settling, or frame.link is in context->finished */
+};
+
+/* Set as one word at submission. */
+struct call_progress {
+    _Alignas(8) uint8_t phase;
+    bool has_deadline; /* it has seen a tick */
+    bool promised;     /* the server tracks its reply, so the client need not ask for it */
+    bool late;         /* it waits for its path's turn to probe */
+    uint8_t backoff;
+    bool connection_failed; /* the path's reason explains its status */
+    uint16_t unused;
+};
+
+/* Lives in the call's `reserved`. */
+struct call_state {
+    struct call_progress progress;
+    struct timer timer; /* while in context->recent, `at` is when it joined */
+    struct connection *connection;
+    struct frame frame;        /* its request, or a query about it; if FRAME_SENT, no transfer */
+    struct transfer *transfer; /* NULL while request and reply are one frame each */
+    int64_t deadline;
+};
+
+_Static_assert(sizeof(struct call_state) <= sizeof(((struct verve_call *)0)->reserved), "fits");
+
+static inline struct call_state *call_state(struct verve_call *call)
+{
+    void *reserved = call->reserved;
+    return reserved;
+}
+
+static inline struct verve_call *call_of(struct call_state *state)
+{
+    return container_of(state, struct verve_call, reserved);
+}
+
+static inline struct call_state *call_state_of_frame(struct frame *frame)
+{
+    return container_of(frame, struct call_state, frame);
+}
+
+/* NULL if the slot is free or abandoned. */
+static inline struct call_state *slot_call(const struct slot *slot)
+{
+    return (uintptr_t)slot->owner > (uintptr_t)SLOT_ABANDONED ? call_state(slot->owner) : NULL;
+}
+
+/* In ns, or VERVE_FOREVER. */
+static inline int64_t call_timeout(const struct connection *connection,
+                                   const struct verve_call *call)
+{
+    return call->timeout_ns ? call->timeout_ns : connection->table.default_timeout;
+}
+
+static inline void slot_free(struct call_table *table, struct slot *slot, uint32_t index)
+{
+    slot->owner = NULL;
+    slot->next_free = table->free_slot;
+    table->free_slot = index;
+}
+
+static inline void call_set_result(struct verve_call *call, int status, bool may_have_run)
+{
+    call->status = status;
+    call->code = 0;
+    call->may_have_run = may_have_run;
+    call->reply = NULL;
+    call->reply_len = call->reply_body_len = 0;
+}
+
+/* The time that it has left, as its request's frame gives it. */
+uint32_t call_timeout_to_wire(struct call_state *state);
+
+/* Leaves the slot free if the server has never heard of the call, and else tells the server. */
+void call_leave_slot(struct call_state *state);
+
+/* The call has its result and no slot. Its callback runs from the deferred work. */
+void call_conclude(struct call_state *state);
+
+/* Concludes a waiting or active call with `status`. The caller then refills the slot. */
+void call_end(struct call_state *state, int status);
+
+void calls_fail_all(struct connection *connection);
+
+/* Those with VERVE_CALL_FAIL_FAST, after a failed attempt to connect. */
+void calls_fail_impatient(struct connection *connection);
+
+void calls_complete_finished(struct call_context *context);
+
+/* call_status.c. Sets verve_errmsg() for a call that failed. */
+void call_explain(struct verve_call *call);
+int outcome_status(uint32_t outcome);
+
+#endif

@@ -1,0 +1,87 @@
+/* What a failed call's status is, and the sentence for it. */
+#include "transport/call/call.h"
+
+#include "base/error.h"
+#include "transport/packet/recovery.h"
+
+#include <errno.h>
+
+int outcome_status(uint32_t outcome)
+{
+    static const int statuses[OUTCOME_COUNT] = {
+        [OUTCOME_FAILED] = -EREMOTEIO,         [OUTCOME_CANCELLED] = -ECANCELED,
+        [OUTCOME_REPLY_TOO_LARGE] = -EMSGSIZE, [OUTCOME_REPLY_NO_MEMORY] = -ENOMEM,
+        [OUTCOME_NO_METHOD] = -ENOSYS,         [OUTCOME_TOO_LARGE] = -EMSGSIZE,
+        [OUTCOME_DRAINING] = -ESHUTDOWN,       [OUTCOME_NO_MEMORY] = -ENOMEM,
+        [OUTCOME_EVICTED] = -ENOBUFS,          [OUTCOME_BUSY] = -EBUSY,
+    };
+    return outcome < OUTCOME_COUNT ? statuses[outcome] : -EPROTO;
+}
+
+static void explain_timeout(const struct connection *connection, const struct verve_call *call)
+{
+    double ms = (double)MAX(call_timeout(connection, call), 0) / MILLISECOND;
+    if (path_is_up(&connection->path) && recovery_stalled_since(&connection->path)) {
+        error_set("it timed out after %g ms; the peer is acknowledging nothing", ms);
+    } else if (path_is_up(&connection->path)) {
+        error_set("it timed out after %g ms", ms);
+    } else if (connection->path.error) {
+        path_explain(&connection->path);
+        error_set("it timed out after %g ms without a connection: %s", ms, verve_errmsg());
+    } else {
+        error_set("it timed out after %g ms, while the session was still connecting", ms);
+    }
+}
+
+static void explain_status(const struct connection *connection, const struct verve_call *call)
+{
+    switch (call->status) {
+    case -EREMOTEIO:
+        error_set("the handler failed it with code %u", call->code);
+        break;
+    case -ENOSYS:
+        error_set("the server has no handler for that method");
+        break;
+    case -EMSGSIZE:
+        if (call->may_have_run)
+            error_set("the reply is above the session's max_message of %u bytes",
+                      connection->max_message);
+        else
+            error_set("the request is above the session's max_message of %u bytes, or the "
+                      "server's max_reassembly",
+                      connection->max_message);
+        break;
+    case -EOVERFLOW:
+        error_set("a reply of %zu bytes with a body of %zu does not fit in the call's buffers",
+                  call->reply_len, call->reply_body_len);
+        break;
+    case -ETIMEDOUT:
+        explain_timeout(connection, call);
+        break;
+    case -ECANCELED:
+        error_set("it was cancelled");
+        break;
+    case -ESHUTDOWN:
+        error_set("the server is draining and takes no new requests");
+        break;
+    case -ENOMEM:
+        error_set("the client or the server ran out of memory for it");
+        break;
+    case -ENOBUFS:
+        error_set("the request stalled halfway while others waited for the server's "
+                  "max_reassembly; keep polling while a call is in flight");
+        break;
+    default:
+        error_set("the server gave an answer that this version does not know");
+    }
+}
+
+void call_explain(struct verve_call *call)
+{
+    const struct connection *connection = call_state(call)->connection;
+    if (call_state(call)->progress.connection_failed)
+        path_explain(&connection->path);
+    else
+        explain_status(connection, call);
+    error_set("method %u at %s: %s", call->method, connection->path.name, verve_errmsg());
+}

@@ -1,0 +1,91 @@
+#include "transport/call/call_timers.h"
+
+#include "transport/call/call_recovery.h"
+#include "transport/call/submit.h"
+#include "transport/packet/recovery.h"
+
+#include <errno.h>
+
+/* ns between ticks; the second where loss is likely. */
+#define TICK       MILLISECOND
+#define LOSSY_TICK (100 * MICROSECOND)
+
+/* The least ns between the calls of an endpoint that carry a timestamp. */
+#define TIMESTAMP_PERIOD (10 * MILLISECOND)
+
+static struct call_state *state_of(struct list *node)
+{
+    return container_of(node, struct call_state, timer.link);
+}
+
+/* The timer is on no list. */
+static void set_timer(struct call_state *state, int64_t sent_at)
+{
+    struct path_state *path = &state->connection->path;
+    int64_t at = state->deadline;
+    if (call_is_untracked(state)) {
+        bool is_lossy = recovery_is_lossy(path->scheduler, path->lost_at);
+        int64_t late_at = sent_at + recovery_wait(path, is_lossy, state->progress.backoff);
+        at = MIN(at, late_at);
+    }
+    if (at == NEVER)
+        list_init(&state->timer.link);
+    else
+        scheduler_start_timer(path->scheduler, &state->timer, at);
+}
+
+static void expire(struct timer *timer)
+{
+    struct call_state *state = state_of(&timer->link);
+    struct path_state *path = &state->connection->path;
+    struct frame *frame = &state->frame;
+    if (path->scheduler->now >= state->deadline) {
+        call_abort(call_of(state), -ETIMEDOUT);
+        return;
+    }
+    if (frame->state == FRAME_QUEUED && frame->header.type == FRAME_REQUEST) {
+        frame->header.value = call_timeout_to_wire(state);
+    } else if (call_is_untracked(state)) {
+        state->progress.late = true;
+        recovery_want_probe(path);
+    }
+    state->progress.backoff += state->progress.backoff < UINT8_MAX;
+    set_timer(state, path->scheduler->now);
+}
+
+/* Ticks catch sessions in proportion to the time that their calls take. */
+static void sample_round_trip(struct call_context *context, struct call_state *state)
+{
+    int64_t now = context->scheduler->now;
+    if (now - context->timestamp_at < TIMESTAMP_PERIOD || state->progress.phase != CALL_ACTIVE)
+        return;
+    context->timestamp_at = now;
+    rtt_request_timestamp(&state->connection->path);
+}
+
+void calls_tick(struct call_context *context)
+{
+    const struct scheduler *scheduler = context->scheduler;
+    int64_t period = recovery_is_lossy(scheduler, scheduler->lost_at) ? LOSSY_TICK : TICK;
+    context->tick_period = (uint64_t)period;
+    context->tick_at = scheduler->now + period;
+    list_for_each (node, &context->recent) {
+        struct call_state *state = state_of(node);
+        sample_round_trip(context, state);
+        if (!state->progress.has_deadline)
+            state->deadline = time_after(state->timer.at + LOOP_PAUSE,
+                                         call_timeout(state->connection, call_of(state)));
+        state->progress.has_deadline = true;
+        state->timer.expire = expire;
+        set_timer(state, state->timer.at);
+    }
+    list_init(&context->recent);
+}
+
+/* One ns early, so that the next pause does not move them again. */
+void calls_restamp(struct call_context *context, int64_t before, int64_t now)
+{
+    for (struct list *node = context->recent.prev;
+         node != &context->recent && state_of(node)->timer.at == before; node = node->prev)
+        state_of(node)->timer.at = now - 1;
+}

@@ -1,0 +1,110 @@
+/*
+ * One end of a session, as the protocol sees it: a call table, the path that its frames take, and
+ * its large messages. A client's goes up and down again; a server's is up only once.
+ */
+#ifndef VERVE_TRANSPORT_CALL_CONNECTION_H
+#define VERVE_TRANSPORT_CALL_CONNECTION_H
+
+#include "transport/bulk/part.h"
+
+struct connection;
+
+struct method {
+    verve_handler *handler; /* never NULL */
+    void *arg;
+};
+
+/* One for each endpoint. */
+struct call_context {
+    struct list recent;   /* calls since the last tick, which have no timer on the wheel yet */
+    uint64_t tick_period; /* ns; the next tick is no further off */
+    struct method *methods;
+    size_t served_methods; /* `method_count`, or 0 while draining */
+
+    uint32_t method_count;
+    bool draining;
+    struct scheduler *scheduler;
+    struct buffer_store *buffers;
+    int64_t tick_at;
+    int64_t timestamp_at; /* when a call last asked for a timestamp */
+    struct list finished; /* calls whose callback is owed */
+
+    struct pool requests;
+    size_t stored_bytes;   /* in the stores of replies that are kept */
+    uint32_t reclaim_next; /* the connection whose kept replies go next */
+
+    struct list assembling, waiting_for_room; /* transfers of large requests */
+    uint64_t max_reassembly;                  /* bytes */
+    struct timer eviction;
+    bool room_changed;
+
+    /* The last hold is gone, and the connection is the owner's to free. */
+    void (*released)(struct connection *connection);
+};
+
+struct slot {
+    void *owner;        /* client: a verve_call, or SLOT_ABANDONED; server: a verve_request */
+    uint32_t sequence;  /* of its latest call */
+    uint32_t next_free; /* client only */
+};
+
+/* Its call has completed, but the server may still be working on it. */
+#define SLOT_ABANDONED ((void *)1)
+#define NO_SLOT        UINT32_MAX
+
+/* The slots last while both ends remember each other. */
+struct call_table {
+    struct call_context *context;
+    struct slot *slots;
+    int64_t default_timeout; /* ns, or VERVE_FOREVER */
+    uint32_t free_slot;      /* the last to be freed, so that few slots keep a reply */
+    uint32_t waiting_count;
+    uint16_t call_slots, request_slots; /* how many there are; a server has none of the first */
+    bool is_client;
+};
+
+struct connection {
+    _Alignas(CACHE_LINE) struct call_table table;
+    struct path_state path;
+    struct bulk bulk;
+
+    struct list waiting;  /* calls without a slot */
+    struct list detached; /* requests that outlived their slots */
+    uint32_t max_queued;
+    uint32_t max_message, own_max_message; /* bytes: as negotiated, and as configured */
+    uint32_t holds;
+    bool closed; /* for good: it takes no more calls */
+};
+
+_Static_assert(offsetof(struct connection, path.counters) <= (size_t)2 * CACHE_LINE,
+               "a small call touches two cache lines and the counters");
+
+static inline struct connection *connection_of(const struct path_state *path)
+{
+    return container_of(path, struct connection, path);
+}
+
+static inline struct connection *transfer_connection(const struct transfer *transfer)
+{
+    return container_of(transfer->bulk, struct connection, bulk);
+}
+
+static inline uint32_t connection_slots(const struct connection *connection)
+{
+    return connection->table.call_slots | connection->table.request_slots;
+}
+
+static inline void connection_hold(struct connection *connection)
+{
+    connection->holds++;
+}
+
+static inline void connection_release(struct connection *connection)
+{
+    if (--connection->holds)
+        return;
+    path_destroy(&connection->path);
+    connection->table.context->released(connection);
+}
+
+#endif

@@ -1,0 +1,196 @@
+#include "transport/call/submit.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+
+/* Returns 0, so that submission can end with a jump here. */
+static NOINLINE int hasten_tick(struct call_context *context, uint64_t timeout)
+{
+    struct scheduler *scheduler = context->scheduler;
+    context->tick_period = timeout;
+    context->tick_at = MIN(context->tick_at, scheduler->now + (int64_t)timeout);
+    scheduler->wake_at = MIN(scheduler->wake_at, context->tick_at);
+    return 0;
+}
+
+/* Most calls complete before the next tick, and so never pay for a timer. */
+static ALWAYS_INLINE int watch(struct connection *connection, struct call_state *state,
+                               int64_t timeout)
+{
+    struct call_context *context = connection->table.context;
+    state->timer.at = connection->path.scheduler->now;
+    list_append(&context->recent, &state->timer.link);
+    if (unlikely((uint64_t)timeout < context->tick_period))
+        return hasten_tick(context, (uint64_t)timeout);
+    return 0;
+}
+
+static ALWAYS_INLINE void describe_request(struct verve_call *call, uint16_t slot,
+                                           uint32_t sequence, size_t len, uint32_t timeout)
+{
+    struct frame *frame = &call_state(call)->frame;
+    frame->header.subject = frame_subject(FRAME_REQUEST, slot, sequence);
+    frame->header.detail = frame_detail(len, call->method, timeout);
+    frame->payload = call->request;
+}
+
+/* `len` is what goes in its frame. */
+static ALWAYS_INLINE void take_slot(struct connection *connection, struct verve_call *call,
+                                    size_t len, uint32_t timeout)
+{
+    struct frame *frame = &call_state(call)->frame;
+    uint32_t index = connection->table.free_slot;
+    struct slot *slot = &connection->table.slots[index];
+    connection->table.free_slot = slot->next_free;
+    slot->owner = call;
+    describe_request(call, (uint16_t)index, ++slot->sequence, len, timeout);
+    frame_reset(frame);
+    frame_enqueue(&connection->path, frame);
+}
+
+static void on_request_acked(struct path_state *path, struct frame *frame)
+{
+    (void)path;
+    frame->ops = NULL;
+}
+
+static void on_request_lost(struct path_state *path, struct frame *frame)
+{
+    frame->header.value = call_timeout_to_wire(call_state_of_frame(frame));
+    frame_resend(path, frame);
+}
+
+static const struct frame_ops request_ops = {on_request_acked, on_request_lost};
+
+void call_resend(struct call_state *state)
+{
+    struct verve_call *call = call_of(state);
+    describe_request(call, state->frame.header.slot, state->frame.header.sequence,
+                     call->request_len, call_timeout_to_wire(state));
+    frame_queue_with(&state->connection->path, &state->frame,
+                     call->request_len > SHORT_PAYLOAD ? &request_ops : NULL);
+}
+
+static bool send_in_parts(struct connection *connection, struct verve_call *call)
+{
+    struct call_state *state = call_state(call);
+    struct transfer *transfer = state->transfer = transfer_new(&connection->bulk, &state->frame);
+    if (!transfer)
+        return false;
+    state->progress.promised = true;
+    state->frame.ops = &request_ops;
+    path_schedule(&connection->path);
+    iov_iter_of_buffer(&transfer->parts[PART_DATA].memory, call->request, call->request_len);
+    iov_iter_borrow(&transfer->parts[PART_BODY].memory, call->body, call->body_count);
+    return transfer_send(transfer, PART_DATA, NULL);
+}
+
+static void start(struct connection *connection, struct call_state *state)
+{
+    struct verve_call *call = call_of(state);
+    state->progress.phase = CALL_ACTIVE;
+    take_slot(connection, call, MIN(call->request_len, connection->path.max_payload),
+              call_timeout_to_wire(state));
+    if ((call->body_count || call->request_len > connection->path.max_payload) &&
+        !send_in_parts(connection, call))
+        call_end(state, -ENOMEM);
+}
+
+static bool is_too_large(const struct connection *connection, const struct verve_call *call)
+{
+    return call->request_len > connection->max_message ||
+           iov_total(call->body, call->body_count) > connection->max_message - call->request_len;
+}
+
+NOINLINE void calls_start(struct connection *connection)
+{
+    while (connection->table.free_slot != NO_SLOT && connection->table.waiting_count) {
+        struct call_state *state = call_state_of_frame(frame_of(connection->waiting.next));
+        if (is_too_large(connection, call_of(state))) {
+            call_end(state, -EMSGSIZE);
+            continue;
+        }
+        list_unlink(&state->frame.link);
+        connection->table.waiting_count--;
+        if (state->progress.has_deadline) { /* its timer is set for that alone */
+            list_unlink(&state->timer.link);
+            watch(connection, state, MAX(state->deadline - connection->path.scheduler->now, 0));
+        }
+        start(connection, state);
+    }
+}
+
+void call_abort(struct verve_call *call, int status)
+{
+    call_end(call_state(call), status);
+    calls_start(call_state(call)->connection);
+}
+
+static int check_call(const struct connection *connection, struct verve_call *call)
+{
+    const struct call_table *table = &connection->table;
+    const char *name = connection->path.name;
+    if (!table->is_client)
+        return fail(-EINVAL, "calls go only on a session from verve_connect, not an accepted one");
+    if (call_state(call)->progress.phase != CALL_IDLE)
+        return fail(-EBUSY, "this verve_call is still in flight, or was not zeroed before use");
+    if (connection->closed)
+        return fail(-ENOTCONN, "the session with %s has been closed", name);
+    if (!call->done)
+        return fail(-EINVAL, "the call has no `done` callback; set one, or use verve_invoke");
+    if (call->flags & ~VERVE_CALL_FAIL_FAST)
+        return fail(-EINVAL, "unknown call flags 0x%x", call->flags);
+    if (!iov_is_valid(call->body, call->body_count) ||
+        !iov_is_valid(call->response_body, call->response_body_count))
+        return fail(-EINVAL, "the call's body or response_body has a bad count or no array");
+    if (is_too_large(connection, call))
+        return fail(-EMSGSIZE,
+                    "a request of %zu bytes with a body of %zu is above the session's max_message "
+                    "of %u; raise it at both ends",
+                    call->request_len, iov_total(call->body, call->body_count),
+                    connection->max_message);
+    if (call->flags & VERVE_CALL_FAIL_FAST && connection->path.error) {
+        path_explain(&connection->path);
+        return fail(-ENOTCONN, "the session is down: %s", verve_errmsg());
+    }
+    if (table->free_slot == NO_SLOT && table->waiting_count >= connection->max_queued)
+        return fail(-ENOBUFS, "%u calls already wait for %s, which is the limit max_queued",
+                    table->waiting_count, name);
+    return 0;
+}
+
+/* Any call at all goes through the queue, if only for a moment. */
+static NOINLINE int check_and_queue(struct connection *connection, struct verve_call *call)
+{
+    struct call_state *state = call_state(call);
+    int error = check_call(connection, call);
+    if (error)
+        return error;
+    int64_t timeout = call_timeout(connection, call);
+    state->connection = connection;
+    state->progress = (struct call_progress){.phase = CALL_WAITING};
+    list_append(&connection->waiting, &state->frame.link);
+    connection->table.waiting_count++;
+    watch(connection, state, timeout);
+    if (timeout < VERVE_FOREVER)
+        call_end(state, -ETIMEDOUT);
+    else if (connection->table.free_slot != NO_SLOT)
+        calls_start(connection);
+    return 0;
+}
+
+int call_submit(struct connection *connection, struct verve_call *call)
+{
+    struct call_state *state = call_state(call);
+    int64_t timeout = call_timeout(connection, call);
+    uint32_t extras = (uint32_t)call->body_count | (uint32_t)call->response_body_count |
+                      (call->flags & ~VERVE_CALL_FAIL_FAST) | state->progress.phase;
+    if (unlikely(extras || !call->done || connection->table.free_slot == NO_SLOT ||
+                 call->request_len >= connection->path.small_below || !timeout_is_fine(timeout)))
+        return check_and_queue(connection, call);
+    state->connection = connection;
+    state->progress = (struct call_progress){.phase = CALL_ACTIVE};
+    take_slot(connection, call, call->request_len, fine_timeout_to_wire(timeout));
+    return watch(connection, state, timeout);
+}

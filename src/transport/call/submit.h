@@ -1,0 +1,18 @@
+/* From a submitted call to its request's frame, by way of the queue if no slot is free. */
+#ifndef VERVE_TRANSPORT_CALL_SUBMIT_H
+#define VERVE_TRANSPORT_CALL_SUBMIT_H
+
+#include "transport/call/call.h"
+
+int call_submit(struct connection *connection, struct verve_call *call);
+
+/* Ends a waiting or active call with `status`. Its callback runs from the deferred work. */
+void call_abort(struct verve_call *call, int status);
+
+/* Gives free slots to waiting calls. */
+void calls_start(struct connection *connection);
+
+/* Queues a one-frame request again, tracked if it is long. Its frame is not queued or tracked. */
+void call_resend(struct call_state *state);
+
+#endif

@@ -1,0 +1,125 @@
+#include "transport/engine/engine.h"
+
+#include "transport/bulk/bulk_qp.h"
+#include "transport/call/call_recovery.h"
+#include "transport/call/call_timers.h"
+#include "transport/call/reassembly.h"
+#include "transport/engine/receive.h"
+#include "transport/packet/recovery.h"
+
+static void on_path_failed(void *owner, int error)
+{
+    path_fail(owner, error);
+}
+
+const struct link_upcalls engine_upcalls = {
+    .packet = receive_packet,
+    .path_failed = on_path_failed,
+    .chunk_done = bulk_qp_chunk_done,
+    .bulk_qp_failed = bulk_qp_failed,
+};
+
+int engine_init(struct engine *engine, const struct engine_hooks *hooks, int64_t peer_timeout,
+                uint64_t max_reassembly)
+{
+    struct call_context *calls = &engine->calls;
+    memset(engine->links, 0, sizeof(engine->links));
+    engine->hooks = hooks;
+    engine->bulk = (struct bulk_context){.find_part = receive_find_part,
+                                         .start_blocking = hooks->start_blocking};
+    *calls = (struct call_context){
+        .scheduler = &engine->scheduler,
+        .buffers = &engine->bulk.buffers,
+        .eviction.expire = reassembly_evict,
+        .max_reassembly = max_reassembly,
+        .released = hooks->released,
+    };
+    list_init(&engine->bulk.settling);
+    list_init(&engine->bulk.starved);
+    list_init(&calls->recent);
+    list_init(&calls->finished);
+    list_init(&calls->assembling);
+    list_init(&calls->waiting_for_room);
+    list_init(&calls->eviction.link);
+    return scheduler_init(&engine->scheduler, peer_timeout);
+}
+
+void engine_destroy(struct engine *engine)
+{
+    pool_empty(&engine->calls.requests);
+    free(engine->calls.methods);
+    pool_empty(&engine->bulk.transfers);
+    buffer_store_empty(&engine->bulk.buffers);
+    scheduler_destroy(&engine->scheduler);
+}
+
+NOINLINE void engine_note_pause(struct engine *engine, int64_t now)
+{
+    engine->scheduler.resumed_at = now;
+    calls_restamp(&engine->calls, engine->scheduler.now, now);
+}
+
+/* First come, first served, and no faster than recovery_probe allows. */
+static void send_probes(struct engine *engine)
+{
+    struct scheduler *scheduler = &engine->scheduler;
+    while (!list_empty(&scheduler->probing) && scheduler->now >= scheduler->next_probe_at) {
+        struct path_state *path = container_of(scheduler->probing.next, struct path_state, probing);
+        list_remove(&path->probing);
+        bool is_overdue = recovery_take_overdue(path);
+        bool has_frames = calls_probe(connection_of(path));
+        if (!is_overdue && !has_frames)
+            continue;
+        recovery_probe(path, !has_frames);
+        engine->hooks->stalled(connection_of(path));
+    }
+}
+
+static void tear_down_failed(struct engine *engine)
+{
+    struct scheduler *scheduler = &engine->scheduler;
+    while (!list_empty(&scheduler->failed)) {
+        struct path_state *path = container_of(scheduler->failed.next, struct path_state, failed);
+        list_remove(&path->failed);
+        scheduler->work++;
+        engine->hooks->failed(connection_of(path));
+    }
+}
+
+static int64_t first_timer(struct scheduler *scheduler)
+{
+    int64_t first = timer_wheel_next(&scheduler->timers);
+    return list_empty(&scheduler->probing) ? first : MIN(first, scheduler->next_probe_at);
+}
+
+int64_t engine_next_deadline(struct engine *engine)
+{
+    if (engine->scheduler.dirty || engine->calls.room_changed ||
+        !list_empty(&engine->scheduler.failed) || !list_empty(&engine->calls.finished))
+        return 0;
+    int64_t first = first_timer(&engine->scheduler);
+    return list_empty(&engine->calls.recent) ? first : MIN(first, engine->calls.tick_at);
+}
+
+void engine_run_deferred(struct engine *engine)
+{
+    struct scheduler *scheduler = &engine->scheduler;
+    if (scheduler->now >= engine->calls.tick_at)
+        calls_tick(&engine->calls);
+    for (struct timer *timer; (timer = timer_wheel_take(&scheduler->timers, scheduler->now));)
+        timer->expire(timer);
+    send_probes(engine);
+    if (engine->calls.room_changed)
+        reassembly_admit(&engine->calls);
+    if (!list_empty(&engine->bulk.starved))
+        bulk_qps_feed_starved(&engine->bulk);
+
+    /* The rest runs application code, after which the time is stale. */
+    int64_t first = engine->calls.room_changed ? 0 : first_timer(scheduler);
+    scheduler->wake_at = MIN(first, engine->calls.tick_at);
+    tear_down_failed(engine);
+    if (!list_empty(&engine->bulk.settling))
+        transfers_settle(&engine->bulk, scheduler);
+    if (!list_empty(&engine->calls.finished))
+        calls_complete_finished(&engine->calls);
+}

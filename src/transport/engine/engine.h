@@ -1,0 +1,38 @@
+/*
+ * One endpoint's protocol state. The owner hands it packets and the time; it never reads a clock
+ * or makes a system call, so it runs the same on a simulated link in virtual time.
+ *
+ * A poll is: engine_set_time, the links' `poll`, the fast transmit loop, and engine_run_deferred if
+ * it is due. Connections are torn down only there, never under a packet or a callback.
+ */
+#ifndef VERVE_TRANSPORT_ENGINE_ENGINE_H
+#define VERVE_TRANSPORT_ENGINE_ENGINE_H
+
+#include "transport/engine/engine_state.h"
+
+/* For link_options, with the engine as `arg`. */
+extern const struct link_upcalls engine_upcalls;
+
+int engine_init(struct engine *engine, const struct engine_hooks *hooks, int64_t peer_timeout,
+                uint64_t max_reassembly);
+
+/* Every connection is released by now. */
+void engine_destroy(struct engine *engine);
+
+/* Timers, teardown and the callbacks that they owe. Due when scheduler.wake_at has come; the caller
+ * then sets the time again and flushes. */
+void engine_run_deferred(struct engine *engine);
+
+/* After a poll that did no work: how long the owner may sleep unless a link has news. */
+int64_t engine_next_deadline(struct engine *engine);
+
+void engine_note_pause(struct engine *engine, int64_t now);
+
+static inline void engine_set_time(struct engine *engine, int64_t now)
+{
+    if (unlikely(now - engine->scheduler.now > LOOP_PAUSE))
+        engine_note_pause(engine, now);
+    engine->scheduler.now = now;
+}
+
+#endif

@@ -1,0 +1,144 @@
+#include "transport/engine/lifecycle.h"
+
+#include "base/error.h"
+#include "transport/bulk/bulk_qp.h"
+#include "transport/call/cancel.h"
+#include "transport/call/reply.h"
+#include "transport/call/submit.h"
+#include "transport/packet/acks.h"
+#include "transport/packet/recovery.h"
+
+#include <errno.h>
+
+static int64_t check_pacing(struct path_state *path)
+{
+    if (!path->paced)
+        return NEVER;
+    if (path->scheduler->now < congestion_next_send(&path->congestion))
+        return congestion_next_send(&path->congestion);
+    path->paced = false;
+    path_schedule(path);
+    return NEVER;
+}
+
+static void on_path_timer(struct timer *timer)
+{
+    struct path_state *path = container_of(timer, struct path_state, timer);
+    timer->at = NEVER;
+    if (!path_is_up(path) || path_has_failed(path))
+        return;
+    path_wake_by(path, recovery_check(path));
+    path_wake_by(path, acks_check(path));
+    path_wake_by(path, check_pacing(path));
+    path_wake_by(path, bulk_qps_check(&connection_of(path)->bulk));
+}
+
+int connection_init(struct connection *connection, struct engine *engine, const char *name,
+                    const struct client_limits *limits)
+{
+    *connection = (struct connection){
+        .table = {.context = &engine->calls, .free_slot = NO_SLOT, .is_client = limits},
+        .bulk = {.context = &engine->bulk, .path = &connection->path, .sends_replies = !limits},
+        .holds = 1,
+    };
+    if (limits) {
+        connection->table.default_timeout = limits->call_timeout;
+        connection->max_queued = limits->max_queued;
+        connection->max_message = connection->own_max_message = limits->max_message;
+    }
+    list_init(&connection->bulk.streams);
+    list_init(&connection->waiting);
+    list_init(&connection->detached);
+    return path_init(&connection->path, &engine->scheduler, name, on_path_timer);
+}
+
+static int make_slots(struct call_table *table, uint32_t count)
+{
+    table->slots = malloc(count * sizeof(struct slot));
+    if (!table->slots)
+        return fail(-ENOMEM, "out of memory for a session's slots");
+    for (uint32_t i = 0; i < count; i++)
+        table->slots[i] = (struct slot){NULL, FIRST_SEQUENCE, i + 1 < count ? i + 1 : NO_SLOT};
+    *(table->is_client ? &table->call_slots : &table->request_slots) = (uint16_t)count;
+    table->free_slot = table->is_client ? 0 : NO_SLOT;
+    return 0;
+}
+
+static void free_slots(struct call_table *table)
+{
+    free(table->slots);
+    table->slots = NULL;
+    table->call_slots = table->request_slots = 0;
+    table->free_slot = NO_SLOT;
+}
+
+int connection_start(struct connection *connection, struct link *link, struct path *link_path,
+                     const struct transport_parameters *parameters)
+{
+    struct path_state *path = &connection->path;
+    int error = make_slots(&connection->table, parameters->slots);
+    if (error)
+        return error;
+    struct link **known = engine_of(connection)->links;
+    while (*known && *known != link)
+        known++;
+    *known = link;
+    connection->max_message = parameters->max_message;
+    path_start(path, link, link_path, parameters);
+    path_count(path, VERVE_CONNECTS, 1);
+    counter_set(&path->counters, VERVE_SESSIONS, 1);
+    if (connection->table.is_client)
+        rtt_request_timestamp(path);
+    calls_start(connection);
+    return 0;
+}
+
+void connection_stop(struct connection *connection)
+{
+    struct path_state *path = &connection->path;
+    calls_fail_all(connection);
+    if (!path_is_up(path))
+        return;
+    requests_detach_all(connection);
+    struct link *link = path->link;
+    struct path *link_path = path->link_path;
+    path_stop(path);
+    if (connection->bulk.bulk_qps)
+        bulk_qps_close_with_path(&connection->bulk);
+    else
+        link->ops->path_close(link, link_path);
+    free_slots(&connection->table);
+    if (connection->table.is_client)
+        connection->max_message = connection->own_max_message;
+    path_count(path, VERVE_DISCONNECTS, 1);
+    counter_set(&path->counters, VERVE_SESSIONS, 0);
+}
+
+bool connection_is_busy(const struct connection *connection)
+{
+    if (path_has_queued(&connection->path))
+        return true;
+    for (uint32_t i = 0; i < connection->table.request_slots; i++) {
+        const struct verve_request *request = connection->table.slots[i].owner;
+        if (request && (!request_has_reply(request) || request->frame.header.type != FRAME_REPLY))
+            return true;
+    }
+    return false;
+}
+
+void connection_confirm(struct connection *connection)
+{
+    struct path_state *path = &connection->path;
+    if (!path_is_up(path))
+        return;
+    replies_confirm(connection);
+    if (!path->probe_unanswered && (path->reliable || connection_is_unconfirmed(connection)))
+        recovery_ping(path);
+}
+
+bool connection_is_unconfirmed(const struct connection *connection)
+{
+    const struct path_state *path = &connection->path;
+    return path_is_up(path) && (path_has_queued(path) || !list_empty(&path->sent) ||
+                                (path->reliable && path->probe_unanswered));
+}

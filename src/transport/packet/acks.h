@@ -1,0 +1,29 @@
+/* The peer's packet numbers: which have arrived, and when to say so. Not on a reliable link. */
+#ifndef VERVE_TRANSPORT_PACKET_ACKS_H
+#define VERVE_TRANSPORT_PACKET_ACKS_H
+
+#include "transport/packet/path_state.h"
+
+/* All that there is to do for the next packet in order, if it asks for nothing and reports no loss
+ * and no mark. Its `ack` needs no check: no tracked frame is out, so a false one frees nothing. */
+static ALWAYS_INLINE bool acks_take_expected(struct path_state *path,
+                                             const struct packet_header *header)
+{
+    uint32_t number = path->header.ack + 1;
+    if (unlikely(header->number != number || header->status.word != path->expected))
+        return false;
+    path->header.ack = number;
+    path->peer_ack = header->ack;
+    return true;
+}
+
+/* For any other numbered packet. Returns whether it leaves a gap behind it. */
+bool acks_take(struct path_state *path, const struct packet_header *header, bool marked);
+
+/* Sets path->expected, after a packet that was not. */
+void acks_renew_expected(struct path_state *path);
+
+/* Schedules an acknowledgement or echo that has waited long enough. Returns when to look again. */
+int64_t acks_check(struct path_state *path);
+
+#endif

@@ -1,0 +1,178 @@
+#include "transport/packet/send.h"
+
+#include "transport/packet/rtt.h"
+
+bool send_window_open(struct path_state *path)
+{
+    struct congestion *congestion = &path->congestion;
+    int64_t now = path->scheduler->now;
+    if (path->reliable)
+        return true;
+    if (path_in_flight(path) >= congestion_window(congestion)) {
+        if (!path->blocked)
+            path_wake_by(path, path->last_sent_at + rtt_pto(path));
+        path->blocked = path->cwnd_limited = true;
+        path->expected = EXPECT_NOTHING;
+        return false;
+    }
+    if (congestion_paced(congestion) && now < congestion_next_send(congestion)) {
+        path->paced = true;
+        path_wake_by(path, congestion_next_send(congestion));
+        return false;
+    }
+    return true;
+}
+
+/* The sender sets the pace of acknowledgements: two a window, and no more than it needs. */
+uint8_t send_charge(struct path_state *path, bool is_last)
+{
+    if (path->reliable)
+        return PACKET_NUMBERED;
+    uint32_t window = congestion_window(&path->congestion);
+    path->cwnd_limited = true;
+    path->expected = EXPECT_NOTHING;
+    congestion_pace(&path->congestion, path->scheduler->now, MIN(path->rtt, path->rtt_latest));
+    /* The first packet is timed before those behind it, here or elsewhere, have built a queue. */
+    bool is_first = !path->rtt && path_in_flight(path) <= 1;
+    if (++path->since_ack_now < MIN(window / 2, ACK_EVERY) && !is_last && !is_first)
+        return PACKET_NUMBERED;
+    path->since_ack_now = 0;
+    return PACKET_NUMBERED | PACKET_ACK_NOW;
+}
+
+void send_track(struct path_state *path, struct frame *frame)
+{
+    if (path->reliable || !frame->ops->lost) {
+        frame->state = FRAME_IDLE;
+        frame->sent_before = true;
+        frame->ops->acked(path, frame);
+        return;
+    }
+    frame->state = FRAME_TRACKED;
+    frame->number = path->header.number - 1;
+    frame->sent_at = path->scheduler->now;
+    list_append(&path->sent, &frame->link);
+    path->expected = EXPECT_NOTHING;
+    path_wake_by(path, frame->sent_at + rtt_pto(path));
+}
+
+void send_seal(struct path_state *path, void *packet, size_t len, uint8_t flags)
+{
+    int64_t now = path->scheduler->now;
+    struct packet_header *header = packet;
+    send_write_header(path, packet, len, path->header.number, path->reliable);
+    if (flags & PACKET_NUMBERED)
+        path->last_sent_at = now;
+    if (path->reliable)
+        return;
+    path->header.number -= !(flags & PACKET_NUMBERED);
+    header->status.flags = flags;
+    uint64_t delay = ((uint64_t)(now - path->received_at) >> ACK_DELAY_SHIFT) + 1;
+    if (path->unacknowledged && delay <= UINT16_MAX) {
+        header->status.ack_delay = (uint16_t)delay;
+        header->status.flags |= path->received_promptly ? PACKET_TIMED : 0;
+    }
+    path->unacknowledged = 0;
+    path->ack_due = false;
+    if (flags & PACKET_ACK_NOW)
+        path->ack_now_number = header->number;
+    if (flags & PACKET_ACK_NOW && !path->timed_at) {
+        path->timed_number = header->number;
+        path->timed_at = now;
+    }
+}
+
+/* Returns the flags of a probe. */
+static uint8_t begin_probe(struct path_state *path)
+{
+    path->probe_next = false;
+    path->probe_number = path->header.number;
+    path->since_ack_now = 0;
+    path->timed_at = 0;
+    path_count(path, VERVE_PROBES, 1);
+    return PACKET_NUMBERED | PACKET_ACK_NOW;
+}
+
+void send_queued(struct path_state *path, uint8_t flags)
+{
+    struct link *link = path->link;
+    char *packet = link->packet;
+    struct frame *first = path->queue;
+    struct frame **queue_end = path->queue_end;
+    bool took_all;
+    size_t len = send_fill(path, packet, path->reliable, &took_all);
+    len += rtt_write_frame(path, packet + len, path->mtu - len);
+
+    struct list with_ops;
+    list_init(&with_ops);
+    for (struct frame *frame = first, *next; frame; frame = next) {
+        next = &frame->next == queue_end || (!took_all && frame->next == path->queue) ? NULL
+                                                                                      : frame->next;
+        if (frame->ops) {
+            flags |= frame->ops->lost ? PACKET_ACK_SOON : 0;
+            list_append(&with_ops, &frame->link);
+        }
+    }
+    send_seal(path, packet, len, path->probe_next ? flags | begin_probe(path) : flags);
+    link->ops->send(link, path->link_path, len);
+    while (!list_empty(&with_ops)) {
+        struct frame *frame = frame_of(with_ops.next);
+        list_unlink(&frame->link);
+        send_track(path, frame);
+    }
+}
+
+void send_ack(struct path_state *path)
+{
+    send_seal(path, path->link->packet, sizeof(struct packet_header), 0);
+    path->link->ops->send(path->link, path->link_path, sizeof(struct packet_header));
+}
+
+static void send_ping_or_echo(struct path_state *path)
+{
+    char *packet = path->link->packet;
+    size_t len = packet_header_size(path->reliable);
+    uint8_t flags = PACKET_NUMBERED;
+    if (path->ping_due) {
+        struct frame_header ping = {.type = FRAME_PING, .code = path->ping_due};
+        memcpy(packet + len, &ping, sizeof(ping));
+        len += sizeof(ping);
+        flags = begin_probe(path);
+        path->ping_due = 0;
+        if (!path->reliable && (path->blocked || !list_empty(&path->sent))) {
+            path->cwnd_limited = true;
+            path_wake_by(path, path->scheduler->now + rtt_pto(path));
+        }
+    }
+    len += rtt_write_frame(path, packet + len, path->mtu - len);
+    send_seal(path, packet, len, flags);
+    path->link->ops->send(path->link, path->link_path, len);
+}
+
+bool send_due(struct path_state *path)
+{
+    bool echo_due = path->timestamp_at && path->scheduler->now >= path->timestamp_at + ACK_DELAY;
+    if (path->probe_next) /* the frames that were to be the probe have not gone */
+        path->ping_due |= PING_ASK;
+    if (path->blocked && !path_awaits_ack_now(path))
+        path->ping_due |= PING_ASK;
+    if (!path->ping_due && !echo_due && !path->ack_due)
+        return true;
+    if (!send_has_room(path))
+        return false;
+    if (path->ping_due || echo_due)
+        send_ping_or_echo(path);
+    else
+        send_ack(path);
+    return true;
+}
+
+/* It stays below the window, so that the packet that fills that can ask for an acknowledgement. */
+void send_renew_credit(struct path_state *path)
+{
+    if (path_has_queued(path) || path->dirty || path->unacknowledged || path->ping_due ||
+        path->timestamp_wanted || path->timestamp_at || congestion_paced(&path->congestion))
+        path->send_credit = 0;
+    else
+        path->send_credit = path->reliable ? 1 : congestion_window(&path->congestion);
+}

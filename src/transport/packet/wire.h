@@ -1,0 +1,195 @@
+/* The data path's wire format; docs/protocol.md describes it. Every field is little-endian. */
+#ifndef VERVE_TRANSPORT_PACKET_WIRE_H
+#define VERVE_TRANSPORT_PACKET_WIRE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the structs are sent as they are");
+
+/* Both counters start just below their wrap, so that every connection exercises it. */
+#define FIRST_NUMBER   0xffffff00u
+#define FIRST_SEQUENCE 0xfffffff0u
+
+enum packet_flag {
+    PACKET_NUMBERED = 1, /* `number` counts; a bare acknowledgement has none */
+    PACKET_ACK_NOW = 2,
+    PACKET_ACK_SOON = 4, /* it has a tracked frame: acknowledge within ACK_DELAY */
+    PACKET_TIMED = 8,    /* packet `ack` did not wait in the ring, so `ack_delay` is all of it */
+};
+
+#define SACK_BITS       32
+#define ACK_DELAY_SHIFT 8 /* `ack_delay` counts 256 ns */
+
+/* The part of a header that is the same in every packet of undisturbed small calls. */
+union packet_status {
+    struct {
+        uint32_t sack_bitmap; /* bit i: ack - 1 - i is missing */
+        uint16_t ack_delay;   /* since packet `ack` was received, plus one; 0: unknown */
+        uint8_t ce_count;     /* packets received with ECN CE, modulo 256 */
+        uint8_t flags;
+    };
+    uint64_t word;
+};
+
+/* On a reliable link a packet has `connection_id` alone. */
+struct packet_header {
+    uint64_t connection_id; /* the receiver chose it */
+    union packet_status status;
+    uint32_t number; /* never reused: what is sent again travels under a new one */
+    uint32_t ack;    /* the highest number received */
+};
+
+static inline uint32_t packet_header_size(bool reliable)
+{
+    return reliable ? sizeof(uint64_t) : sizeof(struct packet_header);
+}
+
+enum frame_type {
+    FRAME_REQUEST = 1, /* code: method; value: timeout; payload: the data */
+    FRAME_REPLY,       /* code: the application's; value: outcome; payload: the data */
+    FRAME_REQUEST_RTS, /* as those two; payload: struct message_sizes, then the data if it fits */
+    FRAME_REPLY_RTS,
+    FRAME_FRAGMENT, /* value: its offset in the part */
+    FRAME_CTS,      /* send the rest of the part; code 1: and again what was sent before */
+    FRAME_CANCEL,   /* answered by a FRAME_REPLY once the server has let go of the slot */
+    FRAME_QUERY,    /* what became of this call? Answered by its reply or one of the next two */
+    FRAME_WORKING,  /* the handler has it, and its reply will be tracked */
+    FRAME_RESEND,   /* its request has not arrived */
+    FRAME_GRANT,    /* value: offset in the part; payload: struct grant */
+    FRAME_FINISHED, /* the reply came in whole over the bulk QP */
+
+    /* From here on a frame is about no call. */
+    FRAME_PING,           /* code: enum ping */
+    FRAME_TIMESTAMP,      /* sequence: the client's clock; value: its round trip; both in ns */
+    FRAME_TIMESTAMP_ECHO, /* sequence: that clock, advanced by the time it spent at the server */
+    FRAME_BULK_QP_OFFER,  /* from its receiver; sequence: epoch; payload: struct link_address */
+    FRAME_BULK_QP_ACCEPT, /* from its sender, likewise; without a payload it declines */
+    FRAME_BULK_QP_CLOSED, /* sequence: epoch; code 1: by its sender */
+};
+
+/* The four byte streams of a call. */
+enum part_id {
+    PART_DATA = 0,
+    PART_BODY = 1,
+    PART_OF_REPLY = 2, /* added to either */
+};
+
+enum outcome {
+    OUTCOME_OK,
+    OUTCOME_FAILED,
+    OUTCOME_CANCELLED,
+    OUTCOME_REPLY_TOO_LARGE,
+    OUTCOME_REPLY_NO_MEMORY,
+    /* From here on the handler did not run. */
+    OUTCOME_NO_METHOD,
+    OUTCOME_TOO_LARGE,
+    OUTCOME_DRAINING,
+    OUTCOME_NO_MEMORY,
+    OUTCOME_EVICTED,
+    OUTCOME_BUSY,
+    OUTCOME_COUNT
+};
+
+/* One ping can be both. */
+enum ping {
+    PING_ANSWER = 1,
+    PING_ASK = 2,
+};
+
+/* A request's timeout counts 2^10 ns, or with the top bit 2^24 ns; 0 is none. */
+#define TIMEOUT_SHIFT        10
+#define TIMEOUT_COARSE_SHIFT 24
+#define TIMEOUT_COARSE       0x80000000u
+
+/* Frames follow the packet's header, each at a multiple of 8 bytes. Small calls write and read this
+ * as two words, since a load that spans several recent stores has to wait for them all. */
+struct frame_header {
+    union {
+        struct {
+            uint8_t type;
+            uint8_t part;
+            uint16_t slot;
+            uint32_t sequence; /* of the call in that slot; each is one more than the last */
+        };
+        uint64_t subject;
+    };
+    union {
+        struct {
+            uint16_t len; /* bytes of payload that follow, without padding */
+            uint16_t code;
+            uint32_t value;
+        };
+        uint64_t detail;
+    };
+};
+
+static inline uint64_t frame_subject(enum frame_type type, uint16_t slot, uint32_t sequence)
+{
+    return type | (uint32_t)slot << 16 | (uint64_t)sequence << 32;
+}
+
+/* `len` is below 2^16. */
+static inline uint64_t frame_detail(size_t len, uint16_t code, uint32_t value)
+{
+    return len | (uint32_t)code << 16 | (uint64_t)value << 32;
+}
+
+struct message_sizes {
+    uint32_t size[2];  /* bytes of data and of body */
+    uint32_t chunk[2]; /* the largest chunk of each that the sender can put on a bulk QP */
+};
+
+struct grant {
+    uint32_t len;
+    uint32_t epoch;
+};
+
+_Static_assert(sizeof(struct packet_header) == 24 && sizeof(struct frame_header) == 16,
+               "no padding");
+
+/* Bytes from one frame to the next. */
+static inline size_t frame_span(size_t payload_len)
+{
+    return (payload_len + sizeof(struct frame_header) + 7) & ~(size_t)7;
+}
+
+/* A frame of `type` about the same call. */
+static inline struct frame_header frame_about(const struct frame_header *call, enum frame_type type)
+{
+    return (struct frame_header){.type = type, .slot = call->slot, .sequence = call->sequence};
+}
+
+/* How far `a` is ahead of `b`, across the wrap. */
+static inline int32_t serial_diff(uint32_t a, uint32_t b)
+{
+    return (int32_t)(a - b);
+}
+
+/* Whether it is -1, which is none, or short enough for the finer unit. */
+static inline bool timeout_is_fine(int64_t ns)
+{
+    return !(((uint64_t)ns + 1) >> (TIMEOUT_SHIFT + 30));
+}
+
+static inline uint32_t fine_timeout_to_wire(int64_t ns)
+{
+    return (uint32_t)((uint64_t)(ns + (1 << TIMEOUT_SHIFT)) >> TIMEOUT_SHIFT);
+}
+
+static inline uint32_t timeout_to_wire(int64_t ns)
+{
+    if (timeout_is_fine(ns))
+        return fine_timeout_to_wire(ns);
+    uint64_t units = ((uint64_t)ns >> TIMEOUT_COARSE_SHIFT) + 1;
+    return units < TIMEOUT_COARSE ? (uint32_t)units | TIMEOUT_COARSE : 0;
+}
+
+static inline int64_t timeout_from_wire(uint32_t value)
+{
+    return value & TIMEOUT_COARSE ? (int64_t)(value - TIMEOUT_COARSE) << TIMEOUT_COARSE_SHIFT
+                                  : (int64_t)value << TIMEOUT_SHIFT;
+}
+
+#endif

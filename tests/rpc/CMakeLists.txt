@@ -1,0 +1,1 @@
+verve_test(rpc USES verve_rpc)
