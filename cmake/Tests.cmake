@@ -44,3 +44,28 @@ function(verve_lab_test name)
     set_tests_properties(lab-${name} PROPERTIES LABELS lab TIMEOUT 600 SKIP_RETURN_CODE 77
                                                 RUN_SERIAL ON)
 endfunction()
+
+# The fake NIC decodes x86-64 stores, in a signal handler whose work ThreadSanitizer forbids.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT VERVE_SANITIZE MATCHES thread)
+    set(VERVE_FAKE_NIC ON)
+endif()
+
+# verve_fake_nic_test(NAME VARIABLE USES target... RUNS profile:transport...) links the cases of
+# test-NAME-simulated with the fake NIC, and runs them with each transport in VARIABLE.
+function(verve_fake_nic_test name variable)
+    cmake_parse_arguments(FAKE "" "" "USES;RUNS" ${ARGN})
+    if(NOT VERVE_FAKE_NIC)
+        return()
+    endif()
+    verve_test_program(${name}-fake USES fake-nic ${FAKE_USES}
+                       SOURCES $<TARGET_OBJECTS:test-${name}-simulated>)
+    set_target_properties(test-${name}-fake PROPERTIES LINKER_LANGUAGE C)
+    set(leaks ${PROJECT_SOURCE_DIR}/tests/fake-nic/provider-leaks)
+    foreach(run IN LISTS FAKE_RUNS)
+        string(REPLACE : - test ${name}-fake-${run})
+        string(REPLACE : ";${variable}=" settings SIMNIC_PROFILE=${run})
+        add_test(NAME ${test} COMMAND test-${name}-fake)
+        set_tests_properties(${test} PROPERTIES LABELS native TIMEOUT 300
+                             ENVIRONMENT "${settings};LSAN_OPTIONS=suppressions=${leaks}")
+    endforeach()
+endfunction()

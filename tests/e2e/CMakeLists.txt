@@ -16,3 +16,5 @@ foreach(profile mlx5-roce mlx5-ib bnxt_re irdma)
                              ENVIRONMENT "SIMNIC_PROFILE=${profile};VERVE_TRANSPORTS=${transport}")
     endforeach()
 endforeach()
+
+verve_fake_nic_test(e2e VERVE_TRANSPORTS USES verve_rpc RUNS mlx5-roce:ud mlx5-ib:rc bnxt_re:ud)

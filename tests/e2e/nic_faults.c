@@ -137,6 +137,7 @@ Test(nic_faults, device_removal)
 
 Test(nic_faults, an_unreachable_gid__is_named)
 {
+    skip_unless_handles_are_seen();
     struct tracked call;
     set_fault(ah_error, ETIMEDOUT);
     set_fault(rtr_error, ETIMEDOUT);
@@ -174,6 +175,7 @@ Test(nic_faults, out_of_queue_pairs__falls_back_to_ud)
 
 Test(nic_faults, out_of_address_handles__names_the_limit)
 {
+    skip_unless_handles_are_seen();
     struct tracked call;
     start_pair("transports=ud", "transports=ud");
     set_fault(max_ah, (int)simnic_counters().live[SIMNIC_AH]);

@@ -15,3 +15,6 @@ foreach(profile mlx5-roce mlx5-ib bnxt_re irdma rxe)
                              ENVIRONMENT "SIMNIC_PROFILE=${profile};LINK_TRANSPORT=${transport}")
     endforeach()
 endforeach()
+
+verve_fake_nic_test(links LINK_TRANSPORT USES verve_udp verve_verbs
+                    RUNS mlx5-ib:ud mlx5-roce:rc bnxt_re:rc)

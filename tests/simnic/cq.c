@@ -181,7 +181,7 @@ static void add_count(struct sim_cq *cq, int change)
     atomic_store(&cq->worth_polling, cq->count || cq->overrun);
 }
 
-static void notify(struct sim_cq *cq)
+void sim_cq_notify(struct sim_cq *cq)
 {
     cq->arming = UNARMED;
     if (!cq->verbs.channel || CONTEXT(cq->verbs.context)->dead)
@@ -213,7 +213,7 @@ void sim_cq_push(struct sim_work *work)
     add_count(cq, 1);
     bool urgent = work->wc.status != IBV_WC_SUCCESS || (work->queue && work->solicited);
     if (!cq->overrun && (cq->arming == ARMED || (cq->arming == ARMED_SOLICITED && urgent)))
-        notify(cq);
+        sim_cq_notify(cq);
 }
 
 void sim_cq_forget_qp(struct sim_cq *cq, struct sim_qp *qp)
@@ -298,7 +298,7 @@ int sim_req_notify_cq(struct ibv_cq *verbs, int solicited_only)
     if (cq->arming != ARMED)
         cq->arming = solicited_only ? ARMED_SOLICITED : ARMED;
     if (sim_chance(sim.faults.spurious_events))
-        notify(cq);
+        sim_cq_notify(cq);
     return 0;
 }
 

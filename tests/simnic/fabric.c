@@ -10,6 +10,7 @@ struct sim_fabric sim;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static bool built;
+static _Thread_local unsigned depth; /* of HOLD_FABRIC on this thread */
 static uint64_t seed, random_state;
 
 static const struct simnic_faults default_faults = {
@@ -111,8 +112,15 @@ uint64_t simnic_seed(void)
     return seed;
 }
 
+__attribute__((weak)) bool simnic_is_beneath_provider(void)
+{
+    return false;
+}
+
 int sim_enter(void)
 {
+    if (depth++)
+        return 0;
     pthread_once(&once, start_process);
     take_lock();
     if (!built)
@@ -123,7 +131,10 @@ int sim_enter(void)
 void sim_leave(const int *held)
 {
     (void)held;
-    drop_lock();
+    if (depth == 1 && sim.before_unlock)
+        sim.before_unlock();
+    if (--depth == 0)
+        drop_lock();
 }
 
 static struct timespec to_timespec(int64_t time)
@@ -133,6 +144,8 @@ static struct timespec to_timespec(int64_t time)
 
 int sim_wait(pthread_cond_t *condition, int64_t deadline)
 {
+    if (sim.before_unlock)
+        sim.before_unlock();
     /* ThreadSanitizer does not know pthread_cond_clockwait everywhere, so use the wall clock. */
     struct timespec wall;
     clock_gettime(CLOCK_REALTIME, &wall);

@@ -1,6 +1,6 @@
 /*
  * The simulated NIC's objects. One lock guards them all: every entry point starts with
- * HOLD_FABRIC(), and every sim_ function expects the lock held.
+ * HOLD_FABRIC(), which nests, and every sim_ function expects the lock held.
  */
 #ifndef VERVE_TESTS_SIMNIC_INTERNAL_H
 #define VERVE_TESTS_SIMNIC_INTERNAL_H
@@ -263,7 +263,8 @@ struct sim_fabric {
     simnic_observer *observer;
     void *observer_arg;
     uint64_t serial;
-    unsigned forks; /* between the first process and this one */
+    unsigned forks;              /* between the first process and this one */
+    void (*before_unlock)(void); /* the fake NIC writes its completions here */
 };
 
 extern struct sim_fabric sim;
@@ -341,6 +342,7 @@ void sim_clear_topology(void);
 void sim_sysfs_add_device(struct sim_device *device);
 void sim_sysfs_update_port(const struct simnic_port *port);
 void sim_sysfs_update_gid(const struct simnic_port *port, int index);
+void sim_sysfs_make_parents(char *path);
 void sim_sysfs_remove(void);
 
 /* events.c */
@@ -385,6 +387,7 @@ bool sim_pkeys_match(uint16_t a, uint16_t b);
 int sim_poll_cq(struct ibv_cq *verbs, int max, struct ibv_wc *wc);
 int sim_req_notify_cq(struct ibv_cq *verbs, int solicited_only);
 void sim_cq_push(struct sim_work *work);
+void sim_cq_notify(struct sim_cq *cq);
 void sim_cq_overrun(struct sim_cq *cq);
 void sim_cq_forget_qp(struct sim_cq *cq, struct sim_qp *qp);
 void sim_cq_attach(struct sim_qp *qp);

@@ -8,6 +8,7 @@
 
 #define RING_ENTRY_SIZE 64
 #define KEY_TAG_BITS    8
+#define FIRST_KEY_INDEX 2 /* on mlx5, key 0x100 ends a list */
 
 struct page_range {
     void *base;
@@ -159,7 +160,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
         return null_with_errno(error);
     struct sim_mr *mr = sim_alloc(sizeof(*mr));
     /* The tag tells a stale key from the one that now has its slot. */
-    uint32_t key = (sim_table_add(&sim.mr_table, mr) + 1) << KEY_TAG_BITS |
+    uint32_t key = (sim_table_add(&sim.mr_table, mr) + FIRST_KEY_INDEX) << KEY_TAG_BITS |
                    (uint8_t)sim.counters.made[SIMNIC_MR];
     mr->verbs = (struct ibv_mr){
         .context = pd->context, .pd = pd, .addr = addr, .length = length, .lkey = key};
@@ -176,7 +177,7 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
 
 static uint32_t slot_of_key(uint32_t key)
 {
-    return (key >> KEY_TAG_BITS) - 1;
+    return (key >> KEY_TAG_BITS) - FIRST_KEY_INDEX;
 }
 
 /* On a dead device the registration may go first. Its requests then keep the structure alive. */

@@ -29,6 +29,7 @@ static const char *const rule_names[SIMNIC_RULE_COUNT] = {
     [SIMNIC_RULE_REMOTE_ACCESS] = "REMOTE_ACCESS",
     [SIMNIC_RULE_FORK] = "FORK",
     [SIMNIC_RULE_UNSUPPORTED] = "UNSUPPORTED",
+    [SIMNIC_RULE_RING] = "RING",
 };
 
 static const char *const object_names[SIMNIC_OBJECT_KINDS] = {

@@ -57,6 +57,16 @@ void simnic_reset_empty(const char *profile);
 
 uint64_t simnic_seed(void);
 
+/* Whether this is the fake NIC, which sees no verb that the provider keeps from the kernel. */
+bool simnic_is_beneath_provider(void);
+
+/* For a Criterion case about address handles. On InfiniBand, libmlx5 makes them by itself. */
+#define skip_unless_handles_are_seen()                                                             \
+    do {                                                                                           \
+        if (simnic_is_beneath_provider() && simnic_model(NULL).infiniband)                         \
+            cr_skip_test("the fake NIC sees no address handles on InfiniBand");                    \
+    } while (0)
+
 /* Topology */
 
 #define SIMNIC_PKEYS 4
@@ -291,6 +301,7 @@ enum simnic_rule {
     SIMNIC_RULE_REMOTE_ACCESS,
     SIMNIC_RULE_FORK,
     SIMNIC_RULE_UNSUPPORTED,
+    SIMNIC_RULE_RING, /* only on the fake NIC */
     SIMNIC_RULE_COUNT,
 };
 

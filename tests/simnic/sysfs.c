@@ -27,7 +27,7 @@ __attribute__((destructor)) void sim_sysfs_remove(void)
     owner = 0;
 }
 
-static void make_parents(char *path)
+void sim_sysfs_make_parents(char *path)
 {
     for (char *slash = path + 1; (slash = strchr(slash, '/')); slash++) {
         *slash = '\0';
@@ -50,7 +50,7 @@ static PRINTF_LIKE(3, 4) void put(const struct sim_device *device, const char *t
         unlink(path);
         return;
     }
-    make_parents(path);
+    sim_sysfs_make_parents(path);
     FILE *file = fopen(path, "we");
     if (!file || fprintf(file, "%s%s", text, *text ? "\n" : "") < 0 || fclose(file) != 0)
         sim_misuse("cannot write %s: %s", path, strerror(errno));

@@ -20,6 +20,12 @@ static void only_on_profile(const char *profile)
         cr_skip_test("only for %s", profile);
 }
 
+static void only_without_provider(void)
+{
+    if (simnic_is_beneath_provider())
+        cr_skip_test("not for the fake NIC");
+}
+
 static struct connection start(void)
 {
     assert_ok(end_open(&near, transport_under_test()));
@@ -206,6 +212,7 @@ Test(drivers, rc_send__never_overruns_a_peer_without_an_srq)
 
 Test(drivers, rc_send__from_an_srq_keeps_a_burst_within_the_peers_buffers)
 {
+    only_without_provider();
     only_on_profile("mlx5-roce");
     only_on(VERVE_TRANSPORT_RC, VERVE_TRANSPORT_RC);
     struct simnic_model irdma = simnic_model("irdma");
@@ -235,6 +242,7 @@ Test(drivers, close__of_a_removed_device_leaves_no_channel)
 
 Test(drivers, open__each_endpoint_has_its_own_domain_and_vector)
 {
+    only_without_provider();
     start();
     bool offered = simnic_model(NULL).thread_domains;
     cr_assert_eq(simnic_counters().live[SIMNIC_TD], offered ? 2 : 0);
@@ -258,6 +266,7 @@ Test(drivers, path_close__leaves_slow_verbs_to_another_thread)
 
 Test(drivers, flush__refills_in_short_bursts_where_each_receive_rings)
 {
+    only_without_provider();
     only_on_profile("bnxt_re");
     struct connection connection = start();
     simnic_forget_receive_doorbells(); /* of filling the ring */
@@ -309,6 +318,7 @@ Test(drivers, open__names_an_old_provider_once_it_costs)
 
 Test(drivers, flush__a_refused_doorbell_names_the_change_of_credentials)
 {
+    only_without_provider();
     struct connection connection = start();
     set_fault(post_error, EACCES);
     queue_packet(connection.near, 32);

@@ -295,6 +295,7 @@ Test(faults, path_open__many_paths_take_few_registrations)
 
 Test(faults, path_close__an_idle_link_frees_the_handle_after_its_last_send)
 {
+    skip_unless_handles_are_seen();
     only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);
     simnic_freeze(first_qp().number, SIMNIC_FROM);
     queue_packet(connection.near, 32);
@@ -343,6 +344,7 @@ Test(faults, path_connect__an_unresolved_peer_names_device_port_and_gid)
 
 Test(faults, path_open__out_of_queue_pairs_or_handles)
 {
+    skip_unless_handles_are_seen();
     set_fault(max_ah, 2);
     set_fault(max_qp, 2);
     options.tos = 160;
