@@ -6,6 +6,8 @@
 #include <dirent.h>
 #include <string.h>
 
+#define MEMBER "lower_" /* how a bond's folder links to each member */
+
 #define PARTS(...)                                                                                 \
     .parts = (const char *const[])                                                                 \
     {                                                                                              \
@@ -91,10 +93,52 @@ static void read_folder(json_t *counters, const char *parent, const char *source
     closedir(folder);
 }
 
-static void add_statistic(const char *name, long long total, void *counters)
+struct statistics {
+    json_t *counters;
+    const char *source;
+};
+
+static void add_statistic(const char *name, long long total, void *arg)
 {
+    const struct statistics *into = arg;
     if (counter_kind_of(name))
-        add_counter(counters, "ethtool", name, total);
+        add_counter(into->counters, into->source, name, total);
+}
+
+static bool has_rdma_device(const char *bond, const char *member)
+{
+    struct text path = {0};
+    text_add(&path, "%s/" MEMBER "%s/device/infiniband", bond, member);
+    DIR *folder = opendir(path.chars);
+    if (!folder)
+        return false;
+    bool any = false;
+    for (struct dirent *entry; (entry = readdir(folder));)
+        any |= entry->d_name[0] != '.';
+    closedir(folder);
+    return any;
+}
+
+/* Under RoCE LAG one device sends on every member of a bond, and each has a cable of its own. */
+static void read_other_members(json_t *counters, const struct surveyed_port *port, const char *base)
+{
+    struct text bond = {0};
+    text_add(&bond, "%s/device/net/%s/master", port->path, base);
+    DIR *folder =
+        sysfs_number(-1, "%s/bonding/miimon", bond.chars) < 0 ? NULL : opendir(bond.chars);
+    if (!folder)
+        return;
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        if (strncmp(entry->d_name, MEMBER, strlen(MEMBER)) != 0)
+            continue;
+        const char *member = entry->d_name + strlen(MEMBER);
+        if (strcmp(member, base) == 0 || has_rdma_device(bond.chars, member))
+            continue;
+        struct text source = {0};
+        text_add(&source, "ethtool:%s", member);
+        ethtool_each_statistic(member, add_statistic, &(struct statistics){counters, source.chars});
+    }
+    closedir(folder);
 }
 
 json_t *counters_read(const struct surveyed_port *port)
@@ -105,6 +149,9 @@ json_t *counters_read(const struct surveyed_port *port)
     read_folder(counters, folder.chars, "counters");
     read_folder(counters, folder.chars, "hw_counters");
     read_folder(counters, port->path, "hw_counters");
-    ethtool_each_statistic(port, add_statistic, counters);
+    char base[IF_NAMESIZE];
+    find_base_netdev(port, base);
+    ethtool_each_statistic(base, add_statistic, &(struct statistics){counters, "ethtool"});
+    read_other_members(counters, port, base);
     return counters;
 }

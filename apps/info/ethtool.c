@@ -13,8 +13,7 @@
 
 #define MODE_WORDS_MAX INT8_MAX /* of 32 bits, in each of the three masks */
 
-/* The port's own interface, not a VLAN or bond above it. */
-static void find_base_netdev(const struct surveyed_port *port, char netdev[IF_NAMESIZE])
+void find_base_netdev(const struct surveyed_port *port, char netdev[IF_NAMESIZE])
 {
     struct text path = {0};
     text_add(&path, "%s/device/net", port->path);
@@ -29,10 +28,10 @@ static void find_base_netdev(const struct surveyed_port *port, char netdev[IF_NA
     closedir(folder);
 }
 
-static bool ask(const struct surveyed_port *port, void *request)
+static bool ask(const char *netdev, void *request)
 {
     struct ifreq interface = {.ifr_data = request};
-    find_base_netdev(port, interface.ifr_name);
+    snprintf(interface.ifr_name, sizeof(interface.ifr_name), "%s", netdev);
     int fd = *interface.ifr_name ? socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
     if (fd < 0)
         return false;
@@ -42,14 +41,13 @@ static bool ask(const struct surveyed_port *port, void *request)
 }
 
 /* The kernel writes all that there are, so `room` must be enough. The caller frees the result. */
-static struct ethtool_gstrings *read_names(const struct surveyed_port *port, uint32_t set,
-                                           size_t room)
+static struct ethtool_gstrings *read_names(const char *netdev, uint32_t set, size_t room)
 {
     struct ethtool_gstrings *names = calloc(1, sizeof(*names) + room * ETH_GSTRING_LEN);
     if (!names)
         return NULL;
     *names = (struct ethtool_gstrings){.cmd = ETHTOOL_GSTRINGS, .string_set = set};
-    if (ask(port, names))
+    if (ask(netdev, names))
         return names;
     free(names);
     return NULL;
@@ -63,18 +61,18 @@ static const char *name_at(const struct ethtool_gstrings *names, size_t index,
     return name;
 }
 
-void ethtool_each_statistic(const struct surveyed_port *port,
+void ethtool_each_statistic(const char *netdev,
                             void (*visit)(const char *name, long long total, void *arg), void *arg)
 {
     struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
-    if (!ask(port, &driver) || !driver.n_stats)
+    if (!ask(netdev, &driver) || !driver.n_stats)
         return;
     size_t room = 2 * (size_t)driver.n_stats + 4096; /* adding queues meanwhile adds some */
-    struct ethtool_gstrings *names = read_names(port, ETH_SS_STATS, room);
+    struct ethtool_gstrings *names = read_names(netdev, ETH_SS_STATS, room);
     struct ethtool_stats *values = calloc(1, sizeof(*values) + room * sizeof(values->data[0]));
     if (names && values) {
         values->cmd = ETHTOOL_GSTATS;
-        bool read = ask(port, values) && names->len == values->n_stats;
+        bool read = ask(netdev, values) && names->len == values->n_stats;
         char name[ETH_GSTRING_LEN + 1];
         for (size_t i = 0; read && i < names->len; i++)
             visit(name_at(names, i, name), (long long)values->data[i], arg);
@@ -99,14 +97,16 @@ struct link_rate ethtool_top_rate(const struct surveyed_port *port)
         uint32_t room[sizeof(struct ethtool_link_settings) / 4 + 3 * (size_t)MODE_WORDS_MAX];
     } modes = {.link.cmd = ETHTOOL_GLINKSETTINGS};
     struct link_rate top = {0};
+    char netdev[IF_NAMESIZE];
+    find_base_netdev(port, netdev);
 
     /* The first answer gives only the size of the masks, negated. */
-    if (!ask(port, &modes) || modes.link.link_mode_masks_nwords >= 0)
+    if (!ask(netdev, &modes) || modes.link.link_mode_masks_nwords >= 0)
         return top;
     modes.link.link_mode_masks_nwords = (int8_t)-modes.link.link_mode_masks_nwords;
     size_t bits = 32 * (size_t)modes.link.link_mode_masks_nwords;
     struct ethtool_gstrings *names =
-        ask(port, &modes) ? read_names(port, ETH_SS_LINK_MODES, bits) : NULL;
+        ask(netdev, &modes) ? read_names(netdev, ETH_SS_LINK_MODES, bits) : NULL;
     const uint32_t *supported = &modes.room[sizeof(modes.link) / 4];
     for (size_t bit = 0; names && bit < MIN(names->len, bits); bit++) {
         char name[ETH_GSTRING_LEN + 1];

@@ -62,10 +62,13 @@ struct link_rate {
     int width; /* lanes; 0: unknown */
 };
 
+/* The port's own interface, not a VLAN or bond above it. Empty if it has none. */
+void find_base_netdev(const struct surveyed_port *port, char netdev[IF_NAMESIZE]);
+
 /* The fastest link mode that the card supports, on the fewest lanes. */
 struct link_rate ethtool_top_rate(const struct surveyed_port *port);
 
-void ethtool_each_statistic(const struct surveyed_port *port,
+void ethtool_each_statistic(const char *netdev,
                             void (*visit)(const char *name, long long total, void *arg), void *arg);
 
 /* gpu.c */

@@ -15,6 +15,26 @@ Test(counters, counters_read__asks_the_interface_below_a_bond)
     json_decref(counters);
 }
 
+Test(counters, counters_read__asks_every_member_of_a_lag_but_none_of_another_device)
+{
+    struct surveyed_port *port =
+        add_connectx("mlx5_bond_0", 1, IBV_PORT_ACTIVE, "bond0", "10.0.0.1");
+    static const char *const steps[][3] = {
+        {"master/lower_ens1f1/dev_port", "0", "!ens1f1"}, /* a bridge */
+        {"master/bonding/miimon", "100", "'ethtool:ens1f1/rx_prio3_pause':5000000000"},
+        {"master/lower_ens1f1/device/infiniband/mlx5_1/node_type", "1", "!ens1f1"},
+    };
+    write_sysfs(port, "device/net/ens1f0/dev_port", "0");
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        struct text file = {0};
+        text_add(&file, "device/net/ens1f0/%s", steps[i][0]);
+        write_sysfs(port, file.chars, steps[i][1]);
+        json_t *counters = counters_read(port);
+        expect_json(counters, steps[i][2]);
+        json_decref(counters);
+    }
+}
+
 Test(counters, counter_kind_of__knows_the_names_of_several_drivers)
 {
     static const char *const kinds[][2] = {
