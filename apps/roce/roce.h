@@ -24,6 +24,13 @@ struct names {
 };
 void names_add(struct names *names, const char *flag, const char *list);
 
+/* switch_ports.c. Bad text is a usage error. */
+
+struct switch_plan;
+void parse_ports(const char *list, struct switch_plan *plan);
+uint32_t parse_line_rate(const char *flag, const char *text);
+double parse_cable_length(const char *flag, const char *text);
+
 /* choose.c */
 
 /* Calls `visit` for --profile, or else for the top of the file and each of its profiles, with the

@@ -31,33 +31,10 @@ enum {
 struct request {
     struct app_args args;
     struct switch_plan plan;
-    struct names ports;
     unsigned given;    /* BIT_OF each flag */
     uint32_t host_mtu; /* the largest link_mtu */
     bool nic_named;    /* by some profile */
 };
-
-/* A decimal number, and then nothing or the start of `unit`, in any case. */
-static double number_with_unit(const char *flag, const char *text, const char *const units[])
-{
-    char *end;
-    double number = strtod(text, &end);
-    bool decimal = end > text && strspn(text, "0123456789.") == (size_t)(end - text);
-    end += strspn(end, " ");
-    for (size_t i = 0; decimal && units[i]; i++)
-        if (!strncasecmp(units[i], end, strlen(end)))
-            return number;
-    app_usage_error("%s takes a number, as in 100%s, not '%s'", flag, units[0], text);
-}
-
-static uint32_t parse_rate(const char *text)
-{
-    double gbps = number_with_unit("--linerate", text,
-                                   (const char *[]){"G", "Gb/s", "Gbps", "GbE", "Gbit/s", NULL});
-    if (gbps > UINT16_MAX || gbps != (uint32_t)gbps)
-        app_usage_error("--linerate is in whole Gb/s, as in 100G, not '%s'", text);
-    return (uint32_t)gbps;
-}
 
 /* With the units of the configuration file. */
 static uint64_t parse_size(const char *flag, const char *text, int64_t min, int64_t max)
@@ -80,11 +57,10 @@ static void on_option(int code, const char *value, void *arg)
         link->asic = value;
         break;
     case FLAG_LINERATE:
-        link->gbps = parse_rate(value);
+        link->gbps = parse_line_rate("--linerate", value);
         break;
     case FLAG_CABLE_LENGTH:
-        link->cable_length = number_with_unit("--cable-length", value,
-                                              (const char *[]){"m", "metres", "meters", NULL});
+        link->cable_length = parse_cable_length("--cable-length", value);
         break;
     case FLAG_MTU:
         link->mtu = (uint32_t)parse_size("--mtu", value, MTU_MIN, MTU_MAX);
@@ -99,7 +75,7 @@ static void on_option(int code, const char *value, void *arg)
         link->macsec = true;
         break;
     case FLAG_PORTS:
-        names_add(&request->ports, "--ports", value);
+        parse_ports(value, &request->plan);
         break;
     case FLAG_DEVLINK:
         request->plan.devlink = value;
@@ -154,8 +130,14 @@ static int default_mtu(struct request *request)
 /* Headroom for the wrong link drops packets without a sign. */
 static void mention_assumptions(const struct request *request)
 {
-    const unsigned needed = BIT_OF(FLAG_ASIC) | BIT_OF(FLAG_LINERATE) | BIT_OF(FLAG_CABLE_LENGTH);
-    const struct switch_link *link = &request->plan.link;
+    const struct switch_plan *plan = &request->plan;
+    const struct switch_link *link = &plan->link;
+    unsigned needed = BIT_OF(FLAG_ASIC);
+    if (!plan->port_count)
+        needed |= BIT_OF(FLAG_LINERATE) | BIT_OF(FLAG_CABLE_LENGTH);
+    for (size_t i = 0; i < plan->port_count; i++)
+        needed |= (plan->ports[i].gbps ? 0 : BIT_OF(FLAG_LINERATE)) |
+                  (plan->ports[i].cable_length < 0 ? BIT_OF(FLAG_CABLE_LENGTH) : 0);
     if ((request->given & needed) != needed)
         log_info("assuming --asic %s --linerate %uG --cable-length %g --mtu %u", link->asic,
                  link->gbps, link->cable_length, link->mtu);
@@ -188,8 +170,6 @@ static int run_switch(struct request *request)
     bool check = request->given & BIT_OF(FLAG_CHECK);
     if (check && request->args.json)
         app_usage_error("--check prints a script, so it does not go with --json");
-    plan->ports = request->ports.items;
-    plan->port_count = request->ports.count;
     int error = default_mtu(request);
     error = error ? error : each_layer(&request->args, add_class, request);
     error = error ? error : switch_plan_finish(plan);

@@ -9,7 +9,7 @@
 #define MACSEC_NS       120
 #define PAUSE_QUANTUM   64    /* bytes */
 #define SMALLEST_PACKET 64    /* bytes */
-#define PIPELINE_BYTES  19456 /* twice that at 400G */
+#define PIPELINE_BYTES  19456 /* twice that from 400G */
 
 static const struct asic {
     const char *name;
@@ -22,10 +22,12 @@ static const struct gearbox {
     uint32_t ns;
 } gearboxes[] = {{"none", 0}, {"abir", 120}, {"amos", 155}, {"inphi", 400}};
 
-/* How many pause quanta IEEE 802.3 lets a peer go on sending for. */
+/* How many pause quanta IEEE 802.3 lets a peer go on sending for. That for 800G is not
+ * from the standard: it keeps the 1.16 us of 200G and 400G. */
 static const struct rate {
     uint32_t gbps, response;
-} rates[] = {{10, 67}, {25, 80}, {40, 118}, {50, 147}, {100, 394}, {200, 453}, {400, 905}};
+} rates[] = {{10, 67},   {25, 80},   {40, 118},  {50, 147},
+             {100, 394}, {200, 453}, {400, 905}, {800, 1810}};
 
 static void compute(const struct switch_link *link, const struct asic *asic, uint32_t gearbox_ns,
                     uint32_t response, struct headroom *headroom)
@@ -38,7 +40,7 @@ static void compute(const struct switch_link *link, const struct asic *asic, uin
     double cell = asic->cell;
     double waste = MAX(2 * cell / (cell + 1), cell / SMALLEST_PACKET);
 
-    bool fastest = link->gbps == 400;
+    bool fastest = link->gbps >= 400;
     uint32_t peer_mtu = link->peer_mtu ? link->peer_mtu : link->mtu;
     headroom->cell = asic->cell;
     headroom->xon = fastest ? 2 * PIPELINE_BYTES : PIPELINE_BYTES;
@@ -70,7 +72,7 @@ int headroom_compute(const struct switch_link *link, struct headroom *headroom)
                     link->gearbox);
     if (rate == COUNT_OF(rates))
         return fail(-EINVAL,
-                    "the line rate must be 10G, 25G, 40G, 50G, 100G, 200G or 400G, not %uG",
+                    "the line rate must be 10G, 25G, 40G, 50G, 100G, 200G, 400G or 800G, not %uG",
                     link->gbps);
     if (!(link->cable_length >= 0 && link->cable_length <= CABLE_LENGTH_MAX))
         return fail(-EINVAL, "the cable length must be 0 to %d metres", CABLE_LENGTH_MAX);

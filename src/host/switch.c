@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "host/files.h"
+#include "verve.h"
 
 #include <errno.h>
-#include <net/if.h>
 #include <string.h>
 
 #define FIRST_STRICT_TC (ETS_BANDS - ETS_STRICT)
@@ -62,13 +62,46 @@ static bool is_word(const char *text)
     return *text && *text != '-';
 }
 
-static int check_names(const struct switch_plan *plan)
+int switch_plan_add_port(struct switch_plan *plan, const char *name, uint32_t gbps,
+                         double cable_length)
 {
-    for (size_t i = 0; i < plan->port_count; i++) {
-        const char *port = plan->ports[i];
-        if (!is_word(port) || !is_plain_name(port) || strchr(port, ':') || strlen(port) >= IFNAMSIZ)
-            return fail(-EINVAL, "'%s' is not an interface name, such as swp1", port);
+    if (!is_word(name) || !is_plain_name(name) || strchr(name, ':') || strlen(name) >= IFNAMSIZ)
+        return fail(-EINVAL, "'%s' is not an interface name, such as swp1", name);
+    for (size_t i = 0; i < plan->port_count; i++)
+        if (!strcmp(plan->ports[i].name, name))
+            return fail(-EINVAL, "%s is named twice", name);
+    if (plan->port_count == SWITCH_PORT_MAX)
+        return fail(-EINVAL, "a script takes at most %d ports", SWITCH_PORT_MAX);
+    struct switch_port *port = &plan->ports[plan->port_count++];
+    *port = (struct switch_port){.gbps = gbps, .cable_length = cable_length};
+    snprintf(port->name, sizeof(port->name), "%s", name);
+    return 0;
+}
+
+struct switch_link switch_link_of(const struct switch_plan *plan, const struct switch_port *port)
+{
+    struct switch_link link = plan->link;
+    if (port->gbps)
+        link.gbps = port->gbps;
+    if (port->cable_length >= 0)
+        link.cable_length = port->cable_length;
+    return link;
+}
+
+static int compute_headrooms(struct switch_plan *plan)
+{
+    if (headroom_compute(&plan->link, &plan->headroom))
+        return -EINVAL;
+    for (struct switch_port *port = plan->ports; port < plan->ports + plan->port_count; port++) {
+        struct switch_link link = switch_link_of(plan, port);
+        if (headroom_compute(&link, &port->headroom))
+            return fail(-EINVAL, "%s: %s", port->name, verve_errmsg());
     }
+    return 0;
+}
+
+static int check_devlink(const struct switch_plan *plan)
+{
     if (plan->devlink && (!is_word(plan->devlink) || !strchr(plan->devlink, '/')))
         return fail(-EINVAL, "'%s' is not a devlink handle, such as pci/0000:03:00.0",
                     plan->devlink);
@@ -94,7 +127,7 @@ static void assign_traffic_classes(struct switch_plan *plan)
 
 int switch_plan_finish(struct switch_plan *plan)
 {
-    if (check_classes(plan) || check_names(plan) || headroom_compute(&plan->link, &plan->headroom))
+    if (check_classes(plan) || check_devlink(plan) || compute_headrooms(plan))
         return -EINVAL;
     assign_traffic_classes(plan);
     return 0;
@@ -143,14 +176,34 @@ static json_t *classes_json(const struct switch_plan *plan)
     return list;
 }
 
+static json_t *ports_json(const struct switch_plan *plan)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < plan->port_count; i++) {
+        const struct switch_port *port = &plan->ports[i];
+        struct switch_link link = switch_link_of(plan, port);
+        json_t *entry =
+            json_pack("{ss si sf si si si si}", "name", port->name, "linerate_gbps", link.gbps,
+                      "cable_length_m", link.cable_length, "headroom_size", port->headroom.size,
+                      "xon_thresh", port->headroom.xon, "xoff_thresh", port->headroom.xoff,
+                      "port_buffer_size", port->headroom.buffer);
+        if (json_array_append_new(list, entry)) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return list;
+}
+
 json_t *switch_plan_json(const struct switch_plan *plan)
 {
     const struct headroom *headroom = &plan->headroom;
-    return json_pack(
-        "{si si sb so si si si si si si si si si si si}", "dscp", plan->classes[0].dscp, "priority",
-        plan->classes[0].priority, "pfc", plan->classes[0].lossless, "classes", classes_json(plan),
-        "cnp_dscp", plan->cnp.dscp, "cnp_priority", plan->cnp.priority, "cnp_traffic_class",
-        plan->cnp.tc, "mtu", plan->link.mtu, "headroom_size", headroom->size, "xon_thresh",
-        headroom->xon, "xoff_thresh", headroom->xoff, "port_buffer_size", headroom->buffer,
-        "ecn_min_bytes", RED_MIN, "ecn_max_bytes", RED_MAX, "ecn_probability_percent", RED_PERCENT);
+    return json_pack("{si si sb so si si si si si si si si si si si so}", "dscp",
+                     plan->classes[0].dscp, "priority", plan->classes[0].priority, "pfc",
+                     plan->classes[0].lossless, "classes", classes_json(plan), "cnp_dscp",
+                     plan->cnp.dscp, "cnp_priority", plan->cnp.priority, "cnp_traffic_class",
+                     plan->cnp.tc, "mtu", plan->link.mtu, "headroom_size", headroom->size,
+                     "xon_thresh", headroom->xon, "xoff_thresh", headroom->xoff, "port_buffer_size",
+                     headroom->buffer, "ecn_min_bytes", RED_MIN, "ecn_max_bytes", RED_MAX,
+                     "ecn_probability_percent", RED_PERCENT, "ports", ports_json(plan));
 }

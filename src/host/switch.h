@@ -5,10 +5,12 @@
 #include "host/headroom.h"
 
 #include <jansson.h>
+#include <net/if.h>
 #include <stdio.h>
 
 /* The traffic classes below the two strict ones, less that of best-effort traffic. */
 #define SWITCH_CLASS_MAX 5
+#define SWITCH_PORT_MAX  512
 
 #define ETS_BANDS  8
 #define ETS_STRICT 2
@@ -25,12 +27,19 @@ struct switch_class {
     unsigned tc; /* the egress queue, and the ingress port buffer; set by switch_plan_finish */
 };
 
+struct switch_port {
+    char name[IFNAMSIZ];
+    uint32_t gbps;            /* 0: that of the plan's link */
+    double cable_length;      /* metres; negative: that of the plan's link */
+    struct headroom headroom; /* set by switch_plan_finish */
+};
+
 struct switch_plan {
     struct switch_link link;
     struct switch_class classes[SWITCH_CLASS_MAX];
     unsigned class_count;
     struct switch_class cnp;
-    char *const *ports; /* none: the script takes them as its arguments */
+    struct switch_port ports[SWITCH_PORT_MAX]; /* none: the script takes them as its arguments */
     size_t port_count;
     const char *devlink;  /* NULL: that of the first port */
     uint64_t buffer_size; /* bytes of shared buffer; 0: the script asks the switch */
@@ -40,6 +49,12 @@ struct switch_plan {
 
 /* Adding a class twice is harmless. */
 int switch_plan_add(struct switch_plan *plan, unsigned dscp, unsigned priority, bool lossless);
+
+int switch_plan_add_port(struct switch_plan *plan, const char *name, uint32_t gbps,
+                         double cable_length);
+
+/* The plan's link, with the port's own rate and length. */
+struct switch_link switch_link_of(const struct switch_plan *plan, const struct switch_port *port);
 
 /* Checks the plan, and fills in what follows from it. */
 int switch_plan_finish(struct switch_plan *plan);

@@ -1,4 +1,4 @@
-/* The scripts for a Spectrum switch that runs Linux. Each setting is printed by one function, as
+/* The scripts for a Spectrum switch under mlxsw. Each setting is printed by one function, as
  * a command or as its check, so that the two scripts cannot drift apart. */
 #include "host/switch.h"
 
@@ -112,8 +112,8 @@ static void print_heading(const struct script *script)
     line(script, "#!/bin/sh");
     line(script, "# %s RoCE on a Spectrum switch. Printed by verve-roce switch.",
          script->check ? "Checks" : "Sets up");
-    line(script, "# Sized for %s, %uG, MTU %u and %g m of cable.", plan->link.asic, plan->link.gbps,
-         plan->link.mtu, plan->link.cable_length);
+    line(script, "# It needs Linux's mlxsw driver, which Cumulus Linux and SONiC do not use.");
+    line(script, "# Sized for %s and MTU %u.", plan->link.asic, plan->link.mtu);
     for (unsigned i = 0; i < plan->class_count; i++)
         line(script, "# RoCE: DSCP %u, priority %u, %s.", plan->classes[i].dscp,
              plan->classes[i].priority, plan->classes[i].lossless ? "lossless" : "lossy");
@@ -129,9 +129,12 @@ static void print_parameters(const struct script *script)
     fputs(plan->port_count ? "set --" : "[ $# -gt 0 ] || die \"usage: $0 PORT...\"", script->out);
     for (size_t i = 0; i < plan->port_count; i++) {
         fputc(' ', script->out);
-        print_word(script->out, plan->ports[i]);
+        print_word(script->out, plan->ports[i].name);
     }
     line(script, "\nfor port; do");
+    line(script, "    ethtool -i \"$port\" | grep -q '^driver: mlxsw_spectrum' ||");
+    line(script,
+         "        die \"$port is not a port of the mlxsw driver, which this script needs\"");
     line(script,
          "    devlink port show \"$port\" >/dev/null || die \"$port is not a switch port\"");
     fputs("done\nchip=", script->out);
@@ -270,12 +273,45 @@ static void print_buffer_map(const struct script *script)
         line(script, "    dcb buffer set dev \"$port\" prio-buffer all:0%s", map);
 }
 
+static void print_headroom(const struct script *script, const struct switch_link *link,
+                           uint32_t bytes, const char *ending)
+{
+    line(script, "headroom=%u%s # %uG, %g m", bytes, ending, link->gbps, link->cable_length);
+}
+
+/* Neighbours with the same link share a line. */
+static void print_headrooms(const struct script *script)
+{
+    const struct switch_plan *plan = script->plan;
+    if (!plan->port_count) {
+        fputs("    ", script->out);
+        print_headroom(script, &plan->link, plan->headroom.buffer, "");
+        return;
+    }
+    line(script, "    case $port in");
+    const struct switch_port *end = plan->ports + plan->port_count;
+    const char *lead = "    ";
+    for (const struct switch_port *port = plan->ports; port < end; port++) {
+        fputs(lead, script->out);
+        print_word(script->out, port->name);
+        lead = " | ";
+        if (port + 1 < end && port[1].gbps == port->gbps &&
+            port[1].cable_length == port->cable_length)
+            continue;
+        struct switch_link link = switch_link_of(plan, port);
+        fputs(") ", script->out);
+        print_headroom(script, &link, port->headroom.buffer, " ;;");
+        lead = "    ";
+    }
+    line(script, "    esac");
+}
+
 static void print_buffer_sizes(const struct script *script)
 {
     const struct switch_plan *plan = script->plan;
     char sizes[TEXT_SIZE] = "";
     if (script->lossless) {
-        line(script, "    headroom=%u", plan->headroom.buffer);
+        print_headrooms(script);
         line(script, "    # An eight-lane port splits its headroom in two.");
         line(script, "    [ \"$(devlink port show \"$port\" | word_after lanes)\" != 8 ] || "
                      "headroom=$((2 * headroom))");

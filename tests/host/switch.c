@@ -26,6 +26,8 @@ Test(switch_, headroom__matches_the_reference_calculator)
         {HEADROOM("spc2", "200Gb/s", "4200", "5"), 101178, 19456, 19456},
         {HEADROOM("spc3", "400G", "9000", "100"), 321118, 38912, 47912},
         {HEADROOM("spc4", "400G", "9000", "2"), 278702, 38912, 47912},
+        /* The last, with 50 more bytes in each of 140.2 ns and 905 more quanta, times 3. */
+        {HEADROOM("spc4", "800G", "9000", "2"), 473492, 38912, 47912},
         /* The first, plus 550 ns at 12.5 bytes each, times 192/97, less 7500 of the peer's MTU. */
         {HEADROOM("spc1", "100G", "9000", "1 --gearbox amos --macsec --peer-mtu 1500"), 102540,
          19456, 19456},
@@ -62,6 +64,21 @@ Test(switch_, switch__refuses_bad_input)
         "headroom --gearbox x",
         "switch --ports -x",
         "switch --ports a/b",
+        "switch --ports swp[1-4",
+        "switch --ports swp[]",
+        "switch --ports swp1]",
+        "switch --ports swp[4-1]",
+        "switch --ports swp4-1",
+        "switch --ports swp[1-]",
+        "switch --ports swp[1-99999999999999999999]",
+        "switch --ports swp[1-4],swp3:400G",
+        "switch --ports swp1:400",
+        "switch --ports swp1:0G",
+        "switch --ports swp1:30G",
+        "switch --ports swp1:100G:400G",
+        "switch --ports swp1:999999m",
+        "switch --ports :400G",
+        "switch --ports ,",
         "switch --devlink nothing",
         "switch --buffer-size 97K",
         "switch --check --json",
@@ -86,7 +103,7 @@ Test(switch_, switch__corrects_the_published_recipe)
         "prio-buffer all:0 3:3 6:6\n",
         "net.ipv4.ip_forward_update_priority=0\n",
         "mtu 9000\n",
-        "headroom=96480\n",
+        "\"swp1\") headroom=96480 ;;",
         "tc 3 type ingress pool 1 th 11\n",
         "tc 3 type egress pool 5 th 16\n",
         "tc 6 type ingress pool 1 th 13\n",
@@ -123,11 +140,30 @@ Test(switch_, switch__follows_the_hosts_configuration)
     expect_in(err, "one DSCP for each priority");
 }
 
+Test(switch_, switch__expands_ranges_and_sizes_each_port)
+{
+    expect_exit(0, "switch --asic spc3 --linerate 400G --cable-length 100 --ports "
+                   "swp1-2:25G:3m,~swp[9-10,12]s[0-1]:2.5m --ports p[09-10],sw1-1:100g");
+    expect_in(out, "set -- \"swp1\" \"swp2\" \"swp9s0\" \"swp9s1\" \"swp10s0\" \"swp10s1\" "
+                   "\"swp12s0\" \"swp12s1\" \"p09\" \"p10\" \"sw1-1\"\n");
+    expect_in(out, "\"p09\" | \"p10\") headroom=321120 ;; # 400G, 100 m\n");
+    expect_in(out, " # 400G, 2.5 m\n");
+    expect_in(out, " # 100G, 100 m\n");
+
+    expect_exit(0, "switch --asic spc2 --mtu 4200 --ports swp1:5m:200G --json");
+    expect_in(out, "\"headroom_size\": 101178");
+    cr_assert_neq(field("headroom_size"), 101178);
+    expect_not_in(err, "assuming");
+    expect_exit(0, "switch --asic spc2 --ports swp1:5m:200G,swp2:200G");
+    expect_in(err, "assuming");
+}
+
 Test(switch_, switch__keeps_names_as_text)
 {
     expect_exit(0, "switch --ports $(>a),`>b`,\";>c;\",'\\,* --devlink p/$(>d)'\"");
     put("/sim/script", out);
-    put("/sim/driver", "devlink() { printf '<%s>' \"$3\" >&2; }\nPATH=/nowhere\n. ./script\n");
+    put("/sim/driver", "devlink() { printf '<%s>' \"$3\" >&2; }\n"
+                       "ethtool() { :; }\ngrep() { :; }\nPATH=/nowhere\n. ./script\n");
     cr_assert_neq(run("/bin/sh", "driver"), 0);
     expect_in(err, "<$(>a)><`>b`><\";>c;\"><'\\><*>");
     expect_in(err, "<p/$(>d)'\">");
