@@ -6,7 +6,7 @@ set(VERVE_SOVERSION 0)
 
 pkg_check_modules(VERVE_NEEDS REQUIRED libibverbs numa libsodium)
 # Plain names, so that the installed package files hold no path of the build machine.
-set(VERVE_LINK_FLAGS ${VERVE_NEEDS_LDFLAGS} -lm -pthread)
+set(VERVE_LINK_FLAGS ${VERVE_NEEDS_LDFLAGS} -lm -ldl -pthread)
 
 add_library(verve_objects OBJECT)
 # Editors and clang-tidy should see each source once, as its layer compiles it.

@@ -2,7 +2,6 @@
 #include "base/sysfs.h"
 #include "info/info.h"
 
-#include <dirent.h>
 #include <stdarg.h>
 #include <string.h>
 #include <unistd.h>
@@ -39,31 +38,14 @@ bool checks_failed(const json_t *checks)
     return false;
 }
 
-static void check_gid(json_t *checks, const struct surveyed_gid *gid)
-{
-    if (gid->foreign)
-        check_add(checks, "gid", CHECK_WARNING,
-                  "GID %u belongs to another network namespace; give this one an interface on the "
-                  "port, with an address",
-                  gid->index);
-    else if (gid->type != IBV_GID_TYPE_ROCE_V2)
-        check_add(checks, "gid", CHECK_WARNING,
-                  "GID %u is RoCE v1, which crosses no router and carries no DSCP or ECN; use a "
-                  "RoCE v2 one if the port has any",
-                  gid->index);
-    else if (gid_is_link_local(gid))
-        check_add(checks, "gid", CHECK_WARNING,
-                  "GID %u is link-local, so it crosses no router; give %s an address, and leave "
-                  "gid_index at auto",
-                  gid->index, gid->netdev);
-}
-
 void check_nic(json_t *checks, const struct outcome *outcome)
 {
     const struct surveyed_port *port = outcome->selection.port;
     if (!port || port->kind != PORT_ROCE)
         return;
-    check_gid(checks, outcome->selection.gid);
+    const struct nic_choice *choice = &outcome->selection.choice;
+    if (choice->gid_flaw)
+        check_add(checks, "gid", CHECK_WARNING, "GID %u %s", choice->gid_index, choice->gid_flaw);
 
     /* The driver replaces only the DSCP, and only where a queue pair holds the address. */
     unsigned tos = outcome->settings->session.tos;
@@ -149,30 +131,10 @@ void check_hugepages(json_t *checks, const struct outcome *outcome)
                   count, count == 1 ? "" : "s", kib);
 }
 
-static bool is_surveyed(const struct survey *survey, const char *device)
-{
-    for (size_t i = 0; i < survey->count; i++)
-        if (strcmp(survey->ports[i].device, device) == 0)
-            return true;
-    return false;
-}
-
 void check_unlisted_devices(json_t *checks, const struct survey *survey, const char *class_folder)
 {
-    DIR *folder = opendir(class_folder);
-    if (!folder)
-        return;
-    struct text names = {0};
-    for (struct dirent *entry; (entry = readdir(folder));) {
-        if (entry->d_name[0] == '.' || is_surveyed(survey, entry->d_name))
-            continue;
-        text_separate(&names, ", ");
-        text_add(&names, "%s", entry->d_name);
-    }
-    closedir(folder);
-    if (names.len)
-        check_add(checks, "devices", CHECK_WARNING,
-                  "libibverbs does not list the kernel's %s; install ibverbs-providers, load "
-                  "ib_uverbs, and give a container its files in /dev/infiniband",
-                  names.chars);
+    struct text unlisted = {0};
+    survey_describe_unlisted(survey, class_folder, &unlisted);
+    if (unlisted.len)
+        check_add(checks, "devices", CHECK_WARNING, "%s", unlisted.chars);
 }

@@ -139,7 +139,7 @@ static int show_report(const struct machine *machine, const struct settings *set
     struct outcome outcome;
     outcome_decide(&outcome, settings, survey);
     json_t *checks = json_array();
-    check_unlisted_devices(checks, survey, "/sys/class/infiniband");
+    check_unlisted_devices(checks, survey, SURVEY_CLASS_FOLDER);
     check_nic(checks, &outcome);
     check_hugepages(checks, &outcome);
     check_memlock(checks, &outcome, memlock_limit());

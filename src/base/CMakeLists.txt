@@ -1,1 +1,1 @@
-verve_layer(base USES Threads::Threads)
+verve_layer(base USES Threads::Threads ${CMAKE_DL_LIBS})

@@ -101,6 +101,8 @@ static void detach(struct channel *channel)
 
 static void send_close(struct channel *channel, int error, const char *reason)
 {
+    if (error == -EMFILE || error == -ENFILE) /* the peer would take them for its own shortage */
+        error = -EUSERS;
     struct tcp_frame frame = {.type = TCP_FRAME_CLOSE, .channel = channel->id, .error = error};
     if (error && reason) {
         frame.data = reason;

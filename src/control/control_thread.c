@@ -360,6 +360,7 @@ int control_thread_acquire(struct control_thread **thread)
     pthread_once(&fork_guard, guard_against_fork);
     if (fork_guard_error)
         return fail(-ENOMEM, "out of memory for the control thread's fork handlers");
+    thread_keep_code_loaded(); /* see release_lookup_pool */
     control_lock();
     int error = current ? 0 : start();
     if (current)

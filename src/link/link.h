@@ -41,7 +41,7 @@ struct path_options {
     uint8_t tos, service_level, hop_limit;
     uint32_t mtu;                          /* cap in bytes; 0: none */
     int64_t peer_timeout;                  /* ns; RC gives up retrying at about this */
-    struct sockaddr_in6 local_ip, peer_ip; /* of the control connection; UDP follows it */
+    struct sockaddr_in6 local_ip, peer_ip; /* of the control connection; UDP and RoCE follow it */
 };
 
 /* The link embeds these two in its own structs. */

@@ -73,6 +73,7 @@ struct heap *heap_new(const struct page_policy *policy, const struct heap_pinner
     if (!heap)
         return fail(NULL, "out of memory for the slot heap");
     heap->policy = *policy;
+    heap->policy.pinned = pinner != NULL;
     if (pinner)
         heap->pinner = *pinner;
     heap->idle_limit = idle_limit;

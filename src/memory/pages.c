@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "memory/fork.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -96,14 +97,14 @@ static int map_huge(struct pages *pages, size_t len, size_t page_size, int fd, i
     if (mapped.base == MAP_FAILED)
         return hugepage_shortage(&mapped);
 
-    madvise(mapped.base, mapped.len, MADV_DONTFORK);
     prefer_node(&mapped, node);
-    if (!fault_in(&mapped)) {
+    int error =
+        fault_in(&mapped) ? fork_copy_add(mapped.base, mapped.len) : hugepage_shortage(&mapped);
+    if (error)
         munmap(mapped.base, mapped.len);
-        return hugepage_shortage(&mapped);
-    }
-    *pages = mapped;
-    return 0;
+    else
+        *pages = mapped;
+    return error;
 }
 
 static int map_from_mount(struct pages *pages, size_t len, size_t page_size,
@@ -175,9 +176,11 @@ static int map_ordinary(struct pages *pages, size_t len, const struct page_polic
         munmap(area + lead + len, spare - lead);
         madvise(pages->base, len, MADV_HUGEPAGE);
     }
-    madvise(pages->base, len, MADV_DONTFORK);
     prefer_node(pages, policy->numa_node);
-    return 0;
+    int error = policy->pinned ? fork_copy_add(pages->base, len) : 0;
+    if (error)
+        pages_unmap(pages);
+    return error;
 }
 
 int pages_map(struct pages *pages, size_t len, const struct page_policy *policy)
@@ -202,8 +205,10 @@ int pages_map(struct pages *pages, size_t len, const struct page_policy *policy)
 
 void pages_unmap(struct pages *pages)
 {
-    if (pages->base)
+    if (pages->base) {
+        fork_copy_remove(pages->base);
         munmap(pages->base, pages->len);
+    }
     *pages = (struct pages){0};
 }
 

@@ -2,6 +2,7 @@
 #ifndef VERVE_MEMORY_PAGES_H
 #define VERVE_MEMORY_PAGES_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum hugepage_mode {
@@ -15,6 +16,7 @@ struct page_policy {
     size_t hugepage_size; /* bytes; 0: the system's default, or that of `directory` */
     char directory[256];  /* a hugetlbfs mount; empty: MAP_HUGETLB */
     int numa_node;        /* -1: no preference */
+    bool pinned;          /* a NIC is going to pin it */
 };
 
 struct pages {
@@ -23,7 +25,7 @@ struct pages {
     size_t page_size; /* bytes */
 };
 
-/* Zeroed memory that a forked child does not inherit. HUGEPAGES_AUTO falls back to ordinary pages
+/* Zeroed memory of which a forked child gets a copy. HUGEPAGES_AUTO falls back to ordinary pages
  * and says so once; HUGEPAGES_REQUIRE fails with the pages needed and how to reserve them. */
 int pages_map(struct pages *pages, size_t len, const struct page_policy *policy);
 void pages_unmap(struct pages *pages);

@@ -2,7 +2,6 @@
 #include "rpc/endpoint.h"
 
 #include "base/error.h"
-#include "base/log.h"
 #include "udp/udp.h"
 #include "verbs/rc/rc.h"
 #include "verbs/ud/ud.h"
@@ -104,7 +103,7 @@ int links_open(struct verve_endpoint *endpoint)
     if (!error)
         error = make_heaps(endpoint);
     if (!error && !endpoint->nic && needs_survey && !atomic_flag_test_and_set(&said_udp))
-        log_info("this machine has no RDMA device, so sessions use UDP");
+        nic_log_fallback();
     return error;
 }
 

@@ -237,6 +237,18 @@ Test(listener, accept__out_of_descriptors_names_the_limit)
     expect_echo(establish(client, server));
 }
 
+Test(listener, accept__a_later_shortage_of_descriptors_is_a_limit_too)
+{
+    struct node *server = node_serve(node_new());
+    struct node *client = node_open(node_new());
+    const int shortages[] = {-EMFILE, -ENFILE};
+    for (size_t i = 0; i < COUNT_OF(shortages); i++) {
+        struct party *party = establish(client, server);
+        party_close(server->newest, shortages[i], "see ulimit -n");
+        expect_end(party, -EUSERS, true, "see ulimit -n");
+    }
+}
+
 Test(listener, accept__without_even_the_spare_it_waits)
 {
     struct node *server = node_serve(node_new());

@@ -18,3 +18,12 @@ foreach(profile mlx5-roce mlx5-ib bnxt_re irdma)
 endforeach()
 
 verve_fake_nic_test(e2e VERVE_TRANSPORTS USES verve_rpc RUNS mlx5-roce:ud mlx5-ib:rc bnxt_re:ud)
+
+add_executable(test-unload unload.c)
+target_include_directories(test-unload PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(test-unload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(test-unload PROPERTIES ENABLE_EXPORTS ON
+                                             RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(test-unload verve)
+add_test(NAME unload COMMAND test-unload $<TARGET_FILE:verve>)
+set_tests_properties(unload PROPERTIES LABELS native TIMEOUT 60 ENVIRONMENT VERVE_TRANSPORTS=udp)

@@ -179,3 +179,28 @@ Test(processes, fork__the_child_keeps_no_connection_open)
     run_until(rig.accepted.downs);
     end_peer(child);
 }
+
+static void look_from_a_child(verve_request *request, const void *data, size_t len, void *slot)
+{
+    int status = -1;
+    pid_t child = fork_peer();
+    if (!child)
+        _exit(!is_filled(data, len, 2) || !is_filled(slot, 100 * KIB, 3));
+    waitpid(child, &status, 0);
+    cr_assert_eq(status, 0);
+    verve_reply(request, NULL, 0);
+}
+
+Test(processes, fork__the_child_reads_slots_and_requests)
+{
+    start_pair("", "");
+    void *slot = verve_alloc(rig.server, 100 * KIB);
+    fill(slot, 100 * KIB, 3);
+    assert_ok(verve_handle(rig.server, OWN, look_from_a_child, slot, 0));
+    for (size_t len = 100; len <= 100000; len *= 1000) {
+        fill(large, len, 2);
+        struct tracked call = {.call = {.method = OWN, .request = large, .request_len = len}};
+        submit(rig.session, &call);
+        await_status(&call, 0);
+    }
+}

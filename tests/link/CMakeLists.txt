@@ -5,7 +5,7 @@ verve_test(links USES verve_udp verve_verbs SOURCES ${any_link} pages.c ../udp/u
 verve_lab_test(links ${CMAKE_CURRENT_SOURCE_DIR}/in-lab $<TARGET_FILE:test-links>)
 
 verve_test_program(links-simulated USES verve_udp verve_verbs simnic
-                   SOURCES ${any_link} ../verbs/drivers.c ../verbs/faults.c)
+                   SOURCES ${any_link} ../verbs/device/local_gid.c ../verbs/drivers.c ../verbs/faults.c)
 string(REGEX REPLACE "^1\\.[0-9]+\\.([0-9]+).*" "\\1" release ${IBVERBS_VERSION})
 target_compile_definitions(test-links-simulated PRIVATE SIMULATED_NIC RDMA_CORE_INSTALLED=${release})
 foreach(profile mlx5-roce mlx5-ib bnxt_re irdma rxe)

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -50,12 +49,12 @@ Test(pages, pages_map__takes_them_from_a_mount)
 {
     if (access("/dev/hugepages", W_OK))
         cr_skip_test("cannot write to /dev/hugepages");
-    expect_hugepages((struct page_policy){HUGEPAGES_REQUIRE, 0, "/dev/hugepages", 0});
+    expect_hugepages((struct page_policy){HUGEPAGES_REQUIRE, 0, "/dev/hugepages", 0, false});
 }
 
 Test(pages, pages_map__auto_spends_no_giant_page_on_a_ring)
 {
-    expect_hugepages((struct page_policy){HUGEPAGES_AUTO, GIB, "", -1});
+    expect_hugepages((struct page_policy){HUGEPAGES_AUTO, GIB, "", -1, false});
 }
 
 Test(pages, pages_map__short_of_hugepages)
@@ -84,25 +83,54 @@ Test(pages, pages_map__short_of_hugepages)
 Test(pages, pages_map__names_a_bad_setting)
 {
     struct pages pages;
-    cr_assert_eq(pages_map(&pages, 1, &(struct page_policy){HUGEPAGES_REQUIRE, 0, "/", -1}),
+    cr_assert_eq(pages_map(&pages, 1, &(struct page_policy){HUGEPAGES_REQUIRE, 0, "/", -1, false}),
                  -EINVAL);
     assert_contains(verve_errmsg(), "not a hugetlbfs mount");
-    cr_assert_eq(pages_map(&pages, 1, &(struct page_policy){HUGEPAGES_REQUIRE, 8 * KIB, "", -1}),
-                 -EINVAL);
+    cr_assert_eq(
+        pages_map(&pages, 1, &(struct page_policy){HUGEPAGES_REQUIRE, 8 * KIB, "", -1, false}),
+        -EINVAL);
     assert_contains(verve_errmsg(), "no hugepages of 8 KiB");
     cr_assert_eq(pages_map(&pages, SIZE_MAX, &automatic), -ENOMEM);
 }
 
-Test(pages, pages_map__a_child_does_not_inherit)
+/* The parent overwrites it before the child looks, and then the child does. */
+static void expect_a_copy_in_a_child(struct page_policy policy)
 {
-    verve_set_logger(VERVE_LOG_WARNING, NULL, NULL);
     struct pages pages;
-    assert_ok(pages_map(&pages, 1, &automatic));
+    assert_ok(pages_map(&pages, 2 * MIB, &policy));
+    volatile char *last = (char *)pages.base + pages.len - 1;
+    *last = 'A';
+    int go[2];
+    cr_assert_eq(pipe(go), 0);
     pid_t child = fork();
-    if (child == 0)
-        _exit(msync(pages.base, pages.len, MS_ASYNC) && errno == ENOMEM ? 0 : 1);
+    if (child == 0) {
+        bool same = read(go[0], &(char){0}, 1) == 1 && *last == 'A' && *(char *)pages.base == 0;
+        *last = 'C';
+        pages_unmap(&pages);
+        _exit(!same);
+    }
+    *last = 'B';
+    cr_assert_eq(write(go[1], "", 1), 1);
     int status = -1;
     cr_assert_eq(waitpid(child, &status, 0), child);
     cr_assert_eq(status, 0);
+    cr_assert_eq(*last, 'B');
     pages_unmap(&pages);
+}
+
+Test(pages, pages_map__a_child_gets_a_copy)
+{
+    expect_a_copy_in_a_child((struct page_policy){.mode = HUGEPAGES_OFF});
+    expect_a_copy_in_a_child((struct page_policy){.mode = HUGEPAGES_OFF, .pinned = true});
+}
+
+Test(pages, pages_map__a_child_gets_a_copy_though_no_hugepage_is_left)
+{
+    size_t spare = hugepage_count("free_hugepages");
+    if (spare < 2 || spare > 64)
+        cr_skip_test("needs a small pool of hugepages");
+    struct pages rest;
+    assert_ok(pages_map(&rest, (spare - 1) * 2 * MIB, &required));
+    expect_a_copy_in_a_child(required);
+    pages_unmap(&rest);
 }

@@ -179,6 +179,8 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num,
         .link_layer = model->infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
         .flags = port->attr.grh_required || !model->infiniband ? IBV_QPF_GRH_REQUIRED : 0,
     };
+    if (model->efa)
+        attr.link_layer = IBV_LINK_LAYER_UNSPECIFIED;
     /* The old structure that this symbol takes ends here. */
     memcpy(port_attr, &attr, offsetof(struct ibv_port_attr, port_cap_flags2));
     return 0;

@@ -316,6 +316,18 @@ Test(drivers, open__names_an_old_provider_once_it_costs)
     cr_assert_eq(messages.count, old && (locks || slow_srq));
 }
 
+Test(drivers, open__recognises_efa)
+{
+    only_on_profile("rxe");
+    struct simnic_model efa = simnic_model("mlx5-ib");
+    efa.efa = true;
+    efa.vendor_id = VENDOR_AMAZON;
+    simnic_reset_empty(NULL);
+    simnic_add_port("rdmap16s27", &efa);
+    cr_assert_eq(end_open(&near, transport_under_test()), -EOPNOTSUPP);
+    assert_contains(verve_errmsg(), "rdmap16s27 is an Elastic Fabric Adapter");
+}
+
 Test(drivers, flush__a_refused_doorbell_names_the_change_of_credentials)
 {
     only_without_provider();

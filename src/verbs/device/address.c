@@ -165,9 +165,9 @@ int address_error(const struct verbs_link *base, const struct qp_base *qp, const
     char ours[IP_TEXT_SIZE];
     char theirs[IP_TEXT_SIZE];
     char reason[128];
-    return fail(-cause,
-                "cannot %s from %s port %u, GID %u (%s), to %s: %s; check that the one address "
-                "can reach the other, or choose another with subnet or gid_index",
-                action, own->device, own->port, own->gid_index, ip_format(&own->gid, ours),
-                ip_format(&peer->gid, theirs), strerror_r(cause, reason, sizeof(reason)));
+    error_set("cannot %s from %s port %u, GID %u (%s), to %s: %s; check that the one address "
+              "can reach the other, or choose another with subnet or gid_index",
+              action, own->device, own->port, own->gid_index, ip_format(&own->gid, ours),
+              ip_format(&peer->gid, theirs), strerror_r(cause, reason, sizeof(reason)));
+    return nic_blame_gid(own, -cause);
 }

@@ -19,7 +19,7 @@ struct selection {
  *   -ENODEV         there is no such device, port, interface or address
  *   -EADDRNOTAVAIL  there is no such GID or partition
  *   -ENETDOWN       the port is not active
- *   -EOPNOTSUPP     it speaks iWARP
+ *   -EOPNOTSUPP     it is iWARP or EFA
  *   other           it cannot be opened */
 int choose_nic(const struct survey *survey, const struct nic_request *request,
                const struct in6_addr *current, struct selection *selection);
@@ -40,6 +40,9 @@ const struct surveyed_gid *choose_best_gid(const struct surveyed_port *port,
 uint32_t choose_mtu(const struct surveyed_port *port, const struct surveyed_gid *gid);
 
 bool gid_is_link_local(const struct surveyed_gid *gid);
+
+/* Why a RoCE GID may reach no peer, and the cure, to follow "GID 3 "; NULL if it is sound. */
+const char *gid_flaw(const struct surveyed_gid *gid);
 
 /* Words for messages. */
 const char *port_state_name(const struct surveyed_port *port);

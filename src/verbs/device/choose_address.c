@@ -24,6 +24,20 @@ bool gid_is_link_local(const struct surveyed_gid *gid)
     return IN6_IS_ADDR_LINKLOCAL(&gid->address);
 }
 
+const char *gid_flaw(const struct surveyed_gid *gid)
+{
+    if (gid->foreign)
+        return "belongs to another network namespace; give this one an interface on the port, with "
+               "an address";
+    if (gid->type != IBV_GID_TYPE_ROCE_V2)
+        return "is RoCE v1, which crosses no router and carries no DSCP or ECN; use a RoCE v2 one "
+               "if the port has any";
+    if (gid_is_link_local(gid))
+        return "is link-local, so it crosses no router; give its interface an address, and leave "
+               "gid_index at auto";
+    return NULL;
+}
+
 static bool names_address(const struct nic_request *request)
 {
     return request->netdev[0] || request->subnet.length;
@@ -207,6 +221,7 @@ int choose_address(const struct nic_request *request, const struct in6_addr *cur
         .mtu = choose_mtu(port, gid),
         .numa_node = port->numa_node,
         .forced_class = port->forced_class,
+        .gid_flaw = ethernet ? gid_flaw(gid) : NULL,
     };
     snprintf(choice->device, sizeof(choice->device), "%s", port->device);
     snprintf(choice->netdev, sizeof(choice->netdev), "%s", gid->netdev);

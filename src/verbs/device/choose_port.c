@@ -112,6 +112,11 @@ static int check_usable(const struct survey *survey, const struct surveyed_port 
                     "%s speaks iWARP, and Verve needs RoCE or InfiniBand; switch the card to RoCE "
                     "if it can, name another device, or set transports = udp",
                     port->device);
+    if (port->kind == PORT_EFA)
+        return fail(-EOPNOTSUPP,
+                    "%s is an Elastic Fabric Adapter, and Verve needs RoCE or InfiniBand; set "
+                    "transports = udp, which uses the instance's ordinary interface",
+                    port->device);
     if (port->attr.state == IBV_PORT_ACTIVE)
         return 0;
     bool unmanaged = port->attr.state == IBV_PORT_INIT || port->attr.state == IBV_PORT_ARMED;
@@ -188,6 +193,11 @@ static int refuse_no_device(const struct nic_request *request)
                 asked.len ? " for " : "", asked.chars);
 }
 
+static bool is_unsupported(const struct surveyed_port *port)
+{
+    return port->kind == PORT_IWARP || port->kind == PORT_EFA;
+}
+
 int choose_nic(const struct survey *survey, const struct nic_request *request,
                const struct in6_addr *current, struct selection *selection)
 {
@@ -200,18 +210,24 @@ int choose_nic(const struct survey *survey, const struct nic_request *request,
         return error;
 
     const struct surveyed_port *found = NULL;
+    const struct surveyed_port *unsupported = NULL; /* it makes no other port doubtful */
     size_t fitting = 0;
     size_t active = 0;
     for (const struct surveyed_port *port = survey->ports; port < survey->ports + survey->count;
          port++) {
         if (!fits(&search, port))
             continue;
+        if (is_unsupported(port)) {
+            unsupported = unsupported ? unsupported : port;
+            continue;
+        }
         bool up = port->attr.state == IBV_PORT_ACTIVE;
         if (!found || (up && !active))
             found = port;
         fitting++;
         active += up;
     }
+    found = found ? found : unsupported;
     if (!found)
         return refuse_no_fit(&search);
     if (fitting > 1 && active != 1)

@@ -14,10 +14,8 @@ const char *port_state_name(const struct surveyed_port *port)
 const char *port_kind_name(const struct surveyed_port *port)
 {
     static const char *const names[] = {
-        [PORT_UNKNOWN] = "unknown",
-        [PORT_ROCE] = "RoCE",
-        [PORT_INFINIBAND] = "InfiniBand",
-        [PORT_IWARP] = "iWARP",
+        [PORT_UNKNOWN] = "unknown", [PORT_ROCE] = "RoCE", [PORT_INFINIBAND] = "InfiniBand",
+        [PORT_IWARP] = "iWARP",     [PORT_EFA] = "EFA",
     };
     return names[port->kind];
 }

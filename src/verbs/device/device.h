@@ -50,6 +50,15 @@ struct local_gid {
     struct local_gid *next;
 };
 
+#define GID_CACHE_SIZE 8
+
+/* The GID for paths whose control connection has this local address. */
+struct gid_cache_entry {
+    struct in6_addr local_ip;
+    const struct local_gid *sgid;
+    int64_t expires; /* ns */
+};
+
 struct nic {
     struct list node; /* in device->nics */
     struct device *device;
@@ -63,6 +72,7 @@ struct nic {
 
     /* Under device->nics_lock. */
     struct local_gid *gids;
+    struct gid_cache_entry gid_cache[GID_CACHE_SIZE];
     bool unusable; /* the last selection failed */
 };
 

@@ -22,6 +22,8 @@ static void raise_on_qp(struct ibv_qp *qp, enum qp_event event)
  * whether a port has changed. */
 static bool dispatch(struct device *device, const struct ibv_async_event *event)
 {
+    if (device->dead) /* then destroying fails, and the objects outlive what they point to */
+        return false;
     switch (event->event_type) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:

@@ -1,5 +1,6 @@
 #include "verbs/device/local_gid.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "verbs/device/events.h"
@@ -7,6 +8,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* A survey is too slow for each path, and no event announces a VLAN's new MTU. */
+#define GID_CACHE_LIFE SECOND
 
 static bool same_choice(const struct nic_choice *a, const struct nic_choice *b)
 {
@@ -17,7 +21,7 @@ static bool same_choice(const struct nic_choice *a, const struct nic_choice *b)
            a->forced_class == b->forced_class && strcmp(a->netdev, b->netdev) == 0;
 }
 
-int nic_adopt_gid(struct nic *nic, const struct nic_choice *choice)
+static const struct local_gid *find_or_add(struct nic *nic, const struct nic_choice *choice)
 {
     struct local_gid *sgid = nic->gids;
     while (sgid && !same_choice(&sgid->choice, choice))
@@ -25,12 +29,20 @@ int nic_adopt_gid(struct nic *nic, const struct nic_choice *choice)
     if (!sgid) {
         sgid = calloc(1, sizeof(*sgid));
         if (!sgid)
-            return fail(-ENOMEM, "out of memory for an address of %s", choice->device);
+            return fail(NULL, "out of memory for an address of %s", choice->device);
         sgid->choice = *choice;
         sgid->next = nic->gids;
         nic->gids = sgid;
     }
     sgid->gone = false;
+    return sgid;
+}
+
+int nic_adopt_gid(struct nic *nic, const struct nic_choice *choice)
+{
+    const struct local_gid *sgid = find_or_add(nic, choice);
+    if (!sgid)
+        return -ENOMEM;
     nic->current = sgid;
     return 0;
 }
@@ -77,6 +89,7 @@ int nic_refresh(struct nic *nic)
     const struct local_gid *before = nic->current;
     struct nic_choice choice = before->choice;
     nic_check_gids(nic);
+    memset(nic->gid_cache, 0, sizeof(nic->gid_cache));
     int error = nic_reselect(&nic->request, &choice);
     if (!error)
         error = nic_adopt_gid(nic, &choice);
@@ -95,7 +108,55 @@ static bool mtu_changed(const struct nic *nic)
             port.active_mtu != nic->active_mtu);
 }
 
-int nic_local_gid(struct nic *nic, const struct local_gid **sgid)
+static bool may_be_gid(const struct nic *nic, const struct in6_addr *ip)
+{
+    if (!nic->current->choice.ethernet || IN6_IS_ADDR_LOOPBACK(ip) || IN6_IS_ADDR_UNSPECIFIED(ip))
+        return false;
+    return !IN6_IS_ADDR_V4MAPPED(ip) || ip->s6_addr[12] != IN_LOOPBACKNET;
+}
+
+/* The kernel has routed to the peer from `local_ip`, so among equally good GIDs that one wins. */
+static int select_for(struct nic *nic, const struct in6_addr *local_ip,
+                      const struct local_gid **sgid)
+{
+    const struct nic_choice *current = &nic->current->choice;
+    struct nic_choice choice = *current;
+    choice.gid = *local_ip;
+    int error = nic_reselect(&nic->request, &choice);
+    if (error == -EMFILE || error == -ENFILE || error == -ENOMEM)
+        return error;
+    *sgid = nic->current;
+    if (error) /* the open device may well work for a process that can no longer open it */
+        return 0;
+    if (choice.gid_index == current->gid_index) {
+        error = same_choice(&choice, current) ? 0 : nic_refresh(nic);
+        *sgid = nic->current;
+    } else if (IN6_ARE_ADDR_EQUAL(&choice.gid, local_ip)) {
+        *sgid = find_or_add(nic, &choice);
+    }
+    return *sgid ? error : -ENOMEM;
+}
+
+static int cached_select_for(struct nic *nic, const struct in6_addr *local_ip,
+                             const struct local_gid **sgid)
+{
+    struct gid_cache_entry *oldest = nic->gid_cache;
+    int64_t now = clock_from_kernel();
+    for (struct gid_cache_entry *entry = oldest; entry < nic->gid_cache + GID_CACHE_SIZE; entry++) {
+        if (now < entry->expires && IN6_ARE_ADDR_EQUAL(&entry->local_ip, local_ip)) {
+            *sgid = entry->sgid;
+            return 0;
+        }
+        if (entry->expires < oldest->expires)
+            oldest = entry;
+    }
+    int error = select_for(nic, local_ip, sgid);
+    if (!error)
+        *oldest = (struct gid_cache_entry){*local_ip, *sgid, clock_from_kernel() + GID_CACHE_LIFE};
+    return error;
+}
+
+int nic_local_gid(struct nic *nic, const struct in6_addr *local_ip, const struct local_gid **sgid)
 {
     struct device *device = nic->device;
     int error = 0;
@@ -104,6 +165,8 @@ int nic_local_gid(struct nic *nic, const struct local_gid **sgid)
     if (!device->dead && (nic->unusable || nic->current->gone || new_mtu))
         error = nic_refresh(nic);
     *sgid = nic->current;
+    if (!device->dead && !error && may_be_gid(nic, local_ip))
+        error = cached_select_for(nic, local_ip, sgid);
     pthread_mutex_unlock(&device->nics_lock);
     return device->dead ? device_dead_error(device) : error;
 }

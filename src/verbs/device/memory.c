@@ -7,10 +7,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* One for each nic_register, since nothing tells whether an address still has the pages that were
+ * pinned there. The newest comes first, and so answers for its range. */
 struct region {
     struct list node;
-    struct ibv_mr *mr;
-    unsigned users;
+    const void *base;
+    size_t len;
+    struct ibv_mr *mr; /* NULL if it gave way to a newer one */
+    bool key_given;    /* so work requests may be using it */
 };
 
 static atomic_size_t registered_bytes; /* on all devices, as the memlock limit counts them */
@@ -58,6 +62,7 @@ int pinned_map(struct pinned *pinned, struct nic *nic, size_t len, struct page_p
 {
     if (policy.numa_node < 0)
         policy.numa_node = nic->current->choice.numa_node;
+    policy.pinned = true;
     int error = pages_map(&pinned->pages, len, &policy);
     if (error)
         return error;
@@ -76,94 +81,86 @@ void pinned_unmap(struct pinned *pinned)
     pages_unmap(&pinned->pages);
 }
 
-static struct region *region_at(struct device *device, const void *memory)
-{
-    list_for_each (node, &device->regions) {
-        struct region *region = container_of(node, struct region, node);
-        if (region->mr->addr == memory)
-            return region;
-    }
-    return NULL;
-}
-
 static void region_free(struct region *region)
 {
-    unpin(region->mr);
+    if (region->mr)
+        unpin(region->mr);
     free(region);
 }
 
-/* Counts one more user of the region at `memory`, which is `fresh` if there is none yet. Returns
- * the number of users, 0 if there is no region, or an error. */
-static int region_use(struct device *device, void *memory, size_t len, struct region *fresh)
+/* Adds `fresh` (or NULL), and unpins an older region of the same range that nothing uses. So many
+ * endpoints can register one pool, and it counts once against the memlock limit. */
+static void supersede(struct device *device, const void *base, size_t len, struct region *fresh)
 {
+    struct ibv_mr *unused = NULL;
     pthread_mutex_lock(&device->regions_lock);
-    struct region *region = region_at(device, memory);
-    if (!region && fresh) {
-        region = fresh;
-        list_append(&device->regions, &region->node);
+    list_for_each (node, &device->regions) {
+        struct region *region = container_of(node, struct region, node);
+        if (!unused && region->base == base && region->len == len && !region->key_given) {
+            unused = region->mr;
+            region->mr = NULL;
+        }
     }
-    int users = 0;
-    if (region && len > region->mr->length)
-        users = fail(-EEXIST, "%p is already registered with only %zu bytes; unregister it first",
-                     memory, region->mr->length);
-    else if (region)
-        users = (int)++region->users;
+    if (fresh)
+        list_prepend(&device->regions, &fresh->node);
     pthread_mutex_unlock(&device->regions_lock);
-    return users;
+    if (unused)
+        unpin(unused);
 }
 
 int nic_register(struct nic *nic, void *memory, size_t len)
 {
     if (!memory || !len || len > UINTPTR_MAX - (uintptr_t)memory)
         return fail(-EINVAL, "cannot register %zu bytes at %p", len, memory);
-    int users = region_use(nic->device, memory, len, NULL);
-    if (users)
-        return MIN(users, 0);
+    struct region *region = malloc(sizeof(*region));
+    if (!region)
+        return fail(-ENOMEM, "out of memory for a registration");
+    *region = (struct region){.base = memory, .len = len};
 
     /* Pinning is slow, so it runs outside the lock that polling threads take to find keys. */
-    struct region *fresh = calloc(1, sizeof(*fresh));
-    if (!fresh)
-        return fail(-ENOMEM, "out of memory for a registration");
-    int error = pin(nic->device, memory, len, &fresh->mr);
-    if (error) {
-        free(fresh);
-        return error;
-    }
-    users = region_use(nic->device, memory, len, fresh);
-    if (users != 1) /* another thread was quicker */
-        region_free(fresh);
-    return MIN(users, 0); /* NOLINT(clang-analyzer-unix.Malloc): the list has it */
+    supersede(nic->device, memory, len, NULL);
+    int error = pin(nic->device, memory, len, &region->mr);
+    if (error)
+        free(region);
+    else
+        supersede(nic->device, memory, len, region);
+    return error; /* NOLINT(clang-analyzer-unix.Malloc): the list has it */
 }
 
 int nic_unregister(struct nic *nic, void *memory)
 {
     struct device *device = nic->device;
+    struct region *oldest = NULL;
     pthread_mutex_lock(&device->regions_lock);
-    struct region *region = region_at(device, memory);
-    bool last = region && --region->users == 0;
-    if (last)
-        list_remove(&region->node);
+    list_for_each (node, &device->regions)
+        if (container_of(node, struct region, node)->base == memory)
+            oldest = container_of(node, struct region, node);
+    if (oldest)
+        list_remove(&oldest->node);
     pthread_mutex_unlock(&device->regions_lock);
 
-    if (!region)
+    if (!oldest)
         return fail(-ENOENT, "no registration on %s starts at %p", device->name, memory);
-    if (last)
-        region_free(region);
+    region_free(oldest);
     return 0;
 }
 
+/* The newest region that touches the range decides: an older one may hold pages that are gone. */
 bool regions_find(struct device *device, const void *base, size_t len, uint32_t *key)
 {
     bool found = false;
     pthread_mutex_lock(&device->regions_lock);
     list_for_each (node, &device->regions) {
-        const struct ibv_mr *mr = container_of(node, struct region, node)->mr;
-        size_t offset = (uintptr_t)base - (uintptr_t)mr->addr;
-        found = offset <= mr->length && len <= mr->length - offset;
+        struct region *region = container_of(node, struct region, node);
+        size_t offset = (uintptr_t)base - (uintptr_t)region->base;
+        if (offset >= region->len && (uintptr_t)region->base - (uintptr_t)base >= len)
+            continue;
+        found = region->mr && offset < region->len && len <= region->len - offset;
         if (found) {
-            *key = mr->lkey;
-            break;
+            *key = region->mr->lkey;
+            region->key_given = true;
         }
+        break;
     }
     pthread_mutex_unlock(&device->regions_lock);
     return found;

@@ -17,7 +17,8 @@ void nic_close(struct nic *nic);
 void nic_current(struct nic *nic, struct nic_choice *choice);
 
 /* For local access only. Any thread; may block. Running short of locked memory gives the need, the
- * limit and the command that raises it. Registering the same range again only counts it. */
+ * limit and the command that raises it. Each call pins the pages that are there now, and
+ * nic_unregister undoes the oldest one at its address. */
 int nic_register(struct nic *nic, void *memory, size_t len);
 int nic_unregister(struct nic *nic, void *memory);
 

@@ -5,6 +5,7 @@
 #include "verbs/device/local_gid.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/epoll.h>
 
 /* Says once that the driver will not put the packets in the class that was asked for. */
@@ -32,7 +33,7 @@ int qp_base_init(struct verbs_link *base, struct qp_base *qp, enum role role,
 {
     if (base->dead)
         return verbs_link_dead_error(base);
-    int error = nic_local_gid(base->nic, &qp->sgid);
+    int error = nic_local_gid(base->nic, &options->local_ip.sin6_addr, &qp->sgid);
     if (error)
         return error;
     uint32_t cap = options->mtu ? MIN(options->mtu, LINK_MTU_MAX) : LINK_MTU_MAX;
@@ -61,7 +62,8 @@ static enum fault diagnose(const struct verbs_link *base, const struct qp_base *
     if (qp->role == ROLE_UD_PATH && (own->pkey != now->pkey || IN6_IS_ADDR_V4MAPPED(&own->gid) !=
                                                                    IN6_IS_ADDR_V4MAPPED(&now->gid)))
         return FAULT_ADDRESS_GONE;
-    if (qp->wire_mtu > now->mtu)
+    bool same_interface = strcmp(own->netdev, now->netdev) == 0;
+    if (qp->wire_mtu > (same_interface ? now->mtu : MAX(now->mtu, 128U << base->nic->active_mtu)))
         return FAULT_MTU_SHRANK;
     return qp->qp_events ? FAULT_QUEUE_PAIR : FAULT_NONE;
 }
@@ -69,14 +71,13 @@ static enum fault diagnose(const struct verbs_link *base, const struct qp_base *
 static int queue_pair_error(const struct qp_base *qp, const char *gid)
 {
     const struct nic_choice *own = &qp->sgid->choice;
-    if (qp->status == IBV_WC_RETRY_EXC_ERR)
-        return fail(-EHOSTUNREACH,
-                    "the peer does not acknowledge RC packets from %s port %u (GID %s); it is "
-                    "down, or the network drops packets of this GID, an MTU of %u or traffic "
-                    "class %u",
-                    own->device, own->port, gid, qp->wire_mtu, qp->tos);
-    return fail(-EIO, "an RC queue pair on %s port %u has failed: %s", own->device, own->port,
-                qp->status ? ibv_wc_status_str(qp->status) : "the device stopped it");
+    if (qp->status != IBV_WC_RETRY_EXC_ERR)
+        return fail(-EIO, "an RC queue pair on %s port %u has failed: %s", own->device, own->port,
+                    qp->status ? ibv_wc_status_str(qp->status) : "the device stopped it");
+    error_set("the peer does not acknowledge RC packets from %s port %u (GID %s); it is down, or "
+              "the network drops packets of this GID, an MTU of %u or traffic class %u",
+              own->device, own->port, gid, qp->wire_mtu, qp->tos);
+    return nic_blame_gid(own, -EHOSTUNREACH);
 }
 
 static int fault_error(const struct verbs_link *base, const struct qp_base *qp)

@@ -1,10 +1,18 @@
 #include "verbs/device/select.h"
 
+#include "base/error.h"
 #include "base/log.h"
 #include "verbs/device/choose.h"
 
 #include <errno.h>
 #include <string.h>
+
+int nic_blame_gid(const struct nic_choice *choice, int error)
+{
+    if (choice->gid_flaw)
+        error_set("%s. GID %u %s", verve_errmsg(), choice->gid_index, choice->gid_flaw);
+    return error;
+}
 
 bool nic_any_present(void)
 {
@@ -14,6 +22,16 @@ bool nic_any_present(void)
         return errno != ENOSYS; /* any other failure is for nic_select to report */
     ibv_free_device_list(devices);
     return count > 0;
+}
+
+void nic_log_fallback(void)
+{
+    struct text unlisted = {0};
+    survey_describe_unlisted(&(struct survey){0}, SURVEY_CLASS_FOLDER, &unlisted);
+    if (unlisted.len)
+        log_warning("sessions use UDP, because %s", unlisted.chars);
+    else
+        log_info("this machine has no RDMA device, so sessions use UDP");
 }
 
 static int select_among(const char *device, const struct nic_request *request,
@@ -26,6 +44,11 @@ static int select_among(const char *device, const struct nic_request *request,
         error = choose_nic(&survey, request, current, &selection);
     if (!error)
         *choice = selection.choice;
+    struct text unlisted = {0};
+    if (error == -ENODEV && !device)
+        survey_describe_unlisted(&survey, SURVEY_CLASS_FOLDER, &unlisted);
+    if (unlisted.len)
+        error_set("%s. Also, %s", verve_errmsg(), unlisted.chars);
     survey_free(&survey);
     return error;
 }

@@ -16,14 +16,22 @@ struct nic_choice {
     bool grh_required; /* InfiniBand only: the port wants a GRH even within its subnet */
     uint16_t lid;      /* InfiniBand only */
     uint16_t pkey, pkey_index;
-    uint32_t mtu;     /* bytes that a packet can really carry */
-    int numa_node;    /* -1: unknown */
-    char netdev[16];  /* behind the GID; empty on InfiniBand */
-    int forced_class; /* the driver's global traffic class, which overrides RC's; -1: none */
+    uint32_t mtu;         /* bytes that a packet can really carry */
+    int numa_node;        /* -1: unknown */
+    char netdev[16];      /* behind the GID; empty on InfiniBand */
+    int forced_class;     /* the driver's global traffic class, which overrides RC's; -1: none */
+    const char *gid_flaw; /* see gid_flaw() */
 };
+
+/* For a peer that cannot be reached: adds the GID's flaw, if any, to the sentence. Returns `error`.
+ */
+int nic_blame_gid(const struct nic_choice *choice, int error);
 
 /* Whether this machine has any RDMA device at all, usable or not. */
 bool nic_any_present(void);
+
+/* Where it has none: says why, and that UDP stands in. */
+void nic_log_fallback(void);
 
 /* Looks at the devices afresh; may block. An error says what is wrong and what is available. */
 int nic_select(const struct nic_request *request, struct nic_choice *choice);

@@ -2,7 +2,9 @@
 
 #include "base/error.h"
 #include "base/sysfs.h"
+#include "verbs/device/quirks.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <ifaddrs.h>
 #include <stdio.h>
@@ -100,7 +102,7 @@ static int read_pkeys(struct surveyed_port *port, struct ibv_context *context)
     return 0;
 }
 
-static int read_port(struct surveyed_port *port, struct ibv_context *context,
+static int read_port(struct surveyed_port *port, struct ibv_context *context, uint32_t vendor_id,
                      const struct ifaddrs *interfaces)
 {
     int error = ibv_query_port(context, port->number, &port->attr);
@@ -109,8 +111,8 @@ static int read_port(struct surveyed_port *port, struct ibv_context *context,
         port->attr = (struct ibv_port_attr){.state = IBV_PORT_NOP};
         return 0;
     }
-    if (context->device->transport_type == IBV_TRANSPORT_IWARP) {
-        port->kind = PORT_IWARP;
+    if (context->device->transport_type == IBV_TRANSPORT_IWARP || vendor_id == VENDOR_AMAZON) {
+        port->kind = vendor_id == VENDOR_AMAZON ? PORT_EFA : PORT_IWARP;
         return 0;
     }
     port->kind = port->attr.link_layer == IBV_LINK_LAYER_ETHERNET ? PORT_ROCE : PORT_INFINIBAND;
@@ -137,7 +139,7 @@ static int add_device(struct survey *survey, struct ibv_device *device,
         struct surveyed_port *port = add_port(survey, device, number);
         if (port)
             snprintf(port->firmware, sizeof(port->firmware), "%.63s", attr.fw_ver);
-        error = port ? read_port(port, context, interfaces) : out_of_memory();
+        error = port ? read_port(port, context, attr.vendor_id, interfaces) : out_of_memory();
     }
     ibv_close_device(context);
     return error;
@@ -188,6 +190,35 @@ void survey_free(struct survey *survey)
     }
     free(survey->ports);
     *survey = (struct survey){0};
+}
+
+static bool is_surveyed(const struct survey *survey, const char *device)
+{
+    for (size_t i = 0; i < survey->count; i++)
+        if (strcmp(survey->ports[i].device, device) == 0)
+            return true;
+    return false;
+}
+
+void survey_describe_unlisted(const struct survey *survey, const char *class_folder,
+                              struct text *out)
+{
+    DIR *folder = opendir(class_folder);
+    if (!folder)
+        return;
+    struct text names = {0};
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        if (entry->d_name[0] == '.' || is_surveyed(survey, entry->d_name))
+            continue;
+        text_separate(&names, ", ");
+        text_add(&names, "%s", entry->d_name);
+    }
+    closedir(folder);
+    if (names.len)
+        text_add(out,
+                 "libibverbs does not list the kernel's %s; install ibverbs-providers, load "
+                 "ib_uverbs, and give a container its files in /dev/infiniband",
+                 names.chars);
 }
 
 int survey_port_index(const struct survey *survey, const struct surveyed_port *port)

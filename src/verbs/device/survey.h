@@ -2,6 +2,7 @@
 #ifndef VERVE_VERBS_DEVICE_SURVEY_H
 #define VERVE_VERBS_DEVICE_SURVEY_H
 
+#include "base/text.h"
 #include "config/nic_request.h"
 
 #include <infiniband/verbs.h>
@@ -12,6 +13,7 @@ enum port_kind {
     PORT_ROCE,
     PORT_INFINIBAND,
     PORT_IWARP,
+    PORT_EFA,
 };
 
 struct surveyed_gid {
@@ -57,6 +59,12 @@ struct survey {
 /* Looks at one device, or with NULL at all; may block. A machine without RDMA has no ports. */
 int survey_take(struct survey *survey, const char *device);
 void survey_free(struct survey *survey);
+
+/* Says which of the kernel's devices in `class_folder` the survey lacks, and the cure. Adds nothing
+ * if it has them all. */
+#define SURVEY_CLASS_FOLDER "/sys/class/infiniband"
+void survey_describe_unlisted(const struct survey *survey, const char *class_folder,
+                              struct text *out);
 
 /* Its place among the active ports; -1 if it is not active. */
 int survey_port_index(const struct survey *survey, const struct surveyed_port *port);

@@ -6,4 +6,5 @@ target_link_libraries(made_up_host PUBLIC verve_verbs PkgConfig::CRITERION)
 verve_test(select USES made_up_host SOURCES choose_address.c choose_port.c survey_netdev.c)
 
 verve_test_program(select-lab USES verve_verbs SOURCES select.c)
-verve_lab_test(select ${PROJECT_SOURCE_DIR}/scripts/lab $<TARGET_FILE:test-select-lab> --jobs 1)
+verve_lab_test(select ${CMAKE_CURRENT_SOURCE_DIR}/in-lab $<TARGET_FILE:test-select-lab>
+               $<TARGET_FILE:test-base>)

@@ -121,6 +121,17 @@ Test(ports, choose_nic__refuses_iwarp)
     expect_refusal(-EOPNOTSUPP, "irdma0 speaks iWARP");
 }
 
+Test(ports, choose_nic__refuses_efa_however_many_and_looks_past_it)
+{
+    add_port("efa_0", 1, PORT_EFA, IBV_PORT_ACTIVE);
+    add_port("efa_1", 1, PORT_EFA, IBV_PORT_ACTIVE);
+    expect_refusal(-EOPNOTSUPP, "efa_0 is an Elastic Fabric Adapter");
+    add_connectx("mlx5_0", 1, IBV_PORT_ACTIVE, "eth0", "10.0.0.1");
+    cr_expect_str_eq(chosen(), "mlx5_0:1 gid 3");
+    ask_device("efa_1");
+    expect_refusal(-EOPNOTSUPP, "set transports = udp");
+}
+
 Test(ports, choose_nic__refuses_a_port_without_a_subnet_manager)
 {
     add_port("mlx5_0", 1, PORT_INFINIBAND, IBV_PORT_INIT)->attr.phys_state = 5;

@@ -2,6 +2,8 @@
 #include "link/harness.h"
 #include "link/memlock.h"
 
+#include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,13 +27,67 @@ Test(nic, nic_register__is_shared_counted_and_exact)
     cr_assert_not(has_key(far.link->packet, 8));
 
     assert_ok(nic_register(far.nic, memory, 8192));
-    cr_assert_eq(nic_register(far.nic, memory, 8193), -EEXIST);
     cr_assert_eq(nic_register(far.nic, memory, 0), -EINVAL);
     assert_ok(nic_unregister(near.nic, memory));
     cr_assert(has_key(memory, 8192));
     assert_ok(nic_unregister(near.nic, memory));
     cr_assert_not(has_key(memory, 1));
     cr_assert_eq(nic_unregister(near.nic, memory), -ENOENT);
+}
+
+/* Sends a packet from there, whose bytes the receiver checks. Returns the key. */
+static uint32_t send_from(struct owner *owner, char *memory)
+{
+    struct link *link = near.link;
+    struct sge payload = {memory + 24, 200, 0};
+    cr_assert(link->ops->find_key(link, payload.base, payload.len, &payload.key));
+    fill_packet(memory, owner->sent++, 224);
+    memcpy(link->packet, memory, 24);
+    link->ops->send_from(link, owner->path, 24, &payload);
+    pump_until(far.received == owner->sent && link->completed == link->posted);
+    return payload.key;
+}
+
+Test(nic, nic_register__pins_the_pages_that_are_there_now)
+{
+    only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);
+    open_both();
+    struct owner *owner = connect_ends().near;
+    link_options.pages.mode = HUGEPAGES_OFF;
+    size_t page = (size_t)getpagesize();
+    char *memory = registered_sge(&near, 4 * page).base;
+    const struct {
+        size_t first, count;
+    } ranges[] = {{0, 4}, {0, 2}, {0, 3}, {1, 1}};
+    uint32_t key = send_from(owner, memory + page);
+    for (size_t i = 0; i < COUNT_OF(ranges); i++) {
+        char *base = memory + ranges[i].first * page;
+        size_t len = ranges[i].count * page;
+        int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+        cr_assert_eq(mmap(base, len, PROT_READ | PROT_WRITE, flags, -1, 0), base);
+        assert_ok(nic_register(far.nic, base, len));
+        uint32_t stale = key;
+        key = send_from(owner, memory + page);
+        cr_assert_neq(key, stale);
+    }
+    cr_assert_not(has_key(memory, 3 * page), "no one registration has all of these pages");
+    assert_ok(nic_unregister(near.nic, memory));
+    send_from(owner, memory + 2 * page);
+}
+
+Test(nic, nic_register__a_pool_that_every_endpoint_registers_is_pinned_once)
+{
+    only_on_verbs();
+    limit_memlock(8 * MIB);
+    assert_ok(end_open(&far, transport_under_test()));
+    static char pool[4 * MIB];
+    for (int i = 0; i < 8; i++)
+        assert_ok(nic_register(far.nic, pool, sizeof(pool)));
+    for (int i = 0; i < 8; i++) {
+        cr_assert(has_key(pool, sizeof(pool)));
+        assert_ok(nic_unregister(far.nic, pool));
+    }
+    cr_assert_not(has_key(pool, 1));
 }
 
 Test(nic, memlock__two_endpoints_fit_8_mib_with_one_to_spare)
@@ -104,4 +160,22 @@ Test(nic, nic_open__a_forked_child_gets_its_own)
     cr_assert_eq(waitpid(child, &status, 0), child);
     cr_assert_eq(status, 0);
     exchange(connection, FULL);
+}
+
+Test(nic, send__after_a_change_of_user_names_that_cause)
+{
+    only_on_verbs();
+#ifdef SIMULATED_NIC
+    cr_skip_test("only a kernel checks credentials");
+#endif
+    if (!getenv("LAB_DEVICE") || geteuid() != 0)
+        cr_skip_test("needs root on Soft-RoCE");
+    open_both();
+    struct connection connection = connect_ends();
+    exchange(connection, 32);
+    cr_assert_eq(seteuid(65534), 0);
+    queue_packet(connection.near, 32);
+    pump_until(connection.near->failures);
+    cr_assert_eq(seteuid(0), 0);
+    assert_contains(connection.near->reason, "drop privileges before verve_open");
 }

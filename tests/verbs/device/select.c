@@ -5,7 +5,10 @@
 
 #include <criterion/criterion.h>
 #include <errno.h>
+#include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static void run(const char *command)
@@ -25,6 +28,30 @@ static void await_reselect(const struct nic_request *request, struct nic_choice 
     }
     cr_assert_fail("wanted %d and GID %d, got GID %d: %s", error, gid_index, choice->gid_index,
                    verve_errmsg());
+}
+
+static void keep_message(enum verve_log_level level, const char *message, void *text)
+{
+    snprintf(text, 512, "%d %s", level, message);
+}
+
+/* As in a container that was not given the device. The next case removes it for good. */
+Test(select, nic_log_fallback__names_a_device_that_only_the_kernel_has)
+{
+    if (!getenv("LAB_DEVICE"))
+        cr_skip_test("this runs in scripts/lab only");
+    cr_assert_eq(unshare(CLONE_NEWNS), 0);
+    run("mount --make-rprivate / && mount -t tmpfs none /dev/infiniband");
+    cr_assert_not(nic_any_present());
+    char text[512] = "";
+    verve_set_logger(VERVE_LOG_INFO, keep_message, text);
+    nic_log_fallback();
+    cr_assert(
+        strstr(text, "1 sessions use UDP, because libibverbs does not list the kernel's rxe0"),
+        "%s", text);
+    struct nic_choice choice;
+    cr_assert_eq(nic_select(&(struct nic_request){.gid_index = -1}, &choice), -ENODEV);
+    cr_assert(strstr(verve_errmsg(), "the kernel's rxe0"), "%s", verve_errmsg());
 }
 
 Test(select, nic_reselect__follows_the_gid_and_stays_on_its_port)
