@@ -70,7 +70,7 @@ set(CPACK_DEBIAN_LIBRARY_PACKAGE_RECOMMENDS rdma-core)
 verve_package(headers libverve-dev libdevel
               "The header, the static library, and files for pkg-config and CMake.")
 set(CPACK_COMPONENT_HEADERS_DEPENDS library)
-set(CPACK_DEBIAN_HEADERS_PACKAGE_SUGGESTS "libibverbs-dev, libnuma-dev, libsodium-dev")
+set(CPACK_DEBIAN_HEADERS_PACKAGE_SUGGESTS "libibverbs-dev, libnuma-dev, libssl-dev")
 
 if(VERVE_APPS)
     verve_package(tools verve-tools net "Tools to set up, test and measure hosts and fabrics.")

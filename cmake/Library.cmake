@@ -1,10 +1,10 @@
 # libverve.so (verve::verve) and libverve.a (verve::verve_static). Both are made from one set of
 # objects, compiled from the layers' sources so that link-time optimisation can cross the layers.
-set(VERVE_LAYERS base memory transport udp verbs config control rpc)
+set(VERVE_LAYERS base memory crypto transport udp verbs config control rpc)
 set(VERVE_SYMBOL_MAP ${CMAKE_CURRENT_LIST_DIR}/verve.map)
 set(VERVE_SOVERSION 0)
 
-pkg_check_modules(VERVE_NEEDS REQUIRED libibverbs numa libsodium)
+pkg_check_modules(VERVE_NEEDS REQUIRED libibverbs numa libssl libcrypto)
 # Plain names, so that the installed package files hold no path of the build machine.
 set(VERVE_LINK_FLAGS ${VERVE_NEEDS_LDFLAGS} -lm -ldl -pthread)
 

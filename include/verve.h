@@ -180,6 +180,11 @@ int verve_watch(verve_endpoint *endpoint, verve_watcher *watcher, void *arg);
 void verve_session_set_user(verve_session *session, void *user);
 void *verve_session_user(const verve_session *session);
 
+/* The first URI in the peer's certificate, or else its first DNS name; "" without either. For an
+ * accepted session it lasts as long as the handle, and any thread may ask. For a connected one it
+ * is that of the latest connection, and lasts until the loop next runs. */
+const char *verve_session_identity(const verve_session *session);
+
 /* All but `peer` and `accepted` are 0 while the session is down. */
 struct verve_session_info {
     char peer[64];        /* numeric "host:port" of the control connection, once known */

@@ -154,15 +154,38 @@ const struct config_key config_keys[] = {
     {"max_handshakes", FIELD(max_handshakes), &type_count, "256",
      "The most handshakes in progress at once.",
      RANGE(1, 65536)},
-    {"key_file", FIELD(key_file), &type_text, "",
-     "A file with a secret that both ends must hold. If empty, peers are not authenticated.",
-     .flags = 0},
     {"allow", FIELD(allow), &type_allow, "all",
      "The addresses that may connect.",
      .flags = 0},
     {"allow_tos", FIELD(allow_tos), &type_allow_tos, "all",
      "The TOS bytes that a peer may ask for.",
      .flags = 0},
+
+    {"key_file", FIELD(credential.key_file), &type_text, "",
+     "A file with a secret that both ends must hold. With neither this nor certificates, peers "
+     "are not authenticated. Changes to any of these files are picked up within two seconds.",
+     .heading = "Credentials"},
+    {"accept_key_file", FIELD(credential.accept_key_file), &type_text, "",
+     "A second key that clients may use, while key_file is being changed. It need not exist.",
+     .flags = 0},
+    {"cert_file", FIELD(credential.cert_file), &type_text, "",
+     "This end's PEM certificate and its chain, in place of key_file. Both ends need one.",
+     .flags = 0},
+    {"cert_key_file", FIELD(credential.cert_key_file), &type_text, "",
+     "The certificate's private key, as PEM with no passphrase.",
+     .flags = 0},
+    {"ca_file", FIELD(credential.ca_file), &type_text, "",
+     "The PEM certificates of the authorities that may vouch for a peer.",
+     .flags = 0},
+    {"allow_identities", FIELD(credential.allow_identities), &type_text, "",
+     "Shell patterns, between commas, for the identities that may connect. An identity is the "
+     "first URI in a certificate, or else its first DNS name. If empty, all that ca_file vouches "
+     "for.",
+     .flags = 0},
+    {"peer_identity", FIELD(session.peer_identity), &type_text, "",
+     "The URI, DNS name or IP address that the server's certificate must have. If empty, the host "
+     "that the session connects to.",
+     .flags = KEY_SESSION},
 
     {"roce_mode", FIELD(host.roce_mode), &type_choice, "semi-lossless",
      "lossless is PFC on the priority of tos; lossy is the NIC's lossy accelerations; "

@@ -7,6 +7,8 @@
 #include "verve.h"
 
 #define ENDPOINT_NAME_SIZE 64
+#define IDENTITY_SIZE      256
+#define IDENTITY_LIST_SIZE 1024
 #define ALLOW_MAX          32
 
 #define TRANSPORT_BIT(transport) (1u << (transport))
@@ -25,6 +27,7 @@ struct session_settings {
     int64_t call_timeout; /* VERVE_FOREVER: none */
     bool congestion_control;
     char peer_endpoint[ENDPOINT_NAME_SIZE]; /* empty: the least loaded */
+    char peer_identity[IDENTITY_SIZE];      /* empty: the host of the address */
 };
 
 enum roce_mode {
@@ -52,6 +55,18 @@ struct host_settings {
     bool nccl;                  /* write NCCL's class and GID index */
 };
 
+/* An empty text is not set. */
+struct credential_settings {
+    char key_file[256], accept_key_file[256];
+    char cert_file[256], cert_key_file[256], ca_file[256];
+    char allow_identities[IDENTITY_LIST_SIZE];
+};
+
+static inline bool has_credential(const struct credential_settings *settings)
+{
+    return *settings->key_file || *settings->cert_file;
+}
+
 struct settings {
     struct nic_request nic;
     struct page_policy pages; /* numa_node -1: the NIC's */
@@ -70,7 +85,7 @@ struct settings {
     uint64_t max_reassembly;
     uint64_t pinned_pool; /* the most that the library pins by itself for large messages */
 
-    char key_file[256];
+    struct credential_settings credential;
     struct ip_prefix allow[ALLOW_MAX];
     uint32_t allow_count;  /* 0: every address */
     uint64_t allow_tos[4]; /* a bit for each TOS byte; all set by default */

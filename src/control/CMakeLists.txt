@@ -1,2 +1,2 @@
-pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
-verve_layer(control USES verve_base PkgConfig::SODIUM)
+pkg_check_modules(LIBSSL REQUIRED IMPORTED_TARGET libssl>=3)
+verve_layer(control USES verve_crypto PkgConfig::LIBSSL)

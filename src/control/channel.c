@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <search.h>
 #include <stdlib.h>
@@ -261,6 +262,23 @@ void channel_addresses(const struct channel *channel, struct sockaddr_in6 *local
         *local = channel->connection->local;
     if (peer)
         *peer = channel->connection->peer;
+}
+
+const char *channel_identity(const struct channel *channel)
+{
+    return channel->connection->identity;
+}
+
+int channel_export(struct channel *channel, const uint64_t context[2], void *secret, size_t size)
+{
+    const uint64_t whole[] = {htole64(channel->id), htole64(context[0]), htole64(context[1])};
+    control_lock();
+    struct tls *tls = channel->connection->codec.tls;
+    int error = tls && tls_is_open(tls)
+                    ? tls_export(tls, whole, sizeof(whole), secret, size)
+                    : fail(-ECONNRESET, "lost the connection to %s", channel->connection->address);
+    control_unlock();
+    return error;
 }
 
 /* ---- Messages ---- */

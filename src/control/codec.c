@@ -4,107 +4,40 @@
 
 #include <endian.h>
 #include <errno.h>
-#include <sodium.h>
-#include <stdlib.h>
 #include <string.h>
-
-#define MAC_SIZE 16
 
 static const uint8_t magic[] = {'V', 'E', 'R', 'V', 'E', 0};
 
-static void queue_clear(struct byte_queue *queue)
+void codec_init(struct codec *codec, bool server, int64_t timeout)
 {
-    free(queue->bytes);
-    *queue = (struct byte_queue){0};
+    *codec = (struct codec){.server = server, .own_timeout = timeout};
 }
 
-static int queue_append(struct byte_queue *queue, const void *data, size_t len)
+int codec_use_tls(struct codec *codec, struct credentials *credentials, const char *server_name)
 {
-    if (!queue->bytes || len > queue->size - queue->end) {
-        size_t held = queue->end - queue->start;
-        size_t size = 2 * (held + len);
-        uint8_t *bytes = size <= UINT32_MAX ? malloc(size) : NULL;
-        if (!bytes)
-            return fail(-ENOMEM, "out of memory for a control connection's buffer");
-        if (queue->bytes)
-            memcpy(bytes, queue->bytes + queue->start, held);
-        free(queue->bytes);
-        *queue = (struct byte_queue){.bytes = bytes, .end = (uint32_t)held, .size = (uint32_t)size};
-    }
-    memcpy(queue->bytes + queue->end, data, len);
-    queue->end += (uint32_t)len;
-    return 0;
+    codec->secure = true;
+    codec->tls = tls_new(credentials, server_name);
+    return codec->tls ? 0 : -ENOMEM;
 }
 
-void codec_init(struct codec *codec, bool server, const struct auth_key *key, int64_t timeout)
+static void drop_tls(struct codec *codec)
 {
-    *codec = (struct codec){.server = server, .key = *key, .own_timeout = timeout};
+    tls_free(codec->tls);
+    codec->tls = NULL;
 }
 
 void codec_release(struct codec *codec)
 {
-    queue_clear(&codec->input);
-    queue_clear(&codec->output);
-    key_wipe(&codec->key);
+    byte_queue_clear(&codec->input);
+    byte_queue_clear(&codec->output);
+    drop_tls(codec);
 }
 
 void codec_sent(struct codec *codec, size_t len)
 {
     codec->output.start += (uint32_t)len;
     if (!codec_unsent(codec))
-        queue_clear(&codec->output);
-}
-
-/* ---- Authentication ---- */
-
-static void add_to_transcript(struct codec *codec, const uint8_t *body, size_t len)
-{
-    uint8_t next[KEY_SIZE];
-    crypto_generichash(next, sizeof(next), body, len, codec->transcript, KEY_SIZE);
-    memcpy(codec->transcript, next, sizeof(next));
-}
-
-static void derive_connection_key(struct codec *codec)
-{
-    struct auth_key shared = codec->key;
-    crypto_generichash(codec->key.bytes, KEY_SIZE, codec->transcript, KEY_SIZE, shared.bytes,
-                       KEY_SIZE);
-    key_wipe(&shared);
-}
-
-static void compute_mac(const struct codec *codec, bool from_server, uint64_t sequence,
-                        const uint8_t *body, size_t len, uint8_t mac[MAC_SIZE])
-{
-    uint8_t direction = from_server;
-    sequence = htole64(sequence);
-    crypto_generichash_state state;
-    crypto_generichash_init(&state, codec->key.bytes, KEY_SIZE, MAC_SIZE);
-    crypto_generichash_update(&state, &direction, sizeof(direction));
-    crypto_generichash_update(&state, (const uint8_t *)&sequence, sizeof(sequence));
-    crypto_generichash_update(&state, body, len);
-    crypto_generichash_final(&state, mac, MAC_SIZE);
-    sodium_memzero(&state, sizeof(state));
-}
-
-/* A refusal during the handshake has none: the two sides may have no key in common. */
-static bool has_mac(const struct codec *codec, uint8_t type)
-{
-    return codec->key.present && (codec->phase == CODEC_OPEN ||
-                                  (codec->phase == AWAITING_PROOF && type == TCP_FRAME_PROOF));
-}
-
-static int check_mac(struct codec *codec, const uint8_t *body, size_t len)
-{
-    uint8_t mac[MAC_SIZE];
-    if (len > MAC_SIZE) {
-        compute_mac(codec, !codec->server, codec->received++, body, len - MAC_SIZE, mac);
-        if (crypto_verify_16(mac, body + len - MAC_SIZE) == 0)
-            return 0;
-    }
-    if (codec->phase == AWAITING_PROOF)
-        return fail(-EACCES, "the client and the server have different keys; give both the same "
-                             "key_file");
-    return fail(-EPROTO, "a control frame failed authentication: it was altered on the way");
+        byte_queue_clear(&codec->output);
 }
 
 /* ---- Writing ---- */
@@ -115,41 +48,52 @@ int codec_write(struct codec *codec, const struct tcp_frame *frame)
     uint8_t *length_at = codec->magic_sent ? bytes : mempcpy(bytes, magic, sizeof(magic));
     uint8_t *body = length_at + TCP_FRAME_LENGTH_SIZE;
     size_t len = tcp_frame_encode(frame, body);
-    bool authenticated = has_mac(codec, frame->type);
-    if (authenticated) {
-        compute_mac(codec, codec->server, codec->sent, body, len, body + len);
-        len += MAC_SIZE;
-    }
     uint16_t length = htole16((uint16_t)len);
     memcpy(length_at, &length, sizeof(length));
-    int error = queue_append(&codec->output, bytes, (size_t)(body + len - bytes));
+    len += (size_t)(body - bytes);
+    int error = codec->tls ? tls_write(codec->tls, &codec->output, bytes, len)
+                           : byte_queue_append(&codec->output, bytes, len);
     if (error)
         return error;
-
     codec->magic_sent = true;
-    codec->sent += authenticated;
-    if (frame->type == TCP_FRAME_HELLO)
-        add_to_transcript(codec, body, len);
     if (frame->type == TCP_FRAME_OPEN)
         codec->last_channel = frame->channel;
     return 0;
 }
 
-int codec_send_hello(struct codec *codec)
+void codec_refuse(struct codec *codec, int error)
 {
-    uint8_t nonce[NONCE_SIZE];
-    randombytes_buf(nonce, sizeof(nonce));
+    if (codec->tls && !tls_is_open(codec->tls)) {
+        if (codec->steps)
+            return;
+        /* The client has heard nothing yet, and a reason serves it better than an alert. */
+        byte_queue_clear(&codec->output);
+        drop_tls(codec);
+    }
+    const char *reason = verve_errmsg();
+    codec_write(codec, &(struct tcp_frame){.type = TCP_FRAME_REFUSE,
+                                           .error = error,
+                                           .data = reason,
+                                           .len = strlen(reason)});
+}
+
+static int write_hello(struct codec *codec)
+{
     struct tcp_frame hello = {
         .type = TCP_FRAME_HELLO,
-        .data = nonce,
-        .len = sizeof(nonce),
+        .data = VERVE_VERSION,
+        .len = strlen(VERVE_VERSION),
         .hello.oldest = CONTROL_VERSION,
         .hello.newest = CONTROL_VERSION,
-        .hello.flags =
-            (codec->server ? HELLO_FROM_SERVER : 0) | (codec->key.present ? HELLO_KEYED : 0),
+        .hello.flags = codec->server ? HELLO_FROM_SERVER : 0,
         .hello.peer_timeout = codec->own_timeout,
     };
     return codec_write(codec, &hello);
+}
+
+int codec_send_hello(struct codec *codec)
+{
+    return codec->tls ? tls_handshake(codec->tls, NULL, &codec->output) : write_hello(codec);
 }
 
 /* ---- Reading ---- */
@@ -165,60 +109,42 @@ static int violation(const struct codec *codec, const char *what)
                 what);
 }
 
+static int refuse_lack_of_credential(bool server_has_one)
+{
+    return fail(-EACCES,
+                "the %s has a key or a certificate and the %s has none; give both the same "
+                "key_file, or both certificates",
+                role_name(server_has_one), role_name(!server_has_one));
+}
+
 static int check_hello(const struct codec *codec, const struct tcp_frame *frame)
 {
     const char *self = role_name(codec->server);
     const char *peer = role_name(!codec->server);
     if (frame->hello.oldest > CONTROL_VERSION || frame->hello.newest < CONTROL_VERSION)
-        return fail(-EPROTO,
+        return fail(-EPROTONOSUPPORT,
                     "the %s speaks control versions %u to %u and the %s speaks %u; upgrade the "
                     "older Verve",
                     peer, frame->hello.oldest, frame->hello.newest, self, CONTROL_VERSION);
     bool from_server = frame->hello.flags & HELLO_FROM_SERVER;
-    if (from_server == codec->server || frame->hello.peer_timeout <= 0 || frame->len != NONCE_SIZE)
+    if (from_server == codec->server || frame->hello.peer_timeout <= 0)
         return violation(codec, "a malformed hello");
-    bool keyed = frame->hello.flags & HELLO_KEYED;
-    if (keyed != codec->key.present)
-        return fail(-EACCES, "the %s has a key and the %s has none; give both the same key_file",
-                    keyed ? peer : self, keyed ? self : peer);
+    if (codec->secure && !codec->tls)
+        return refuse_lack_of_credential(codec->server);
     return 0;
 }
 
-static int become_open(struct codec *codec)
-{
-    codec->phase = CODEC_OPEN;
-    return CODEC_OPENED;
-}
-
-static int write_proof(struct codec *codec)
-{
-    return codec_write(codec, &(struct tcp_frame){.type = TCP_FRAME_PROOF});
-}
-
-static int take_hello(struct codec *codec, const struct tcp_frame *frame, struct unread body)
+static int take_hello(struct codec *codec, const struct tcp_frame *frame)
 {
     int error = check_hello(codec, frame);
+    if (!error && codec->server)
+        error = write_hello(codec);
     if (error)
         return error;
     codec->peer_timeout = frame->hello.peer_timeout;
-    add_to_transcript(codec, body.data, body.len);
-    error = codec->server ? codec_send_hello(codec) : 0;
-    if (error)
-        return error;
-    if (!codec->key.present)
-        return become_open(codec);
-
-    derive_connection_key(codec);
-    codec->phase = AWAITING_PROOF;
-    /* The client goes first, so that an unknown client gets nothing to test guesses of the key
-     * against. */
-    return codec->server ? 0 : write_proof(codec);
-}
-
-static int take_proof(struct codec *codec)
-{
-    int error = codec->server ? write_proof(codec) : 0;
-    return error ? error : become_open(codec);
+    codec->phase = CODEC_OPEN;
+    codec->steps++;
+    return CODEC_OPENED;
 }
 
 static int take_open_frame(struct codec *codec, const struct tcp_frame *frame)
@@ -239,7 +165,6 @@ static int take_open_frame(struct codec *codec, const struct tcp_frame *frame)
     case TCP_FRAME_REFUSE:
         return violation(codec, "a server's frame");
     case TCP_FRAME_HELLO:
-    case TCP_FRAME_PROOF:
         return violation(codec, "a second handshake");
     default: /* a heartbeat, or a frame of a later release */
         return 0;
@@ -248,12 +173,6 @@ static int take_open_frame(struct codec *codec, const struct tcp_frame *frame)
 
 static int take_frame(struct codec *codec, struct unread body, struct tcp_frame *frame)
 {
-    if (has_mac(codec, body.data[0])) {
-        int error = check_mac(codec, body.data, body.len);
-        if (error)
-            return error;
-        body.len -= MAC_SIZE;
-    }
     if (!tcp_frame_decode(frame, body.data, body.len))
         return violation(codec, "a malformed frame");
     if (frame->type == TCP_FRAME_REFUSE && !codec->server)
@@ -261,9 +180,7 @@ static int take_frame(struct codec *codec, struct unread body, struct tcp_frame 
     if (codec->phase == CODEC_OPEN)
         return take_open_frame(codec, frame);
     if (codec->phase == AWAITING_HELLO && frame->type == TCP_FRAME_HELLO)
-        return take_hello(codec, frame, body);
-    if (codec->phase == AWAITING_PROOF && frame->type == TCP_FRAME_PROOF)
-        return take_proof(codec);
+        return take_hello(codec, frame);
     return violation(codec, "a frame before the end of the handshake");
 }
 
@@ -284,55 +201,93 @@ static int unit_size(const struct codec *codec, struct unread start)
     return TCP_FRAME_LENGTH_SIZE + len;
 }
 
-static void skip(struct unread *unread, size_t len)
+/* Moves up to `wanted` bytes to codec->input, and returns how many. */
+static int gather(struct codec *codec, struct unread *unread, size_t wanted)
 {
-    unread->data += len;
-    unread->len -= len;
+    uint8_t decrypted[TCP_FRAME_MAX];
+    struct unread piece = {unread->data, MIN(unread->len, wanted)};
+    if (codec->tls) {
+        int len = tls_read(codec->tls, unread, &codec->output, decrypted, wanted);
+        if (len < 0)
+            return len;
+        piece = (struct unread){decrypted, (size_t)len};
+    } else {
+        unread_skip(unread, piece.len);
+    }
+    int error = piece.len ? byte_queue_append(&codec->input, piece.data, piece.len) : 0;
+    return error ? error : (int)piece.len;
 }
 
-/* Returns 1 with a whole unit, which is copied only if it arrives in pieces; or 0 without. */
+/* Returns 1 with a whole unit, or 0 without. One that comes whole, in the clear, is not copied. */
 static int next_unit(struct codec *codec, struct unread *unread, struct unread *unit)
 {
     struct byte_queue *input = &codec->input;
     if (input->start == input->end)
-        queue_clear(input);
+        byte_queue_clear(input);
     for (;;) {
-        *unit = input->bytes ? (struct unread){input->bytes, input->end} : *unread;
+        bool in_place = !input->bytes && !codec->tls;
+        *unit = in_place ? *unread : (struct unread){input->bytes, input->end};
         int size = unit_size(codec, *unit);
         if (size < 0)
             return size;
         if (unit->len >= (size_t)size) {
             unit->len = (size_t)size;
-            if (input->bytes)
-                input->start = input->end;
+            if (in_place)
+                unread_skip(unread, unit->len);
             else
-                skip(unread, unit->len);
+                input->start = input->end;
             return 1;
         }
-        size_t piece = MIN(unread->len, (size_t)size - input->end);
-        if (!piece)
-            return 0;
-        int error = queue_append(input, unread->data, piece);
-        if (error)
-            return error;
-        skip(unread, piece);
+        int gathered = gather(codec, unread, MIN((size_t)size - input->end, TCP_FRAME_MAX));
+        if (gathered <= 0)
+            return gathered;
     }
+}
+
+/* An end with a credential reads the clear only to learn why it cannot go on. */
+static int take_first_byte(struct codec *codec, uint8_t byte)
+{
+    bool is_tls = tls_may_begin_with(byte);
+    if (is_tls && !codec->tls && codec->server)
+        return refuse_lack_of_credential(false);
+    if (!is_tls)
+        drop_tls(codec);
+    codec->phase = codec->tls ? AWAITING_TLS : AWAITING_MAGIC;
+    return 0;
+}
+
+static int advance_tls(struct codec *codec, struct unread *unread)
+{
+    size_t unsent = codec_unsent(codec);
+    int done = tls_handshake(codec->tls, unread, &codec->output);
+    if (done < 0)
+        return done;
+    codec->steps += codec_unsent(codec) > unsent;
+    if (!done)
+        return 0;
+    codec->phase = AWAITING_MAGIC;
+    return codec->server ? 0 : write_hello(codec);
 }
 
 int codec_read(struct codec *codec, struct unread *unread, struct tcp_frame *frame)
 {
-    for (;;) {
+    int result = 0;
+    if (codec->phase == AWAITING_FIRST_BYTE && unread->len)
+        result = take_first_byte(codec, *unread->data);
+    if (codec->phase == AWAITING_TLS)
+        result = advance_tls(codec, unread);
+    while (!result && codec->phase >= AWAITING_MAGIC) {
         struct unread unit;
-        int result = next_unit(codec, unread, &unit);
+        result = next_unit(codec, unread, &unit);
         if (result <= 0)
             return result;
         if (codec->phase == AWAITING_MAGIC) {
             codec->phase = AWAITING_HELLO;
-            continue;
+            result = 0;
+        } else {
+            unread_skip(&unit, TCP_FRAME_LENGTH_SIZE);
+            result = take_frame(codec, unit, frame);
         }
-        skip(&unit, TCP_FRAME_LENGTH_SIZE);
-        result = take_frame(codec, unit, frame);
-        if (result)
-            return result;
     }
+    return result;
 }

@@ -3,40 +3,29 @@
 #define VERVE_CONTROL_CODEC_H
 
 #include "control/frame.h"
-#include "control/key.h"
+#include "control/tls.h"
 
-#define CONTROL_VERSION 1
+#define CONTROL_VERSION 2
 
 enum codec_phase {
+    AWAITING_FIRST_BYTE, /* which tells TLS from the clear */
+    AWAITING_TLS,
     AWAITING_MAGIC,
     AWAITING_HELLO,
-    AWAITING_PROOF,
     CODEC_OPEN,
-};
-
-/* Holds no memory while empty. */
-struct byte_queue {
-    uint8_t *bytes;
-    uint32_t start, end, size;
 };
 
 struct codec {
     enum codec_phase phase;
     bool server;
+    bool secure;                       /* it has a credential, and so takes no HELLO in the clear */
     bool magic_sent;                   /* the magic is queued or sent */
-    struct auth_key key;               /* the shared one; after both hellos, this connection's */
-    uint8_t transcript[KEY_SIZE];      /* a hash of the hellos so far */
-    uint64_t sent, received;           /* frames that had a MAC */
+    uint8_t steps;                     /* of the handshake, that the peer's bytes have completed */
+    struct tls *tls;                   /* NULL: in the clear */
     uint64_t last_channel;             /* the highest id opened */
     int64_t own_timeout, peer_timeout; /* ns; each side's peer_timeout */
     struct byte_queue input;           /* part of one frame */
     struct byte_queue output;
-};
-
-/* What is left of the bytes that arrived. */
-struct unread {
-    const uint8_t *data;
-    size_t len;
 };
 
 enum codec_event {
@@ -46,9 +35,13 @@ enum codec_event {
     CODEC_REFUSED,    /* the frame is the server's REFUSE */
 };
 
-void codec_init(struct codec *codec, bool server, const struct auth_key *key, int64_t timeout);
+/* Starts in the clear. */
+void codec_init(struct codec *codec, bool server, int64_t timeout);
 
-/* Frees the queues and wipes the key. Harmless when repeated. */
+/* Before any byte has passed. `server_name` is as for tls_new. */
+int codec_use_tls(struct codec *codec, struct credentials *credentials, const char *server_name);
+
+/* Frees the queues and the TLS connection. Harmless when repeated. */
 void codec_release(struct codec *codec);
 
 /* The client speaks first. */
@@ -58,8 +51,11 @@ int codec_send_hello(struct codec *codec);
  * frame->data lasts until the next call, which must follow until CODEC_NEEDS_MORE. */
 int codec_read(struct codec *codec, struct unread *unread, struct tcp_frame *frame);
 
-/* Queues a frame. Before the handshake is done, that can only be a server's REFUSE. */
+/* Queues a frame, once the handshake is done. */
 int codec_write(struct codec *codec, const struct tcp_frame *frame);
+
+/* A server's last words, with this thread's error message. Halfway through TLS there are none. */
+void codec_refuse(struct codec *codec, int error);
 
 static inline size_t codec_unsent(const struct codec *codec)
 {

@@ -15,18 +15,27 @@
 #define OUTPUT_BASE        (256 * KIB)
 #define OUTPUT_PER_CHANNEL (4 * KIB)
 
-struct tcp_connection *connection_new(struct control_thread *thread, bool server,
-                                      const char *address, const struct auth_key *key,
-                                      int64_t peer_timeout, watcher_callback *run)
+struct tcp_connection *connection_new(const struct control *control, const char *address,
+                                      const char *server_name, watcher_callback *run)
 {
     size_t address_size = strlen(address) + 1;
-    struct tcp_connection *connection = calloc(1, sizeof(*connection) + address_size);
+    size_t name_size = server_name ? strlen(server_name) + 1 : 0;
+    struct tcp_connection *connection = calloc(1, sizeof(*connection) + address_size + name_size);
     if (!connection)
         return fail(NULL, "out of memory for a control connection");
-    watcher_add(&connection->watcher, thread, run);
-    codec_init(&connection->codec, server, key, peer_timeout > 0 ? peer_timeout : NEVER);
+    int64_t peer_timeout = control->settings->peer_timeout;
+    struct credentials *credentials = keyring_current(control->keyring);
+    codec_init(&connection->codec, !server_name, peer_timeout > 0 ? peer_timeout : NEVER);
+    if (credentials && codec_use_tls(&connection->codec, credentials, server_name)) {
+        free(connection);
+        return NULL;
+    }
+    watcher_add(&connection->watcher, control->thread, run);
     list_init(&connection->link);
     memcpy(connection->address, address, address_size);
+    if (server_name)
+        connection->server_name =
+            memcpy(connection->address + address_size, server_name, name_size);
     connection->since = clock_from_kernel();
     watcher_wake(&connection->watcher);
     return connection;
@@ -66,22 +75,13 @@ void connection_end(struct tcp_connection *connection, int error, bool refused)
     watcher_wake(&connection->watcher);
 }
 
-static void write_refusal(struct codec *codec, int error)
-{
-    const char *reason = verve_errmsg();
-    codec_write(codec, &(struct tcp_frame){.type = TCP_FRAME_REFUSE,
-                                           .error = error,
-                                           .data = reason,
-                                           .len = strlen(reason)});
-}
-
 void connection_refuse(struct tcp_connection *connection, int error)
 {
     if (connection->state == CONNECTION_ENDED)
         return;
     if (connection->codec.server) {
         listener_note_refusal(connection->listener, connection->address);
-        write_refusal(&connection->codec, error);
+        codec_refuse(&connection->codec, error);
     }
     error_set("%s: %s", connection->address, verve_errmsg());
     connection_end(connection, error, error != -ENOMEM);
@@ -96,8 +96,8 @@ static void discard_input(int fd)
 void socket_refuse(int fd, int error)
 {
     struct codec codec;
-    codec_init(&codec, true, &(struct auth_key){0}, NEVER);
-    write_refusal(&codec, error);
+    codec_init(&codec, true, NEVER);
+    codec_refuse(&codec, error);
     if (codec_unsent(&codec))
         send(fd, codec_output(&codec), codec_unsent(&codec), MSG_NOSIGNAL);
     codec_release(&codec);

@@ -33,19 +33,21 @@ struct tcp_connection {
     int64_t since; /* the last step of the handshake, or the end of the last channel */
     int64_t received_at, sent_at;
     struct sockaddr_in6 local, peer;
+    char *identity; /* in the peer's certificate; or NULL */
 
     /* A client's: in control.connections. A server's: in listener.pending. */
     struct list link;
     struct listener *listener;   /* a server's */
     struct list accepted;        /* a server's: among all of the listener's */
     struct connector *connector; /* a client's, while it is connecting */
+    const char *server_name;     /* a client's; kept after `address` */
     char address[];              /* of the peer, as the caller gave it */
 };
 
-/* NULL, with the reason set, without memory. It frees itself once ended and held by no channel. */
-struct tcp_connection *connection_new(struct control_thread *thread, bool server,
-                                      const char *address, const struct auth_key *key,
-                                      int64_t peer_timeout, watcher_callback *run);
+/* A client gives the name that the server's certificate must have, and a server NULL. Returns NULL,
+ * with the reason set, without memory. It frees itself once ended and held by no channel. */
+struct tcp_connection *connection_new(const struct control *control, const char *address,
+                                      const char *server_name, watcher_callback *run);
 
 /* Begins the handshake on the watcher's connected socket. */
 void connection_start_handshake(struct tcp_connection *connection);

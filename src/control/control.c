@@ -23,7 +23,7 @@ int control_open(struct control **control, const struct settings *settings,
         free(opened);
         return error;
     }
-    error = key_load(&opened->key, settings->key_file);
+    error = keyring_open(&opened->keyring, opened->thread, &settings->credential);
     if (error) {
         control_close(opened);
         return error;
@@ -37,11 +37,11 @@ void control_close(struct control *control)
     if (!control)
         return;
     control_lock();
-    key_wipe(&control->key);
     bool inherited = control_thread_inherited(control->thread);
     if (!inherited) {
         listener_leave(control);
         channels_close(control);
+        keyring_close(control->keyring);
     }
     control_unlock();
     if (inherited)
@@ -81,18 +81,20 @@ uint64_t control_refusals(const struct control *control)
     return control->refusals;
 }
 
-static struct tcp_connection *find_live(struct control *control, const char *address)
+static struct tcp_connection *find_live(struct control *control, const char *address,
+                                        const char *server_name)
 {
     list_for_each (node, &control->connections) {
         struct tcp_connection *connection = container_of(node, struct tcp_connection, link);
-        if (!connection->silent && !strcasecmp(connection->address, address))
+        if (!connection->silent && !strcasecmp(connection->address, address) &&
+            !strcmp(connection->server_name, server_name))
             return connection;
     }
     return NULL;
 }
 
 /* The control's live connection to `address`, or a new one. */
-static int find_or_connect(struct control *control, const char *address,
+static int find_or_connect(struct control *control, const char *address, const char *peer_identity,
                            struct tcp_connection **connection)
 {
     struct host_port name;
@@ -102,12 +104,14 @@ static int find_or_connect(struct control *control, const char *address,
     if (!name.port)
         return fail(-EINVAL, "cannot connect to '%s': give the port that the server listens at",
                     address);
-    *connection = find_live(control, address);
+    const char *server_name = *peer_identity ? peer_identity : name.host;
+    if (!*control->settings->credential.cert_file)
+        server_name = "";
+    *connection = find_live(control, address, server_name);
     if (*connection)
         return 0;
 
-    *connection = connection_new(control->thread, false, address, &control->key,
-                                 control->settings->peer_timeout, connection_run);
+    *connection = connection_new(control, address, server_name, connection_run);
     if (!*connection)
         return -ENOMEM;
     list_append(&control->connections, &(*connection)->link);
@@ -117,30 +121,34 @@ static int find_or_connect(struct control *control, const char *address,
     return error;
 }
 
-static int dial_locked(struct control *control, const char *address, const char *endpoint_name,
-                       void *owner, struct channel **channel)
+static int dial_locked(struct control *control, const char *address,
+                       const struct session_settings *session, void *owner,
+                       struct channel **channel)
 {
     if (control_thread_inherited(control->thread))
         return fail(-EPERM, "a forked child cannot use its parent's endpoint; open a new one");
     struct tcp_connection *connection;
-    int error = find_or_connect(control, address, &connection);
+    int error = find_or_connect(control, address, session->peer_identity, &connection);
     if (error)
         return error;
-    *channel = channel_connect(control, connection, endpoint_name, owner);
+    *channel = channel_connect(control, connection, session->peer_endpoint, owner);
     if (!*channel && !connection->channel_count)
         connection_end(connection, -ENOMEM, false);
     return *channel ? 0 : -ENOMEM;
 }
 
-int channel_dial(struct control *control, const char *address, const char *endpoint_name,
-                 void *owner, struct channel **channel)
+int control_check_session(const struct control *control, const struct session_settings *session)
 {
-    if (!endpoint_name)
-        endpoint_name = "";
-    if (strlen(endpoint_name) >= ENDPOINT_NAME_SIZE)
-        return fail(-EINVAL, "an endpoint's name has at most %d bytes", ENDPOINT_NAME_SIZE - 1);
+    if (*session->peer_identity && !*control->settings->credential.cert_file)
+        return fail(-EINVAL, "peer_identity needs cert_file, cert_key_file and ca_file");
+    return 0;
+}
+
+int channel_dial(struct control *control, const char *address,
+                 const struct session_settings *session, void *owner, struct channel **channel)
+{
     control_lock();
-    int error = dial_locked(control, address, endpoint_name, owner, channel);
+    int error = dial_locked(control, address, session, owner, channel);
     control_unlock();
     return error;
 }

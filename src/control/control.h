@@ -1,7 +1,7 @@
 /*
  * The control plane: reliable message channels, one for each session, multiplexed over one TCP
  * connection for each client endpoint and address. One sleeping thread for the whole process
- * does the I/O, the key handshake and the heartbeats. It knows nothing of sessions.
+ * does the I/O, TLS and the heartbeats. It knows nothing of sessions.
  *
  * Every function here is for the endpoint's thread, and only control_listen may block.
  */
@@ -29,13 +29,13 @@ struct channel_events {
      * speaks again. Silence alone, even when TCP gives up, never ends a connected channel. */
     void (*silence)(void *owner, int64_t silent_ns);
     /* The last event; verve_errmsg() has the reason, and the owner must call channel_close.
-     * `refused`: the peer answered and turned us away, with -EACCES (key, allow), -EPROTO
-     * (version, not Verve), -ENXIO (no such endpoint), -EUSERS (a limit) or its own error.
+     * `refused`: the peer answered and turned us away, with -EACCES (credentials, allow), -EPROTO
+     * (not Verve), -ENXIO (no such endpoint), -EUSERS (a limit) or its own error.
      * Otherwise it was not reached, or -ECONNRESET: it closed the channel or died. */
     void (*ended)(void *owner, int error, bool refused);
 };
 
-/* Reads key_file now. `settings`, `task_queue` and `events` outlive the control. */
+/* Reads the credentials now. `settings`, `task_queue` and `events` outlive the control. */
 int control_open(struct control **control, const struct settings *settings,
                  struct task_queue *task_queue, const struct channel_events *events, void *arg);
 
@@ -54,10 +54,14 @@ uint64_t control_refusals(const struct control *control);
 /* Checks only the form of "host:port". */
 int address_check(const char *address);
 
-/* Resolves the name afresh unless a live connection to `address` exists. `endpoint_name` picks
- * one of the endpoints that listen there; empty: the one with the fewest channels. */
-int channel_dial(struct control *control, const char *address, const char *endpoint_name,
-                 void *owner, struct channel **channel);
+/* That the control's credentials can give what the session asks for. */
+int control_check_session(const struct control *control, const struct session_settings *session);
+
+/* Resolves the name afresh unless a live connection to `address` exists. Of `session` it reads
+ * `peer_identity`, and `peer_endpoint`, which picks one of the endpoints that listen there; empty:
+ * the one with the fewest channels. */
+int channel_dial(struct control *control, const char *address,
+                 const struct session_settings *session, void *owner, struct channel **channel);
 
 /* After `accepted` or `connected`. A failure comes back as `ended`. */
 void channel_send(struct channel *channel, const void *data, size_t len);
@@ -69,6 +73,13 @@ void channel_close(struct channel *channel, int error, const char *reason);
 /* After `accepted` or `connected`. IPv4 is mapped. */
 void channel_addresses(const struct channel *channel, struct sockaddr_in6 *local,
                        struct sockaddr_in6 *peer);
+
+/* Likewise. The name in the peer's certificate, or NULL. It lasts as long as the channel. */
+const char *channel_identity(const struct channel *channel);
+
+/* Likewise. Secret bytes that only the two ends of this channel get, for the same `context`. It
+ * needs a credential, and fails once the connection has gone. */
+int channel_export(struct channel *channel, const uint64_t context[2], void *secret, size_t size);
 
 /* "10.0.0.1:7000" or "[fd00::1]:7000". Returns `text`. */
 const char *address_format(const struct sockaddr_in6 *address, char text[ADDRESS_TEXT_SIZE]);

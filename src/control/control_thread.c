@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <sodium.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -333,8 +332,6 @@ static int open_own_fds(struct control_thread *thread)
 
 static int start(void)
 {
-    if (sodium_init() < 0)
-        return fail(-EIO, "libsodium cannot start");
     struct control_thread *thread = calloc(1, sizeof(*thread));
     if (!thread)
         return fail(-ENOMEM, "out of memory for the control thread");

@@ -42,6 +42,8 @@ static void take_event(struct tcp_connection *connection, int event, const struc
     } else if (event == CODEC_OPENED) {
         connection->state = CONNECTION_OPEN;
         connection->sent_at = connection->received_at;
+        if (connection->codec.tls)
+            connection->identity = tls_take_identity(connection->codec.tls);
         channels_open(connection);
     } else if (frame->type == TCP_FRAME_OPEN) {
         listener_route(connection, frame);
@@ -74,7 +76,7 @@ void connection_receive(struct tcp_connection *connection)
     connection->received_at = clock_from_kernel();
     set_silent(connection, false);
     struct unread unread = {bytes, (size_t)len};
-    enum codec_phase phase = MAX(connection->codec.phase, AWAITING_HELLO);
+    unsigned steps = connection->codec.steps;
     while (is_active(connection)) {
         struct tcp_frame frame;
         int event = codec_read(&connection->codec, &unread, &frame);
@@ -82,7 +84,7 @@ void connection_receive(struct tcp_connection *connection)
             break;
         take_event(connection, event, &frame);
     }
-    if (is_active(connection) && connection->codec.phase > phase)
+    if (is_active(connection) && connection->codec.steps > steps)
         note_handshake_step(connection);
 }
 
@@ -174,6 +176,7 @@ static void finish(struct tcp_connection *connection)
     if (connection->listener)
         listener_forget(connection);
     watcher_remove(&connection->watcher);
+    free(connection->identity);
     free(connection->reason);
     free(connection);
 }

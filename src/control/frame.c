@@ -13,7 +13,7 @@ static const struct layout {
     bool hello, channel, error;
     uint16_t data_max; /* bytes; 0: no data */
 } layouts[UINT8_MAX + 1] = {
-    [TCP_FRAME_HELLO] = {.hello = true, .data_max = NONCE_SIZE},
+    [TCP_FRAME_HELLO] = {.hello = true, .data_max = RELEASE_MAX},
     [TCP_FRAME_REFUSE] = {.error = true, .data_max = REASON_SIZE - 1},
     [TCP_FRAME_OPEN] = {.channel = true, .data_max = ENDPOINT_NAME_SIZE - 1},
     [TCP_FRAME_MESSAGE] = {.channel = true, .data_max = CHANNEL_MESSAGE_MAX},

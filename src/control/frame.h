@@ -8,13 +8,12 @@
 
 #define TCP_FRAME_LENGTH_SIZE 2
 #define TCP_FRAME_MAX         4096 /* bytes after the length */
-#define NONCE_SIZE            32
+#define RELEASE_MAX           32   /* bytes */
 #define REASON_SIZE           1024 /* bytes, with the terminator */
 
 enum tcp_frame_type {
     TCP_FRAME_HELLO = 1,
-    TCP_FRAME_PROOF,
-    TCP_FRAME_REFUSE,
+    TCP_FRAME_REFUSE = 3,
     TCP_FRAME_HEARTBEAT,
     TCP_FRAME_OPEN,
     TCP_FRAME_MESSAGE,
@@ -24,14 +23,13 @@ enum tcp_frame_type {
 
 enum hello_flag {
     HELLO_FROM_SERVER = 1,
-    HELLO_KEYED = 2,
 };
 
 struct tcp_frame {
     uint8_t type;
     uint64_t channel; /* OPEN, MESSAGE, CLOSE */
     int error;        /* REFUSE, CLOSE: a negative errno, or 0 */
-    const void *data; /* a nonce, a reason, an endpoint's name or a message */
+    const void *data; /* a release, a reason, an endpoint's name or a message */
     size_t len;
     struct {
         uint16_t oldest, newest; /* versions */

@@ -94,8 +94,7 @@ static void admit(struct listener *listener, int fd, const struct sockaddr_in6 *
         return;
     }
     struct tcp_connection *connection =
-        connection_new(control->thread, true, address_format(peer, text), &control->key,
-                       control->settings->peer_timeout, connection_run);
+        connection_new(control, address_format(peer, text), NULL, connection_run);
     if (!connection) {
         reject(listener, fd, peer, -ENOMEM);
         return;
@@ -111,7 +110,8 @@ static void admit(struct listener *listener, int fd, const struct sockaddr_in6 *
         return;
     }
     connection_start_handshake(connection);
-    connection_receive(connection);
+    if (!connection->codec.secure) /* a batch of TLS handshakes would keep the lock too long */
+        connection_receive(connection);
 }
 
 static int accept_socket(struct listener *listener, struct sockaddr_in6 *peer)
@@ -213,8 +213,10 @@ static bool covers(const struct settings *wide, const struct settings *narrow)
 /* The key on which two controls differ, or NULL. */
 static const char *disagreement(const struct control *a, const struct control *b)
 {
-    if (!key_equal(&a->key, &b->key))
-        return "key_file";
+    const char *key =
+        credential_settings_differ(&a->settings->credential, &b->settings->credential);
+    if (key)
+        return key;
     if (!covers(a->settings, b->settings) || !covers(b->settings, a->settings))
         return "allow";
     return a->settings->peer_timeout != b->settings->peer_timeout ? "peer_timeout" : NULL;
@@ -294,7 +296,7 @@ int listener_join(struct control *control, const struct address_list *addresses,
     if (key)
         return fail(-EINVAL,
                     "another endpoint listens at %s with a different %s; endpoints that share an "
-                    "address must agree on key_file, allow and peer_timeout",
+                    "address must agree on their credentials, allow and peer_timeout",
                     address_format(&listener->address, text), key);
     int error = listener ? 0 : open_listener(control->thread, addresses, &listener);
     if (!listener)

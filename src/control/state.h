@@ -4,7 +4,7 @@
 
 #include "control/control.h"
 #include "control/control_thread.h"
-#include "control/key.h"
+#include "control/keyring.h"
 
 struct control {
     struct control_thread *thread;
@@ -12,7 +12,7 @@ struct control {
     struct task_queue *task_queue;
     const struct channel_events *events;
     void *arg;
-    struct auth_key key;
+    struct keyring *keyring;   /* NULL without a credential */
     struct listener *listener; /* NULL: not listening */
     struct list listening;     /* among the listener's controls */
     struct list connections;   /* outgoing, and still taking new channels */

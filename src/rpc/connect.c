@@ -12,6 +12,8 @@ static int make_connector(struct verve_endpoint *endpoint, const char *address,
     int error = address_check(address);
     if (!error && overrides)
         error = config_override_session(overrides, &settings);
+    if (!error)
+        error = control_check_session(endpoint->control, &settings);
     int transports = error ? error : links_for_session(endpoint, settings.transports);
     if (transports < 0)
         return transports;
@@ -77,6 +79,11 @@ void verve_session_set_user(verve_session *session, void *user)
 void *verve_session_user(const verve_session *session)
 {
     return atomic_load_explicit(&session->user, memory_order_acquire);
+}
+
+const char *verve_session_identity(const verve_session *session)
+{
+    return session->identity ? session->identity : "";
 }
 
 int verve_session_describe(verve_session *session, struct verve_session_info *info, size_t size)

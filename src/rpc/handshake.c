@@ -70,8 +70,18 @@ static int send_message(struct handshake *handshake, enum message_type type)
     return HANDSHAKE_WAITS;
 }
 
+static bool note_identity(struct verve_session *session)
+{
+    const char *identity = channel_identity(session->channel);
+    free(session->identity);
+    session->identity = identity ? strdup(identity) : NULL;
+    return session->identity || !identity;
+}
+
 int handshake_begin(struct verve_session *session, handshake_callback *after_work)
 {
+    if (!note_identity(session))
+        return fail(-ENOMEM, "out of memory for a peer's identity");
     struct handshake *handshake = session->handshake = malloc(sizeof(*handshake));
     if (!handshake)
         return fail(-ENOMEM, "out of memory for a handshake");
@@ -233,15 +243,6 @@ static int refuse_version(const struct verve_session *session, unsigned theirs)
                 "upgrade the older one",
                 session->connector ? PROTOCOL_VERSION : theirs,
                 session->connector ? theirs : PROTOCOL_VERSION);
-}
-
-/* Every later version names the versions itself; the first takes our HELLO for a short one. */
-int handshake_on_refusal(const struct verve_session *session, int error)
-{
-    bool refused_hello = session->handshake && session->handshake->awaited == MESSAGE_CHOICE;
-    return refused_hello && error == -EPROTO && strstr(verve_errmsg(), "rules of the handshake")
-               ? refuse_version(session, 1)
-               : error;
 }
 
 static int on_parameters(struct verve_session *session, const struct handshake_message *message)

@@ -20,9 +20,6 @@ typedef void handshake_callback(struct verve_session *session, int verdict);
 int handshake_begin(struct verve_session *session, handshake_callback *after_work);
 int handshake_on_message(struct verve_session *session, const void *data, size_t len);
 
-/* The error, and verve_errmsg(), for a channel that the peer refused with `error`. */
-int handshake_on_refusal(const struct verve_session *session, int error);
-
 /* Harmless if there is none. */
 void handshake_abandon(struct verve_session *session);
 

@@ -90,7 +90,7 @@ void session_connect(struct verve_session *session)
     struct connector *connector = session->connector;
     struct channel *channel;
     int error = channel_dial(session_endpoint(session)->control, connector->address,
-                             connector->settings.peer_endpoint, session, &channel);
+                             &connector->settings, session, &channel);
     if (error) {
         try_again(session, error);
         return;
@@ -222,6 +222,7 @@ static void on_released(struct connection *connection)
     pthread_mutex_unlock(&endpoint->sessions_lock);
     endpoint->accepted_sessions -= !session->connector;
     free(session->connector);
+    free(session->identity);
     free(session);
 }
 
@@ -351,7 +352,7 @@ static void on_ended(void *owner, int error, bool refused)
         session->polled_since_end = 0;
         set_alarm(session, session->ended_at + LAST_PACKETS_GRACE);
     } else if (refused && error != -ESHUTDOWN) {
-        path_fail(path, handshake_on_refusal(session, error));
+        path_fail(path, error);
     } else {
         try_again(session, error);
     }

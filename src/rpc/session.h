@@ -43,6 +43,7 @@ struct verve_session {
     uint8_t state;
     uint8_t tos;
     bool counts_as_rc; /* in endpoint->rc_sessions */
+    char *identity;    /* in the peer's certificate; or NULL */
     char peer[ADDRESS_TEXT_SIZE];
 };
 

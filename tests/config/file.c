@@ -27,7 +27,7 @@ Test(file, verve_config_load__as_typed_means_the_same_as_clean)
 Test(file, verve_config_load__keeps_comment_marks_inside_a_path)
 {
     must_load("key_file = /keys/a#b;c # the key\nhugepage_dir = \"/mnt/a ;b #c\"\n", NULL);
-    cr_expect_str_eq(settings->key_file, "/keys/a#b;c");
+    cr_expect_str_eq(settings->credential.key_file, "/keys/a#b;c");
     cr_expect_str_eq(settings->pages.directory, "/mnt/a ;b #c");
 }
 

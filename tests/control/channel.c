@@ -158,7 +158,8 @@ static bool converse_despite_failure(struct node *server, struct node *client)
         node_try_open(client))
         return false;
     struct party *party = party_new(client);
-    if (channel_dial(client->control, address_via("one.test", server), "a", party, &party->channel))
+    if (channel_dial(client->control, address_via("one.test", server),
+                     &(struct session_settings){.peer_endpoint = "a"}, party, &party->channel))
         return false;
     AWAIT(party->connected || party->ended);
     if (!party->ended)

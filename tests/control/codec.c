@@ -1,17 +1,15 @@
+#include "control/pki.h"
 #include "control/rig.h"
-
-#include <sodium.h>
 
 /* A side, and every byte that it has said. */
 struct side {
     struct codec codec;
-    uint8_t said[1024];
+    uint8_t said[4096];
     size_t said_len;
     struct tcp_frame frame; /* the last event's; its data is gone */
 };
 
-static const struct auth_key no_key;
-static const struct auth_key shared_key = {.present = true, .bytes = {1, 2, 3}};
+static struct credentials *shared_key;
 static struct side client, server;
 
 static void stop(void)
@@ -20,15 +18,31 @@ static void stop(void)
     codec_release(&server.codec);
 }
 
-TestSuite(codec, .fini = stop);
+static void load_key(void)
+{
+    struct credential_settings settings = {0};
+    SET_TEXT(settings.key_file, pki_write("key", "0123456789abcdef").text);
+    cr_assert_eq(credentials_load(&shared_key, &settings, &(struct files_version){0}), 0);
+    pki_remove();
+}
 
-static void start(const struct auth_key *key)
+static void finish(void)
 {
     stop();
-    cr_assert_geq(sodium_init(), 0);
+    credentials_release(shared_key);
+}
+
+TestSuite(codec, .init = load_key, .fini = finish);
+
+static void start(struct credentials *key)
+{
+    stop();
     client = server = (struct side){0};
-    codec_init(&client.codec, false, key, SECOND);
-    codec_init(&server.codec, true, key, 2 * SECOND);
+    codec_init(&client.codec, false, SECOND);
+    codec_init(&server.codec, true, 2 * SECOND);
+    if (key)
+        cr_assert(!codec_use_tls(&client.codec, key, "") &&
+                  !codec_use_tls(&server.codec, key, NULL));
     cr_assert_eq(codec_send_hello(&client.codec), 0);
 }
 
@@ -65,10 +79,10 @@ static int pass(struct side *from, struct side *to, size_t piece)
     return feed(to, words.data, words.len, piece);
 }
 
-static void shake_hands(const struct auth_key *key, size_t piece)
+static void shake_hands(struct credentials *key, size_t piece)
 {
     start(key);
-    if (key->present) {
+    if (key) {
         cr_assert_eq(pass(&client, &server, piece), CODEC_NEEDS_MORE);
         cr_assert_eq(pass(&server, &client, piece), CODEC_NEEDS_MORE);
     }
@@ -85,7 +99,7 @@ static void say(struct side *side, uint8_t type, uint64_t channel)
 Test(codec, codec_read__pieces_of_any_size)
 {
     for (size_t piece = 1; piece < 70; piece++) {
-        shake_hands(piece % 2 ? &shared_key : &no_key, piece);
+        shake_hands(piece % 2 ? shared_key : NULL, piece);
         cr_assert_eq(client.codec.peer_timeout, 2 * SECOND);
         cr_assert_eq(server.codec.peer_timeout, SECOND);
         say(&client, TCP_FRAME_OPEN, 7);
@@ -98,10 +112,11 @@ Test(codec, codec_read__pieces_of_any_size)
 
 Test(codec, codec_write__bytes_are_as_documented)
 {
-    static const char hello[] = "VERVE\0\x30\0\x01\x01\0\x01\0\0\0\xca\x9a\x3b\0\0\0\0\x20\0";
+    static const char hello[] =
+        "VERVE\0\x15\0\x01\x02\0\x02\0\0\0\xca\x9a\x3b\0\0\0\0\x05\0" VERVE_VERSION;
     static const char close[] = "\x0f\0\x07\x02\x01\0\0\0\0\0\0\x0d\0\x02\0no";
-    shake_hands(&no_key, 100);
-    cr_assert_eq(client.said_len, sizeof(hello) - 1 + NONCE_SIZE);
+    shake_hands(NULL, 100);
+    cr_assert_eq(client.said_len, sizeof(hello) - 1);
     cr_assert_arr_eq(client.said, hello, sizeof(hello) - 1);
     codec_write(&client.codec,
                 &(struct tcp_frame){
@@ -115,7 +130,7 @@ Test(codec, codec_write__bytes_are_as_documented)
 
 Test(codec, codec_read__later_releases_may_add_fields_and_frames)
 {
-    shake_hands(&no_key, 100);
+    shake_hands(NULL, 100);
     cr_assert_eq(FEED(&server, "\x03\0\xeexy"), CODEC_NEEDS_MORE);
     cr_assert_eq(FEED(&server, "\x0f\0\x05\x09\0\0\0\0\0\0\0\x01\0nxyz"), CODEC_FRAME);
     cr_assert(server.frame.channel == 9 && server.frame.len == 1);
@@ -127,36 +142,36 @@ Test(codec, codec_read__versions_must_overlap)
         OLDEST_AT = 9,
         NEWEST_AT = 11
     };
-    for (uint8_t oldest = 1; oldest <= 2; oldest++) {
-        start(&no_key);
+    for (uint8_t oldest = 2; oldest <= 3; oldest++) {
+        start(NULL);
         speak(&client);
         client.said[OLDEST_AT] = oldest;
         client.said[NEWEST_AT] = 5;
         cr_assert_eq(feed(&server, client.said, client.said_len, 100),
-                     oldest == 1 ? CODEC_OPENED : -EPROTO);
+                     oldest == 2 ? CODEC_OPENED : -EPROTONOSUPPORT);
     }
-    EXPECT_WORDS(verve_errmsg(), "versions 2 to 5");
+    EXPECT_WORDS(verve_errmsg(), "versions 3 to 5");
 }
 
 Test(codec, codec_read__wild_error_numbers_become_eproto)
 {
-    start(&no_key);
+    start(NULL);
     cr_assert_eq(FEED(&client, "VERVE\0\x05\0\x03\xff\xff\0\0"), CODEC_REFUSED);
     cr_assert_eq(client.frame.error, -EPROTO);
-    start(&no_key);
+    start(NULL);
     cr_assert_eq(FEED(&client, "VERVE\0\x05\0\x03\0\0\0\0"), CODEC_REFUSED);
     cr_assert_eq(client.frame.error, -EPROTO);
 }
 
 Test(codec, codec_read__malformed_frames)
 {
-    shake_hands(&no_key, 100);
+    shake_hands(NULL, 100);
     cr_assert_eq(FEED(&server, "\0\0"), -EPROTO);
-    shake_hands(&no_key, 100);
+    shake_hands(NULL, 100);
     cr_assert_eq(FEED(&server, "\x01\x10"), -EPROTO);
-    shake_hands(&no_key, 100);
+    shake_hands(NULL, 100);
     cr_assert_eq(FEED(&server, "\x02\0\x05\x01"), -EPROTO);
-    shake_hands(&no_key, 100);
+    shake_hands(NULL, 100);
     cr_assert_eq(FEED(&server, "\x0c\0\x05\x01\0\0\0\0\0\0\0\x02\0n"), -EPROTO);
 }
 
@@ -169,10 +184,10 @@ Test(codec, codec_read__frames_out_of_place)
     } cases[] = {
         {false, TCP_FRAME_OPEN, 5},  {false, TCP_FRAME_OPEN, 4},   {false, TCP_FRAME_MESSAGE, 6},
         {true, TCP_FRAME_CLOSE, 6},  {true, TCP_FRAME_OPEN, 6},    {false, TCP_FRAME_RETIRE, 0},
-        {false, TCP_FRAME_HELLO, 0}, {false, TCP_FRAME_REFUSE, 0}, {true, TCP_FRAME_PROOF, 0},
+        {false, TCP_FRAME_HELLO, 0}, {false, TCP_FRAME_REFUSE, 0},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        shake_hands(&shared_key, 100);
+        shake_hands(shared_key, 100);
         say(&client, TCP_FRAME_OPEN, 5);
         cr_assert_eq(pass(&client, &server, 100), CODEC_FRAME);
         struct side *from = cases[i].from_server ? &server : &client;
@@ -181,67 +196,63 @@ Test(codec, codec_read__frames_out_of_place)
     }
 }
 
-Test(codec, handshake__no_channel_before_the_proof)
+Test(codec, handshake__no_channel_before_the_hello)
 {
-    start(&shared_key);
-    pass(&client, &server, 100);
-    say(&client, TCP_FRAME_OPEN, 1);
-    cr_assert_eq(pass(&client, &server, 100), -EPROTO);
+    start(NULL);
+    cr_assert_eq(FEED(&server, "VERVE\0\x0b\0\x05\x01\0\0\0\0\0\0\0\0\0"), -EPROTO);
+}
+
+Test(codec, handshake__a_hello_in_the_clear_downgrades_neither_side)
+{
+    shake_hands(NULL, 100);
+    struct side plain_client = client;
+    struct side plain_server = server;
+    start(shared_key);
+    cr_assert_eq(feed(&server, plain_client.said, plain_client.said_len, 100), -EACCES);
+    cr_assert_eq(feed(&client, plain_server.said, plain_server.said_len, 100), -EACCES);
 }
 
 Test(codec, handshake__a_recording_convinces_neither_side)
 {
-    shake_hands(&shared_key, 100);
+    shake_hands(shared_key, 100);
     struct side old_client = client;
     struct side old_server = server;
-    start(&shared_key);
+    start(shared_key);
     cr_assert_eq(feed(&server, old_client.said, old_client.said_len, 100), -EACCES);
     cr_assert_eq(feed(&client, old_server.said, old_server.said_len, 100), -EACCES);
 }
 
-Test(codec, handshake__a_reflected_proof_fails)
+Test(codec, handshake__a_key_comes_with_an_ephemeral_exchange)
 {
-    start(&shared_key);
-    pass(&client, &server, 100);
-    pass(&server, &client, 100);
-    cr_assert_eq(pass(&client, &client, 100), -EACCES);
+    /* psk_key_exchange_modes, listing psk_dhe_ke alone; and after the server's version, key_share.
+     */
+    static const char modes[] = {0, 45, 0, 2, 1, 1};
+    static const char share[] = {0, 43, 0, 2, 3, 4, 0, 51};
+    shake_hands(shared_key, 100);
+    cr_assert(memmem(client.said, client.said_len, modes, sizeof(modes)));
+    cr_assert(memmem(server.said, server.said_len, share, sizeof(share)));
+    cr_assert(!memmem(client.said, client.said_len, "VERVE", 5));
 }
 
-Test(codec, handshake__every_byte_of_both_hellos_is_bound)
+Test(codec, tls__altered_repeated_and_dropped_frames_fail)
 {
     enum {
-        HELLO_SIZE = 56
+        RECORD_HEADER = 5
     };
-    for (size_t at = 0; at < 2 * HELLO_SIZE; at++) {
-        start(&shared_key);
-        cr_assert_eq(codec_unsent(&client.codec), HELLO_SIZE);
-        if (at < HELLO_SIZE)
-            client.codec.output.bytes[at] ^= 0x40;
-        if (pass(&client, &server, 100) < 0 || !codec_unsent(&server.codec))
-            continue;
-        if (at >= HELLO_SIZE)
-            server.codec.output.bytes[at - HELLO_SIZE] ^= 0x40;
-        if (pass(&server, &client, 100) < 0 || !codec_unsent(&client.codec))
-            continue;
-        cr_assert_eq(pass(&client, &server, 100), -EACCES, "byte %zu", at);
-    }
-}
-
-Test(codec, mac__altered_repeated_and_dropped_frames_fail)
-{
-    for (size_t at = TCP_FRAME_LENGTH_SIZE; at < TCP_FRAME_LENGTH_SIZE + 13 + 16; at++) {
-        shake_hands(&shared_key, 100);
+    for (size_t at = RECORD_HEADER; at < RECORD_HEADER + 15 + 1 + 16; at++) {
+        shake_hands(shared_key, 100);
         say(&client, TCP_FRAME_OPEN, 1);
         client.codec.output.bytes[at] ^= 1;
         cr_assert_eq(pass(&client, &server, 100), -EPROTO);
         EXPECT_WORDS(verve_errmsg(), "authentication");
     }
-    shake_hands(&shared_key, 100);
+    shake_hands(shared_key, 100);
     say(&client, TCP_FRAME_HEARTBEAT, 0);
     struct unread words = speak(&client);
     cr_assert_eq(feed(&server, words.data, words.len, 100), CODEC_NEEDS_MORE);
     cr_assert_eq(feed(&server, words.data, words.len, 100), -EPROTO);
 
+    shake_hands(shared_key, 100);
     say(&server, TCP_FRAME_HEARTBEAT, 0);
     speak(&server);
     say(&server, TCP_FRAME_HEARTBEAT, 0);

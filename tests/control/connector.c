@@ -21,12 +21,9 @@ Test(connector, channel_dial__bad_arguments)
 {
     struct control *control = node_open(node_new())->control;
     struct channel *channel;
-    char name[ENDPOINT_NAME_SIZE + 1];
-    snprintf(name, sizeof(name), "%0*d", ENDPOINT_NAME_SIZE, 0);
-    cr_assert_eq(channel_dial(control, "127.0.0.1", "", NULL, &channel), -EINVAL);
-    cr_assert_eq(channel_dial(control, "127.0.0.1:0", "", NULL, &channel), -EINVAL);
-    cr_assert_eq(channel_dial(control, node_serve(node_new())->address, name, NULL, &channel),
-                 -EINVAL);
+    struct session_settings session = {0};
+    cr_assert_eq(channel_dial(control, "127.0.0.1", &session, NULL, &channel), -EINVAL);
+    cr_assert_eq(channel_dial(control, "127.0.0.1:0", &session, NULL, &channel), -EINVAL);
 }
 
 Test(connector, channel_dial__before_the_server_starts)

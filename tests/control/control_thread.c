@@ -123,7 +123,8 @@ Test(control_thread, fork__the_child_holds_nothing_open_and_harms_nothing)
     if (child == 0) {
         struct channel *channel;
         bool clean = count_own("fd") == fds &&
-                     channel_dial(client->control, server->address, "", NULL, &channel) == -EPERM;
+                     channel_dial(client->control, server->address, &client->settings.session, NULL,
+                                  &channel) == -EPERM;
         channel_send(party->channel, "child", 5);
         channel_close(party->channel, 0, NULL);
         control_stop_listening(server->control);

@@ -25,16 +25,16 @@ Test(key, handshake__a_mismatch_says_which)
 {
     expect_end(dial_with_keys(KEY, KEY "s"), -EACCES, true, "have different keys");
     expect_end(dial_with_keys(KEY, NULL), -EACCES, true,
-               "client has a key and the server has none");
+               "client has a key or a certificate and the server has none");
     expect_end(dial_with_keys(NULL, KEY), -EACCES, true,
-               "server has a key and the client has none");
+               "server has a key or a certificate and the client has none");
 }
 
 static void expect_unusable(struct node *node, int error, const char *words)
 {
     cr_assert_eq(node_try_open(node), error);
     EXPECT_WORDS(verve_errmsg(), words);
-    EXPECT_WORDS(verve_errmsg(), node->settings.key_file);
+    EXPECT_WORDS(verve_errmsg(), node->settings.credential.key_file);
 }
 
 Test(key, key_load__unusable_files)
@@ -46,16 +46,16 @@ Test(key, key_load__unusable_files)
     expect_unusable(with_key(node_new(), long_key), -EINVAL, "longer than 4096");
 
     struct node *node = with_key(node_new(), KEY);
-    unlink(node->settings.key_file);
+    unlink(node->settings.credential.key_file);
     expect_unusable(node, -ENOENT, "cannot open key_file");
-    cr_assert_eq(mkfifo(node->settings.key_file, 0600), 0);
+    cr_assert_eq(mkfifo(node->settings.credential.key_file, 0600), 0);
     expect_unusable(node, -EINVAL, "not a regular file");
 }
 
 Test(key, key_load__warns_if_everyone_can_read_it)
 {
     struct node *node = with_key(node_new(), KEY);
-    chmod(node->settings.key_file, 0644);
+    chmod(node->settings.credential.key_file, 0644);
     node_open(node);
     cr_assert_eq(warnings_logged(), 1);
     EXPECT_WORDS(first_warning(), "chmod 600");

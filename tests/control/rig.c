@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "control/address.h"
+#include "control/pki.h"
 
 #include <dirent.h>
 #include <poll.h>
@@ -165,8 +166,6 @@ void node_close(struct node *node)
     while (task_queue_run(&node->task_queue, 1000))
         continue;
     task_queue_destroy(&node->task_queue);
-    if (strstr(node->settings.key_file, "verve-key-"))
-        unlink(node->settings.key_file);
     list_unlink(&node->link);
     free(node);
 }
@@ -175,6 +174,7 @@ void close_all_nodes(void)
 {
     list_for_each (entry, &nodes)
         node_close(container_of(entry, struct node, link));
+    pki_remove();
 }
 
 const char *address_via(const char *host, const struct node *server)
@@ -187,7 +187,9 @@ const char *address_via(const char *host, const struct node *server)
 struct party *dial(struct node *node, const char *address, const char *endpoint_name)
 {
     struct party *party = party_new(node);
-    if (channel_dial(node->control, address, endpoint_name, party, &party->channel))
+    struct session_settings session = node->settings.session;
+    snprintf(session.peer_endpoint, sizeof(session.peer_endpoint), "%s", endpoint_name);
+    if (channel_dial(node->control, address, &session, party, &party->channel))
         cr_assert_fail("%s", verve_errmsg());
     return party;
 }
@@ -246,10 +248,20 @@ void pump_for(int64_t ns)
 
 struct node *with_key(struct node *node, const char *text)
 {
-    snprintf(node->settings.key_file, sizeof(node->settings.key_file), "/tmp/verve-key-XXXXXX");
-    int fd = mkstemp(node->settings.key_file);
-    cr_assert_eq(write(fd, text, strlen(text)), (ssize_t)strlen(text));
-    close(fd);
+    static int count;
+    char name[16];
+    snprintf(name, sizeof(name), "key-%d", count++);
+    SET_TEXT(node->settings.credential.key_file, pki_write(name, text).text);
+    return node;
+}
+
+struct node *with_certificate(struct node *node, const char *name, const char *authority)
+{
+    struct credential_settings *settings = &node->settings.credential;
+    snprintf(settings->cert_file, sizeof(settings->cert_file), "%s.crt", pki_path(name).text);
+    snprintf(settings->cert_key_file, sizeof(settings->cert_key_file), "%s.key",
+             pki_path(name).text);
+    snprintf(settings->ca_file, sizeof(settings->ca_file), "%s.crt", pki_path(authority).text);
     return node;
 }
 
@@ -329,7 +341,7 @@ int raw_peer_next(struct raw_peer *raw_peer, struct tcp_frame *frame)
 void raw_peer_attach(struct raw_peer *raw_peer, int fd, bool server)
 {
     *raw_peer = (struct raw_peer){.fd = fd};
-    codec_init(&raw_peer->codec, server, &(struct auth_key){0}, AWAIT_TIMEOUT);
+    codec_init(&raw_peer->codec, server, AWAIT_TIMEOUT);
 }
 
 void raw_peer_dial(struct raw_peer *raw_peer, const char *address)

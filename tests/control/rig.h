@@ -81,6 +81,9 @@ void pump_for(int64_t ns);
 /* Writes a private temporary file, which close_all_nodes removes, as the node's key_file. */
 struct node *with_key(struct node *node, const char *text);
 
+/* Gives the node the files that pki_issue made under these names. */
+struct node *with_certificate(struct node *node, const char *name, const char *authority);
+
 /* Entries of a folder in /proc/self, such as "fd" or "task". */
 int count_own(const char *folder);
 

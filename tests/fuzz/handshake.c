@@ -4,8 +4,8 @@
  */
 #include "control/codec.h"
 #include "control/control.h"
+#include "control/pki.h"
 
-#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,7 +13,7 @@ enum option {
     AS_SERVER = 1,
     KEYED = 2,
     ROUNDS = 4 | 8, /* how many steps of an honest handshake come first */
-    SEALED = 16,    /* the input describes frames for the peer to write, which gets past the MAC */
+    SEALED = 16,    /* the input describes frames for the peer to write, which gets past TLS */
     DAMAGED = 32,   /* the input is XORed onto what the peer was about to say */
 };
 
@@ -26,6 +26,18 @@ struct side {
 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
+
+static struct credentials *key(void)
+{
+    static struct credentials *loaded;
+    if (!loaded) {
+        struct credential_settings settings = {0};
+        SET_TEXT(settings.key_file, pki_write("key", "0123456789abcdef").text);
+        REQUIRE(!credentials_load(&loaded, &settings, &(struct files_version){0}));
+        pki_remove();
+    }
+    return loaded;
+}
 
 static void check_frame(struct side *side, const struct tcp_frame *frame)
 {
@@ -102,16 +114,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {
     if (len < 2)
         return 0;
-    REQUIRE(sodium_init() >= 0);
     unsigned options = data[0];
     size_t piece = data[1] ? data[1] : len;
-    struct auth_key key = {.present = options & KEYED};
     struct side client = {0};
     struct side server = {0};
     struct side *side = options & AS_SERVER ? &server : &client;
     struct side *peer = options & AS_SERVER ? &client : &server;
-    codec_init(&client.codec, false, &key, SECOND);
-    codec_init(&server.codec, true, &key, SECOND);
+    codec_init(&client.codec, false, SECOND);
+    codec_init(&server.codec, true, SECOND);
+    if (options & KEYED)
+        REQUIRE(!codec_use_tls(&client.codec, key(), "") &&
+                !codec_use_tls(&server.codec, key(), NULL));
     REQUIRE(!codec_send_hello(&client.codec));
     for (unsigned round = 0; round < (options & ROUNDS) / 4; round++) {
         pass(&client, &server, piece);
@@ -122,7 +135,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
         REQUIRE(
             !codec_write(&client.codec, &(struct tcp_frame){.type = TCP_FRAME_OPEN, .channel = 9}));
 
-    if (options & SEALED) {
+    if (options & SEALED && (!peer->codec.tls || tls_is_open(peer->codec.tls))) {
         write_frames(peer, data + 2, MIN(len - 2, 256));
         pass(peer, side, piece);
     } else if (options & DAMAGED) {
@@ -131,7 +144,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
     } else {
         bool was_open = side->opened;
         feed(side, data + 2, len - 2, piece);
-        REQUIRE(!key.present || side->opened == was_open); /* no proof without the key */
+        REQUIRE(!(options & KEYED) || side->opened == was_open); /* no proof without the key */
     }
     codec_release(&client.codec);
     codec_release(&server.codec);
