@@ -6,6 +6,7 @@ option(VERVE_APPS "Build the apps and examples" ${VERVE_TOP_LEVEL})
 option(VERVE_TESTS "Build the tests (needs Criterion)" OFF)
 option(VERVE_INSTALL "Add the install and package rules" ${VERVE_TOP_LEVEL})
 option(VERVE_LTO "Optimise libverve at link time, if the compiler can" ON)
+option(VERVE_IPSEC_MB "Seal packets with intel-ipsec-mb, which is faster than OpenSSL" OFF)
 option(VERVE_WERROR "Treat warnings as errors" OFF)
 set(VERVE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 

@@ -8,6 +8,10 @@ pkg_check_modules(VERVE_NEEDS REQUIRED libibverbs numa libssl libcrypto)
 # Plain names, so that the installed package files hold no path of the build machine.
 set(VERVE_LINK_FLAGS ${VERVE_NEEDS_LDFLAGS} -lm -ldl -pthread)
 
+if(VERVE_IPSEC_MB)
+    list(PREPEND VERVE_LINK_FLAGS -lIPSec_MB)
+endif()
+
 add_library(verve_objects OBJECT)
 # Editors and clang-tidy should see each source once, as its layer compiles it.
 set_target_properties(verve_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -140,7 +140,7 @@ typedef void verve_task(void *arg);
  * but not a signal handler. -ESHUTDOWN from inside verve_close. */
 int verve_post(verve_endpoint *endpoint, verve_task *task, void *arg);
 
-/* ---- Memory. Any memory works in a call; these kinds are not copied. ---- */
+/* ---- Memory. Any memory works in a call; these kinds are not copied, unless it is sealed. ---- */
 
 /* A registered slot, aligned to 64 bytes, in hugepages where there are any. */
 void *verve_alloc(verve_endpoint *endpoint, size_t len);
@@ -195,6 +195,7 @@ struct verve_session_info {
     uint32_t tos;         /* the whole byte, both ways */
     uint32_t window;      /* packets in flight */
     uint64_t max_message; /* bytes of data plus body */
+    uint32_t sealed;      /* 1: its calls are encrypted and authenticated */
 };
 
 int verve_session_describe(verve_session *session, struct verve_session_info *info, size_t size);
@@ -226,6 +227,7 @@ typedef void verve_done(struct verve_call *call);
  * -ECONNRESET    the peer closed the session or died
  * -EHOSTDOWN     the peer was silent for peer_timeout
  * -EHOSTUNREACH  the peer is alive, but packets do not get through
+ * -EBADMSG       on a sealed RC session, a packet was altered or removed on its way
  * other          the session was refused (-EACCES, -EUSERS, -EPROTONOSUPPORT) or a resource failed
  */
 struct verve_call {
@@ -349,6 +351,7 @@ enum verve_counter {
     VERVE_RTT_NS,       /* gauge: smoothed round trip; for an endpoint, the largest */
     VERVE_PINNED_BYTES, /* gauge: rings and slots; endpoint only */
     VERVE_BUFFER_BYTES, /* gauge: requests being reassembled or kept; endpoint only */
+    VERVE_DROPS_FORGED, /* sealed packets and chunks that failed authentication */
     VERVE_COUNTER_COUNT
 };
 

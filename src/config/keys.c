@@ -163,7 +163,8 @@ const struct config_key config_keys[] = {
 
     {"key_file", FIELD(credential.key_file), &type_text, "",
      "A file with a secret that both ends must hold. With neither this nor certificates, peers "
-     "are not authenticated. Changes to any of these files are picked up within two seconds.",
+     "are not authenticated and calls are in the clear. "
+     "Changes to any of these files are picked up within two seconds.",
      .heading = "Credentials"},
     {"accept_key_file", FIELD(credential.accept_key_file), &type_text, "",
      "A second key that clients may use, while key_file is being changed. It need not exist.",
@@ -177,6 +178,10 @@ const struct config_key config_keys[] = {
     {"ca_file", FIELD(credential.ca_file), &type_text, "",
      "The PEM certificates of the authorities that may vouch for a peer.",
      .flags = 0},
+    {"encrypt", FIELD(credential.encrypt), &type_choice, "auto",
+     "Whether calls are encrypted and authenticated. auto is yes with a key or certificates. no "
+     "keeps only the handshake, for a network that has IPsec or MACsec. Both ends must agree.",
+     WORDS(WORD("auto", ENCRYPT_AUTO), SWITCH(ENCRYPT_YES, ENCRYPT_NO))},
     {"allow_identities", FIELD(credential.allow_identities), &type_text, "",
      "Shell patterns, between commas, for the identities that may connect. An identity is the "
      "first URI in a certificate, or else its first DNS name. If empty, all that ca_file vouches "

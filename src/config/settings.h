@@ -55,16 +55,28 @@ struct host_settings {
     bool nccl;                  /* write NCCL's class and GID index */
 };
 
+enum encrypt {
+    ENCRYPT_AUTO,
+    ENCRYPT_YES,
+    ENCRYPT_NO,
+};
+
 /* An empty text is not set. */
 struct credential_settings {
     char key_file[256], accept_key_file[256];
     char cert_file[256], cert_key_file[256], ca_file[256];
     char allow_identities[IDENTITY_LIST_SIZE];
+    enum encrypt encrypt;
 };
 
 static inline bool has_credential(const struct credential_settings *settings)
 {
     return *settings->key_file || *settings->cert_file;
+}
+
+static inline bool seals_calls(const struct credential_settings *settings)
+{
+    return has_credential(settings) && settings->encrypt != ENCRYPT_NO;
 }
 
 struct settings {

@@ -16,6 +16,7 @@ void codec_init(struct codec *codec, bool server, int64_t timeout)
 int codec_use_tls(struct codec *codec, struct credentials *credentials, const char *server_name)
 {
     codec->secure = true;
+    codec->seals = seals_calls(&credentials->settings);
     codec->tls = tls_new(credentials, server_name);
     return codec->tls ? 0 : -ENOMEM;
 }
@@ -85,7 +86,7 @@ static int write_hello(struct codec *codec)
         .len = strlen(VERVE_VERSION),
         .hello.oldest = CONTROL_VERSION,
         .hello.newest = CONTROL_VERSION,
-        .hello.flags = codec->server ? HELLO_FROM_SERVER : 0,
+        .hello.flags = (codec->server ? HELLO_FROM_SERVER : 0) | (codec->seals ? HELLO_SEALS : 0),
         .hello.peer_timeout = codec->own_timeout,
     };
     return codec_write(codec, &hello);
@@ -131,6 +132,9 @@ static int check_hello(const struct codec *codec, const struct tcp_frame *frame)
         return violation(codec, "a malformed hello");
     if (codec->secure && !codec->tls)
         return refuse_lack_of_credential(codec->server);
+    if (codec->seals != !!(frame->hello.flags & HELLO_SEALS))
+        return fail(-EACCES, "the %s encrypts calls and the %s has encrypt = no; set both alike",
+                    codec->seals ? self : peer, codec->seals ? peer : self);
     return 0;
 }
 
@@ -226,7 +230,8 @@ static int next_unit(struct codec *codec, struct unread *unread, struct unread *
         byte_queue_clear(input);
     for (;;) {
         bool in_place = !input->bytes && !codec->tls;
-        *unit = in_place ? *unread : (struct unread){input->bytes, input->end};
+        *unit = input->bytes ? (struct unread){input->bytes, input->end}
+                             : (struct unread){unread->data, in_place ? unread->len : 0};
         int size = unit_size(codec, *unit);
         if (size < 0)
             return size;

@@ -19,6 +19,7 @@ struct codec {
     enum codec_phase phase;
     bool server;
     bool secure;                       /* it has a credential, and so takes no HELLO in the clear */
+    bool seals;                        /* its calls, as the peer must too */
     bool magic_sent;                   /* the magic is queued or sent */
     uint8_t steps;                     /* of the handshake, that the peer's bytes have completed */
     struct tls *tls;                   /* NULL: in the clear */

@@ -47,6 +47,8 @@ int credential_settings_check(const struct credential_settings *settings)
                     "set either key_file, or cert_file, cert_key_file and ca_file; not both");
     if (certificate_files % 3)
         return fail(-EINVAL, "certificates need all of cert_file, cert_key_file and ca_file");
+    if (settings->encrypt == ENCRYPT_YES && !has_credential(settings))
+        return fail(-EINVAL, "encrypt = yes needs a key_file, or certificates");
     if (*settings->accept_key_file && !*settings->key_file)
         return fail(-EINVAL, "accept_key_file needs a key_file");
     if (*settings->allow_identities && !certificate_files)
@@ -60,6 +62,8 @@ const char *credential_settings_differ(const struct credential_settings *a,
     for (const struct file *file = files; file < files + CREDENTIAL_FILES; file++)
         if (strcmp(path_of(a, file), path_of(b, file)) != 0)
             return file->setting;
+    if (seals_calls(a) != seals_calls(b))
+        return "encrypt";
     return strcmp(a->allow_identities, b->allow_identities) != 0 ? "allow_identities" : NULL;
 }
 

@@ -23,6 +23,7 @@ enum tcp_frame_type {
 
 enum hello_flag {
     HELLO_FROM_SERVER = 1,
+    HELLO_SEALS = 2,
 };
 
 struct tcp_frame {

@@ -1,2 +1,7 @@
 pkg_check_modules(LIBCRYPTO REQUIRED IMPORTED_TARGET libcrypto>=3)
 verve_layer(crypto USES verve_base PkgConfig::LIBCRYPTO)
+if(VERVE_IPSEC_MB)
+    find_library(IPSEC_MB IPSec_MB REQUIRED)
+    target_link_libraries(verve_crypto PUBLIC ${IPSEC_MB})
+    target_compile_definitions(verve_crypto PRIVATE VERVE_IPSEC_MB)
+endif()

@@ -98,6 +98,7 @@ int verve_session_describe(verve_session *session, struct verve_session_info *in
         all.transport = path->link->transport;
         all.mtu = path->link_path->mtu;
         all.slots = connection_slots(connection);
+        all.sealed = path->keys != NULL;
         all.tos = session->tos;
         all.window = path->window;
         all.max_message = connection->max_message;

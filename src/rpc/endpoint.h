@@ -3,6 +3,7 @@
 
 #include "control/control.h"
 #include "transport/engine/engine.h"
+#include "transport/engine/sealed_link.h"
 
 #define TRANSPORT_COUNT (VERVE_TRANSPORT_UDP + 1)
 
@@ -46,6 +47,8 @@ struct verve_endpoint {
     pthread_mutex_t sessions_lock;
     struct list sessions;
     struct counters past_sessions;
+
+    struct sealed_ops sealed_ops[TRANSPORT_COUNT]; /* of `links`, if they are sealed */
 };
 
 static inline struct verve_endpoint *endpoint_of(const struct connection *connection)

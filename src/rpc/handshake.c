@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "rpc/message.h"
 #include "transport/engine/lifecycle.h"
+#include "transport/packet/path_keys.h"
 
 #include <errno.h>
 #include <sys/random.h>
@@ -164,6 +165,20 @@ static int choose(struct handshake *handshake, unsigned transports)
     return error ? error : open_path(handshake);
 }
 
+static int make_keys(const struct handshake *handshake, struct path_keys **keys)
+{
+    const struct verve_session *session = handshake->session;
+    bool is_client = session->connector;
+    uint64_t ids[2];
+    ids[!is_client] = handshake->local.connection_id;
+    ids[is_client] = handshake->remote.connection_id;
+    struct path_secrets secrets;
+    int error = channel_export(session->channel, ids, &secrets, sizeof(secrets));
+    *keys = error ? NULL : path_keys_new(&secrets, is_client);
+    explicit_bzero(&secrets, sizeof(secrets));
+    return error || *keys ? error : -ENOMEM;
+}
+
 static int go_up(struct verve_session *session)
 {
     struct handshake *handshake = session->handshake;
@@ -175,10 +190,14 @@ static int go_up(struct verve_session *session)
         .congestion_control = own_settings(session)->congestion_control,
     };
     engine_set_time(&session_endpoint(session)->engine, clock_now());
-    int error =
-        connection_start(&session->connection, handshake->link, handshake->path, &parameters);
-    if (error)
+    int error = link_is_sealed(handshake->link) ? make_keys(handshake, &parameters.keys) : 0;
+    if (!error)
+        error =
+            connection_start(&session->connection, handshake->link, handshake->path, &parameters);
+    if (error) {
+        path_keys_free(parameters.keys);
         return error;
+    }
     poll_choose(session_endpoint(session));
     session->tos = handshake->agreed.tos;
     handshake->path = NULL;

@@ -14,8 +14,9 @@
 static int open_link(struct verve_endpoint *endpoint, enum verve_transport transport)
 {
     struct link **link = &endpoint->links[transport];
+    bool sealed = seals_calls(&endpoint->settings.credential);
     struct link_options options = {
-        .upcalls = &engine_upcalls,
+        .upcalls = sealed ? &engine_sealed_upcalls : &engine_upcalls,
         .arg = &endpoint->engine,
         .pages = endpoint->settings.pages,
         .receive_ring = endpoint->settings.receive_ring,
@@ -26,6 +27,8 @@ static int open_link(struct verve_endpoint *endpoint, enum verve_transport trans
     int error = transport == VERVE_TRANSPORT_UDP  ? udp_link_open(link, &options)
                 : transport == VERVE_TRANSPORT_UD ? ud_link_open(link, endpoint->nic, &options)
                                                   : rc_link_open(link, endpoint->nic, &options);
+    if (!error && sealed)
+        link_seal(*link, &endpoint->sealed_ops[transport]);
     if (error)
         *link = NULL;
     else

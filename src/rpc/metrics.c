@@ -30,6 +30,7 @@ static const struct metric metrics[VERVE_COUNTER_COUNT] = {
     [VERVE_DROPS_MALFORMED] = {"drops_total", .cause = "malformed"},
     [VERVE_DROPS_STRANGER] = {"drops_total", "stranger", .endpoint_only = true},
     [VERVE_DROPS_EARLY] = {"drops_total", .cause = "early"},
+    [VERVE_DROPS_FORGED] = {"forged_total", .help = "Packets that failed authentication."},
     [VERVE_CONNECTS] = {"connects_total", .help = "Times that a session came up."},
     [VERVE_DISCONNECTS] = {"disconnects_total", .help = "Times that a session went down."},
     [VERVE_REFUSALS] = {"refusals_total", .help = "Sessions turned away.", .endpoint_only = true},

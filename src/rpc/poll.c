@@ -125,11 +125,12 @@ static __attribute__((flatten)) int poll_ud_and_rc(struct verve_endpoint *endpoi
 void poll_choose(struct verve_endpoint *endpoint)
 {
     unsigned used = 0;
+    bool sealed = seals_calls(&endpoint->settings.credential); /* an inlined loop would not seal */
     for (struct link **link = endpoint->engine.links; *link; link++) {
         endpoint->in_use[(*link)->transport] = *link;
         used |= TRANSPORT_BIT((*link)->transport);
     }
-    switch (clock_scale ? used : 0) {
+    switch (clock_scale && !sealed ? used : 0) {
     case UD:
         endpoint->poll = poll_ud;
         break;

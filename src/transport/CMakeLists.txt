@@ -1,1 +1,1 @@
-verve_layer(transport USES verve_memory m)
+verve_layer(transport USES verve_memory verve_crypto m)

@@ -1,5 +1,5 @@
 set(every_link rig.c allocations.c bodies.c calls.c counters.c deadlines.c sessions.c sleeping.c
-               threads.c transports.c)
+               threads.c transports.c credentials.c ../control/pki.c)
 
 verve_test(e2e USES verve_rpc SOURCES ${every_link} processes.c)
 foreach(function malloc calloc realloc aligned_alloc strdup)
@@ -15,6 +15,15 @@ foreach(profile mlx5-roce mlx5-ib bnxt_re irdma)
         set_tests_properties(e2e-${profile}-${transport} PROPERTIES LABELS native TIMEOUT 600
                              ENVIRONMENT "SIMNIC_PROFILE=${profile};VERVE_TRANSPORTS=${transport}")
     endforeach()
+endforeach()
+
+set(key_file ${CMAKE_CURRENT_BINARY_DIR}/key)
+file(WRITE ${key_file} "a key for tests, and no secret")
+foreach(transport ud rc)
+    add_test(NAME e2e-sealed-${transport}
+             COMMAND test-e2e-simulated --filter "@(bodies|calls|deadlines|nic_faults)/*")
+    set_tests_properties(e2e-sealed-${transport} PROPERTIES LABELS native TIMEOUT 600 ENVIRONMENT
+                         "SIMNIC_PROFILE=mlx5-roce;VERVE_TRANSPORTS=${transport};E2E_KEY_FILE=${key_file}")
 endforeach()
 
 verve_fake_nic_test(e2e VERVE_TRANSPORTS USES verve_rpc RUNS mlx5-roce:ud mlx5-ib:rc bnxt_re:ud)

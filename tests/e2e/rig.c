@@ -82,6 +82,8 @@ static void note_event(verve_session *session, enum verve_event event, int statu
 int try_open(verve_endpoint **endpoint, const char *settings)
 {
     verve_config *config = config_of(settings);
+    if (getenv("E2E_KEY_FILE"))
+        assert_ok(verve_config_set(config, "key_file", getenv("E2E_KEY_FILE")));
     int error = verve_open(endpoint, config);
     verve_config_free(config);
     if (error)

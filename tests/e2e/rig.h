@@ -1,6 +1,7 @@
 /*
  * Endpoints for the end-to-end suite, which uses only the public header. VERVE_TRANSPORTS picks
- * the link. One thread polls every endpoint, so a test can hold either end still.
+ * the link, and E2E_KEY_FILE seals it. One thread polls every endpoint, so a test can hold either
+ * end still.
  */
 #ifndef VERVE_TESTS_E2E_RIG_H
 #define VERVE_TESTS_E2E_RIG_H

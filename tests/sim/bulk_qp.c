@@ -71,6 +71,15 @@ static void copy_chunk(const struct posted_chunk *from, struct posted_chunk *to)
     free(bytes);
 }
 
+/* A sealed chunk is one SGE, and never empty. */
+static void forge_chunk(struct sim *sim, struct posted_chunk *chunk)
+{
+    if (sim_chance(sim, 0.5))
+        ((uint8_t *)chunk->sges[0].base)[sim_below(sim, chunk->len)] ^= 1;
+    else
+        chunk->len = sim_chance(sim, 0.5) ? 0 : sim_below(sim, chunk->len);
+}
+
 static void move(void *arg);
 
 static void move_soon(struct sim_bulk_qp *bulk_qp)
@@ -101,7 +110,10 @@ static void move(void *arg)
                      sim_chance(sim, sim->network.bulk_qp_failure);
     if (sender->failed)
         return;
-    copy_chunk(chunk, &receiver->chunks[receiver->moved++ % BULK_QP_DEPTH]);
+    struct posted_chunk *landing = &receiver->chunks[receiver->moved++ % BULK_QP_DEPTH];
+    copy_chunk(chunk, landing);
+    if (sim->network.sealed && sim_chance(sim, sim->network.tampering))
+        forge_chunk(sim, landing);
     sender->moved++;
     sim_wake(receiver->node);
     move_soon(sender);

@@ -41,6 +41,27 @@ static void cross_switch(struct sim *sim, struct sim_packet *packet)
     sim_after(sim, wait + network->round_trip / 2, arrive, packet);
 }
 
+/* Sends a copy that is altered, cut short, turned back, given to another session, or late. */
+static void forge(struct sim *sim, const struct sim_packet *packet)
+{
+    size_t size = sizeof(*packet) + packet->len + LINK_SLACK;
+    struct sim_packet *copy = memcpy(sim_allocate(size), packet, size);
+    uint64_t kind = sim_below(sim, 5);
+    if (kind == 0)
+        ((uint8_t *)copy->data)[sim_below(sim, copy->len)] ^= 1u << sim_below(sim, 8);
+    if (kind == 1)
+        copy->len = sim_below(sim, copy->len);
+    if (kind == 2)
+        copy->to = copy->from;
+    if (kind == 2 || kind == 3) {
+        const struct id_entry *entry = &copy->to->engine.scheduler.ids.entries[sim_below(sim, 2)];
+        memcpy(copy->data, &entry->id, sizeof(entry->id));
+    }
+    /* A true copy may not overtake a reliable link's other packets: that is as bad as a loss. */
+    int64_t behind = MAX(copy->to->port_free_at - sim->now, 0) + 2 * sim->network.round_trip;
+    sim_after(sim, kind < 3 ? 0 : behind << sim_below(sim, 10), arrive, copy);
+}
+
 static void depart(void *arg)
 {
     struct sim_packet *packet = arg;
@@ -56,6 +77,8 @@ static void depart(void *arg)
         sim_wake(node);
 
     sim->packets++;
+    if (network->sealed && sim_chance(sim, network->tampering))
+        forge(sim, packet);
     if ((network->drops && network->drops(packet, network->arg)) ||
         (!network->reliable && sim_chance(sim, network->loss))) {
         free(packet);
@@ -110,6 +133,8 @@ static void flush(struct link *link)
 static int poll_link(struct link *link)
 {
     struct sim_node *node = sim_node_of(link);
+    const struct link_upcalls *upcalls =
+        node->sim->network.sealed ? &engine_sealed_upcalls : &engine_upcalls;
     int work = 0;
     link->completed = node->departed;
     if (node->unsent < SEND_QUEUE)
@@ -118,7 +143,7 @@ static int poll_link(struct link *link)
         struct sim_packet *packet = container_of(arrived, struct sim_packet, link);
         list_unlink(arrived);
         node->arrivals--;
-        engine_upcalls.packet(&node->engine, packet->data, packet->len, packet->marked);
+        upcalls->packet(&node->engine, packet->data, packet->len, packet->marked);
         free(packet);
         if (++work == LINK_BATCH)
             break;
@@ -169,6 +194,8 @@ void network_attach(struct sim_node *node)
         .reliable = reliable,
         .bulk_qp_sges = BULK_QP_SGES,
     };
+    if (node->sim->network.sealed)
+        link_seal(&node->link, &node->sealed_ops);
     if (reliable)
         node->link.bounce = (struct sge){malloc((size_t)BOUNCES * BULK_QP_BOUNCE_SIZE),
                                          BOUNCES * BULK_QP_BOUNCE_SIZE, 1};

@@ -3,6 +3,7 @@
 #include "sim/sim.h"
 #include "transport/engine/lifecycle.h"
 #include "transport/engine/transmit.h"
+#include "transport/packet/path_keys.h"
 
 #include <errno.h>
 
@@ -119,6 +120,20 @@ static struct connection *new_end(struct sim_pair *pair, const struct client_lim
     return &end->connection;
 }
 
+/* Each stream starts a few records before its second key, so that short runs change keys too. */
+static struct path_keys *new_keys(const struct connection *connection, uint64_t peer_connection_id)
+{
+    uint64_t seed = connection->path.connection_id ^ peer_connection_id;
+    struct path_secrets secrets;
+    for (size_t i = 0; i < sizeof(secrets); i++)
+        ((uint8_t *)&secrets)[i] = (uint8_t)((seed >> i % 8 * 8) + i);
+    struct path_keys *keys = path_keys_new(&secrets, connection->table.is_client);
+    SIM_REQUIRE(node_of(engine_of(connection))->sim, keys);
+    keys->packets_in.next = keys->packets_out.next = (1ull << keys->packets_in.generation_bits) - 8;
+    keys->chunks_in.next = keys->chunks_out.next = (1ull << keys->chunks_in.generation_bits) - 1;
+    return keys;
+}
+
 static void start_end(struct connection *connection, struct sim_node *to,
                       struct transport_parameters parameters, uint64_t peer_connection_id)
 {
@@ -126,6 +141,7 @@ static void start_end(struct connection *connection, struct sim_node *to,
     struct sim_path *path = sim_allocate(sizeof(*path));
     *path = (struct sim_path){.path.mtu = node->sim->network.mtu, .to = to};
     parameters.peer_connection_id = peer_connection_id;
+    parameters.keys = node->sim->network.sealed ? new_keys(connection, peer_connection_id) : NULL;
     engine_set_time(&node->engine, node->sim->now);
     SIM_REQUIRE(node->sim, !connection_start(connection, &node->link, &path->path, &parameters));
     sim_wake(node);

@@ -229,6 +229,11 @@ static void build_network(struct world *world)
 {
     struct sim *sim = &world->sim;
     sim->network.reliable = sim_chance(sim, 0.3);
+    sim->network.sealed = sim->seed % 4 == 3;
+    if (sim->network.sealed) {
+        sim->network.tampering = some_rate(sim);
+        world->honest |= !sim->network.reliable; /* to meddle is then only to lose packets */
+    }
     sim->network.mtu = 256u << sim_below(sim, 5);
     sim->network.gbps = sim_chance(sim, 0.5) ? 100 : 2;
     sim->network.loss = some_rate(sim);
@@ -320,6 +325,7 @@ static void count(struct world *world, struct schedule_tally *tally)
     }
     const struct sim_pair *pair = world->pairs[0];
     tally->retransmits += counter_get(&pair->client->path.counters, VERVE_RETRANSMITS);
+    tally->forgeries += counter_get(&pair->client->path.counters, VERVE_DROPS_FORGED);
     tally->strangers +=
         counter_get(&pair->server_node->engine.scheduler.counters, VERVE_DROPS_STRANGER);
 }

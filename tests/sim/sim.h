@@ -9,6 +9,7 @@
 #include "transport/call/reply.h"
 #include "transport/call/submit.h"
 #include "transport/engine/engine.h"
+#include "transport/engine/sealed_link.h"
 
 #include <stdio.h>
 
@@ -32,16 +33,18 @@ struct sim_packet {
     _Alignas(8) char data[];
 };
 
-/* Any field may change during a run, but the first two only before there are nodes. */
+/* Any field may change during a run, but the first three only before there are nodes. */
 struct sim_network {
     bool reliable; /* as RC, with bulk QPs */
+    bool sealed;
     uint32_t mtu;
     double gbps;
     int64_t round_trip;                   /* ns, without serialisation and queues */
     size_t buffer, mark_above;            /* bytes at each switch port; 0: no limit */
     double loss, duplication, reordering; /* chances for each packet */
     double bulk_qp_failure;               /* the chance for each chunk, and each bulk QP's set-up */
-    bool registered;                      /* whether the NICs can reach all memory, or none */
+    double tampering; /* the chance of a forgery beside each packet, or in each chunk */
+    bool registered;  /* whether the NICs can reach all memory, or none */
     bool (*drops)(struct sim_packet *packet, void *arg); /* sees each packet as it leaves */
     void *arg;
 };
@@ -49,6 +52,7 @@ struct sim_network {
 struct sim_node {
     struct engine engine;
     struct link link;
+    struct sealed_ops sealed_ops;
     struct sim *sim;
     struct list among;       /* in sim->nodes */
     int64_t poll_at;         /* NEVER: none is scheduled */

@@ -55,7 +55,7 @@ static void close_bulk_qp(struct bulk_qp_end *end)
         link->ops->bulk_qp_close(link, end->bulk_qp);
     end->bulk_qp = NULL;
     end->state = BULK_QP_NONE;
-    end->closing = end->closed_there = false;
+    end->closing = end->closed_there = end->forged = false;
     if (end->bulk_qps->bulk)
         chunks_recall(end);
 }
@@ -184,6 +184,15 @@ void bulk_qp_failed(void *owner, int error)
     (void)error;
     count_failure(owner);
     begin_closing(owner, false);
+}
+
+void bulk_qp_chunk_done(void *owner, size_t len)
+{
+    struct bulk_qp_end *end = owner;
+    if (end->forged || chunks_on_done(end, len))
+        return;
+    end->forged = true;
+    bulk_qp_failed(end, -EBADMSG);
 }
 
 static void on_offer(struct bulk_qps *bulk_qps, const struct frame_header *frame)

@@ -4,6 +4,8 @@
  * bytes, and no peer ever holds a key to our memory. Posted chunks cannot be recalled, so a bulk QP
  * whose unwanted chunks do not drain is destroyed, and the other parts resume on a new one.
  *
+ * On a sealed path every chunk is a record, sealed into a bounce buffer and opened out of one.
+ *
  * bulk_qp.c makes and replaces bulk QPs; chunks.c moves parts over them.
  */
 #ifndef VERVE_TRANSPORT_BULK_BULK_QP_H
@@ -37,6 +39,7 @@ struct bulk_qp_end {
     bool sending;
     bool closing;      /* to be closed at the next bulk_qps_check */
     bool closed_there; /* the peer needs no word of that */
+    bool forged;       /* a chunk failed to open, so it and those behind it are to be recalled */
     uint32_t epoch;    /* counts the receiver's offers */
 
     struct blocking_work work; /* its input and output follow */
@@ -85,6 +88,9 @@ void bulk_qps_feed_starved(struct bulk_context *context);
 /* The link's upcalls. */
 void bulk_qp_chunk_done(void *owner, size_t len);
 void bulk_qp_failed(void *owner, int error);
+
+/* Takes the oldest chunk, which had `len` bytes. Returns false if it was forged. */
+bool chunks_on_done(struct bulk_qp_end *end, size_t len);
 
 /* Posts what the end's state, depth and bounce buffers allow. */
 void chunks_post(struct bulk_qp_end *end);

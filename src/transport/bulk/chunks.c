@@ -1,6 +1,7 @@
 #include "transport/bulk/bulk_qp.h"
 
 #include "base/error.h"
+#include "transport/packet/path_keys.h"
 
 #include <errno.h>
 
@@ -19,12 +20,57 @@ static uint32_t bounces_each_way(const struct link *link)
     return MIN(link->bounce.len / BULK_QP_BOUNCE_SIZE / 2, 64);
 }
 
+/* Bytes of a part that fit in a bounce buffer. With a seal, chunks still start on cache lines. */
+static uint32_t bounce_room(const struct bulk_qp_end *end)
+{
+    return BULK_QP_BOUNCE_SIZE - (path_of(end)->keys ? ROUND_UP(RECORD_OVERHEAD, CACHE_LINE) : 0);
+}
+
 static struct sge bounce_sge(const struct bulk_qp_end *end, const struct chunk *chunk)
 {
     const struct link *link = end->bulk_qps->link;
     size_t index = (size_t)chunk->bounce + (end->sending ? bounces_each_way(link) : 0);
-    return (struct sge){(char *)link->bounce.base + index * BULK_QP_BOUNCE_SIZE, chunk->len,
-                        link->bounce.key};
+    return (struct sge){(char *)link->bounce.base + index * BULK_QP_BOUNCE_SIZE,
+                        chunk->len + (path_of(end)->keys ? RECORD_OVERHEAD : 0), link->bounce.key};
+}
+
+/* What a chunk's tag also covers, so that it can land nowhere else. */
+struct chunk_place {
+    struct frame_header grant;
+    uint64_t epoch;
+};
+
+/* `part` is NULL for an empty chunk. A seal takes the place of the copy, where it can. */
+static int fill_bounce(struct bulk_qp_end *end, const struct chunk *chunk, struct part *part)
+{
+    struct path_keys *keys = path_of(end)->keys;
+    struct chunk_place place = {chunk->grant, end->epoch};
+    void *bounce = bounce_sge(end, chunk).base;
+    size_t offset = chunk->grant.value;
+    void *direct = keys && part ? iov_iter_contiguous(&part->memory, offset, chunk->len) : NULL;
+    if (part && !direct)
+        iov_iter_read(&part->memory, offset, bounce, chunk->len);
+    path_count(path_of(end), VERVE_BYTES_COPIED, chunk->len);
+    struct aead_message message = {&place, sizeof(place), direct ? direct : bounce, bounce,
+                                   chunk->len};
+    return keys ? record_seal(&keys->chunks_out, &message) : 0;
+}
+
+/* The reverse, of `len` bytes. `part` is NULL if they are unwanted. False if they are forged. */
+static bool empty_bounce(struct bulk_qp_end *end, const struct chunk *chunk, struct part *part,
+                         size_t len)
+{
+    struct path_keys *keys = path_of(end)->keys;
+    struct chunk_place place = {chunk->grant, end->epoch};
+    void *bounce = bounce_sge(end, chunk).base;
+    void *direct = keys && part ? iov_iter_contiguous(&part->memory, part->received, len) : NULL;
+    struct aead_message message = {&place, sizeof(place), bounce, direct ? direct : bounce, len};
+    if (keys && record_open(&keys->chunks_in, &message) > RECORD_OPENED_AFTER_GAP)
+        return false;
+    if (part && !direct)
+        iov_iter_write(&part->memory, part->received, bounce, len);
+    path_count(path_of(end), VERVE_BYTES_COPIED, part ? len : 0);
+    return true;
 }
 
 static bool take_bounce(struct bulk_qp_end *end, struct chunk *chunk)
@@ -91,7 +137,7 @@ static bool grant_next(struct bulk_qp_end *end, struct part *part)
 
     *chunk = (struct chunk){part_frame(part, FRAME_GRANT), part, (uint32_t)direct, -1, 0};
     if (direct < MIN(wanted, BULK_QP_THRESHOLD)) {
-        chunk->len = MIN(wanted, BULK_QP_BOUNCE_SIZE);
+        chunk->len = MIN(wanted, bounce_room(end));
         if (!take_bounce(end, chunk))
             return false;
         sges[0] = bounce_sge(end, chunk);
@@ -110,6 +156,29 @@ static bool grant_next(struct bulk_qp_end *end, struct part *part)
     return true;
 }
 
+static bool send_from_bounce(struct bulk_qp_end *end, struct chunk *chunk, struct part *part)
+{
+    struct path_state *path = path_of(end);
+    if (chunk->len > bounce_room(end)) {
+        path_fail(path, fail(-EFAULT,
+                             "memory on its way to %s was unregistered, or the peer asked "
+                             "for a larger chunk than it was offered",
+                             path->name));
+        return false;
+    }
+    if (!take_bounce(end, chunk))
+        return false;
+    int error = fill_bounce(end, chunk, part);
+    if (error) {
+        let_go(end, chunk);
+        path_fail(path, error);
+        return false;
+    }
+    struct sge sge = bounce_sge(end, chunk);
+    post(end, chunk, &sge, 1);
+    return true;
+}
+
 /* A grant for a call that is over gets an empty chunk, which keeps the bulk QP in step. */
 static bool send_granted(struct bulk_qp_end *end)
 {
@@ -118,8 +187,10 @@ static bool send_granted(struct bulk_qp_end *end)
     struct part *part = bulk->context->find_part(bulk, &chunk->grant);
     struct sge sges[BULK_QP_SGES];
     size_t offset = chunk->grant.value;
-    if (!part || part->state != PART_MOVING || offset + chunk->len > part->size) {
+    if (!part || part->state != PART_MOVING || !chunk->len || offset + chunk->len > part->size) {
         chunk->len = 0;
+        if (bulk->path->keys)
+            return send_from_bounce(end, chunk, NULL);
         post(end, chunk, sges, 0);
         return true;
     }
@@ -127,22 +198,11 @@ static bool send_granted(struct bulk_qp_end *end)
     if (iov_iter_gather(&part->memory, bulk->path->link, offset, chunk->len, sges, &count) ==
         chunk->len) {
         chunk->part = part;
-    } else if (chunk->len > BULK_QP_BOUNCE_SIZE) {
-        path_fail(bulk->path, fail(-EFAULT,
-                                   "memory on its way to %s was unregistered, or the peer asked "
-                                   "for a larger chunk than it was offered",
-                                   bulk->path->name));
-        return false;
-    } else if (take_bounce(end, chunk)) {
-        sges[0] = bounce_sge(end, chunk);
-        count = 1;
-        iov_iter_read(&part->memory, offset, sges[0].base, chunk->len);
-        path_count(bulk->path, VERVE_BYTES_COPIED, chunk->len);
-    } else {
+        post(end, chunk, sges, count);
+    } else if (!send_from_bounce(end, chunk, part)) {
         return false;
     }
     part->all_sent |= offset + chunk->len == part->size;
-    post(end, chunk, sges, count);
     return true;
 }
 
@@ -174,32 +234,36 @@ bool chunks_on_grant(struct bulk_qp_end *end, const struct frame_header *frame)
     return true;
 }
 
-/* Returns whether that was the last of its part. */
+/* Returns false if the chunk is forged. */
 static bool take_in(struct bulk_qp_end *end, const struct chunk *chunk, size_t len)
 {
     struct part *part = chunk->part;
-    if (part->state != PART_MOVING)
-        return false;
-    if (len != chunk->len || chunk->grant.value != part->received) {
-        /* The sender has given the call up, and will say so. */
-        list_remove(&part->link);
+    size_t overhead = path_of(end)->keys ? RECORD_OVERHEAD : 0;
+    bool is_moving = part->state == PART_MOVING;
+    bool fits = is_moving && len == chunk->len + overhead && chunk->grant.value == part->received;
+    if (len < overhead ||
+        (chunk->bounce >= 0 && !empty_bounce(end, chunk, fits ? part : NULL, len - overhead))) {
+        path_count_drop(path_of(end), VERVE_DROPS_FORGED);
         return false;
     }
-    if (chunk->bounce >= 0) {
-        iov_iter_write(&part->memory, part->received, bounce_sge(end, chunk).base, len);
-        path_count(path_of(end), VERVE_BYTES_COPIED, len);
+    if (fits) {
+        part->received += chunk->len;
+        part->transfer->progressed = true;
+        end->bulk_qps->failures = 0;
+    } else if (is_moving) {
+        list_remove(&part->link); /* the sender has given the call up, and will say so */
     }
-    part->received += chunk->len;
-    part->transfer->progressed = true;
-    end->bulk_qps->failures = 0;
-    return part->received == part->size;
+    return true;
 }
 
-void bulk_qp_chunk_done(void *owner, size_t len)
+bool chunks_on_done(struct bulk_qp_end *end, size_t len)
 {
-    struct bulk_qp_end *end = owner;
-    struct chunk chunk = end->ring[end->oldest++ % CHUNK_RING];
-    bool was_last = !end->sending && take_in(end, &chunk, len);
+    struct chunk chunk = end->ring[end->oldest % CHUNK_RING];
+    if (!end->sending && !take_in(end, &chunk, len))
+        return false;
+    end->oldest++;
+    bool was_last = !end->sending && chunk.part->state == PART_MOVING &&
+                    chunk.part->received == chunk.part->size;
     path_count(path_of(end), end->sending ? VERVE_BYTES_SENT : VERVE_BYTES_RECEIVED,
                end->sending ? chunk.len : len);
     let_go(end, &chunk);
@@ -209,6 +273,7 @@ void bulk_qp_chunk_done(void *owner, size_t len)
     chunks_post(end);
     if (was_last)
         part_complete(chunk.part);
+    return true;
 }
 
 void chunks_recall(struct bulk_qp_end *end)

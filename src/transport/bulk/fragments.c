@@ -124,7 +124,7 @@ static void put_on_link(struct path_state *path, struct part *part,
     char *packet = link->packet;
     size_t headers = packet_header_size(path->reliable) + sizeof(*frame);
     memcpy(packet + headers - sizeof(*frame), frame, sizeof(*frame));
-    send_seal(path, packet, headers + frame->len, flags | PACKET_ACK_SOON);
+    send_stamp(path, packet, headers + frame->len, flags | PACKET_ACK_SOON);
 
     struct sge sge;
     int sges = 1;

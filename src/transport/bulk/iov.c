@@ -73,6 +73,12 @@ void iov_iter_write(struct iov_iter *iter, size_t offset, const void *from, size
     }
 }
 
+void *iov_iter_contiguous(struct iov_iter *iter, size_t offset, size_t len)
+{
+    struct iovec run = seek(iter, offset, len);
+    return run.iov_len == len ? run.iov_base : NULL;
+}
+
 static bool is_registered(struct iov_iter *iter, struct link *link, int index)
 {
     if (iter->keyed != index + 1) {

@@ -35,6 +35,9 @@ void iov_iter_destroy(struct iov_iter *iter);
 void iov_iter_read(struct iov_iter *iter, size_t offset, void *to, size_t len);
 void iov_iter_write(struct iov_iter *iter, size_t offset, const void *from, size_t len);
 
+/* The range's address, or NULL if it spans entries. It is not empty. */
+void *iov_iter_contiguous(struct iov_iter *iter, size_t offset, size_t len);
+
 /* Describes as much of the range as is registered and fits in *count SGEs. Returns the bytes
  * that it covers, and sets *count to the SGEs used. */
 size_t iov_iter_gather(struct iov_iter *iter, struct link *link, size_t offset, size_t len,

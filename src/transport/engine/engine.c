@@ -5,6 +5,7 @@
 #include "transport/call/call_timers.h"
 #include "transport/call/reassembly.h"
 #include "transport/engine/receive.h"
+#include "transport/engine/sealed_link.h"
 #include "transport/packet/recovery.h"
 
 static void on_path_failed(void *owner, int error)
@@ -14,6 +15,13 @@ static void on_path_failed(void *owner, int error)
 
 const struct link_upcalls engine_upcalls = {
     .packet = receive_packet,
+    .path_failed = on_path_failed,
+    .chunk_done = bulk_qp_chunk_done,
+    .bulk_qp_failed = bulk_qp_failed,
+};
+
+const struct link_upcalls engine_sealed_upcalls = {
+    .packet = receive_sealed,
     .path_failed = on_path_failed,
     .chunk_done = bulk_qp_chunk_done,
     .bulk_qp_failed = bulk_qp_failed,

@@ -11,7 +11,7 @@
 #include "transport/engine/engine_state.h"
 
 /* For link_options, with the engine as `arg`. */
-extern const struct link_upcalls engine_upcalls;
+extern const struct link_upcalls engine_upcalls, engine_sealed_upcalls;
 
 int engine_init(struct engine *engine, const struct engine_hooks *hooks, int64_t peer_timeout,
                 uint64_t max_reassembly);

@@ -1,6 +1,7 @@
 #include "transport/packet/path_state.h"
 
 #include "base/error.h"
+#include "transport/packet/path_keys.h"
 
 #include <errno.h>
 #include <string.h>
@@ -75,7 +76,8 @@ void path_start(struct path_state *path, struct link *link, struct path *link_pa
     path->link = link;
     path->link_path = link_path;
     path->reliable = link->reliable;
-    path->mtu = (uint16_t)(link_path->mtu & ~7u);
+    path->keys = parameters->keys;
+    path->mtu = (uint16_t)((link_path->mtu - (path->keys ? RECORD_OVERHEAD : 0)) & ~7u);
     path->max_payload =
         path->mtu - packet_header_size(link->reliable) - (uint32_t)sizeof(struct frame_header);
     path->small_below = (uint16_t)(MIN(path->max_payload, parameters->max_message) + 1);
@@ -119,6 +121,8 @@ void path_stop(struct path_state *path)
     path->link->incoming -= path->incoming;
     path->link = NULL;
     path->link_path = NULL;
+    path_keys_free(path->keys);
+    path->keys = NULL;
     counter_set(&path->counters, VERVE_RTT_NS, 0);
 }
 

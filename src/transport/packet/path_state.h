@@ -64,11 +64,12 @@ struct path_state {
     bool reliable;
     struct counters counters; /* these outlast the path */
 
-    struct link *link;     /* NULL while down */
-    uint32_t max_payload;  /* bytes in one frame */
-    uint32_t window;       /* packets */
-    uint32_t incoming;     /* its part of link->incoming */
-    uint32_t control_room; /* control frames that may still be made */
+    struct link *link;      /* NULL while down */
+    struct path_keys *keys; /* NULL unless it is up and sealed */
+    uint32_t max_payload;   /* bytes in one frame */
+    uint32_t window;        /* packets */
+    uint32_t incoming;      /* its part of link->incoming */
+    uint32_t control_room;  /* control frames that may still be made */
 
     /* Acknowledging. */
     int64_t received_at;    /* packet header.ack, if `unacknowledged` */
@@ -123,6 +124,7 @@ struct path_state {
 /* What the handshake negotiated. */
 struct transport_parameters {
     uint64_t peer_connection_id;
+    struct path_keys *keys; /* on a sealed link; the path takes them once it has started */
     uint32_t slots, window, max_message;
     bool congestion_control;
 };

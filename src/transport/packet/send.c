@@ -56,7 +56,7 @@ void send_track(struct path_state *path, struct frame *frame)
     path_wake_by(path, frame->sent_at + rtt_pto(path));
 }
 
-void send_seal(struct path_state *path, void *packet, size_t len, uint8_t flags)
+void send_stamp(struct path_state *path, void *packet, size_t len, uint8_t flags)
 {
     int64_t now = path->scheduler->now;
     struct packet_header *header = packet;
@@ -113,7 +113,7 @@ void send_queued(struct path_state *path, uint8_t flags)
             list_append(&with_ops, &frame->link);
         }
     }
-    send_seal(path, packet, len, path->probe_next ? flags | begin_probe(path) : flags);
+    send_stamp(path, packet, len, path->probe_next ? flags | begin_probe(path) : flags);
     link->ops->send(link, path->link_path, len);
     while (!list_empty(&with_ops)) {
         struct frame *frame = frame_of(with_ops.next);
@@ -124,7 +124,7 @@ void send_queued(struct path_state *path, uint8_t flags)
 
 void send_ack(struct path_state *path)
 {
-    send_seal(path, path->link->packet, sizeof(struct packet_header), 0);
+    send_stamp(path, path->link->packet, sizeof(struct packet_header), 0);
     path->link->ops->send(path->link, path->link_path, sizeof(struct packet_header));
 }
 
@@ -145,7 +145,7 @@ static void send_ping_or_echo(struct path_state *path)
         }
     }
     len += rtt_write_frame(path, packet + len, path->mtu - len);
-    send_seal(path, packet, len, flags);
+    send_stamp(path, packet, len, flags);
     path->link->ops->send(path->link, path->link_path, len);
 }
 

@@ -20,11 +20,11 @@ bool send_window_open(struct path_state *path);
 /* Accounts for a packet that the window admitted, and returns its flags. */
 uint8_t send_charge(struct path_state *path, bool is_last);
 
-/* Hands a frame with `ops` to loss recovery, once its packet is sealed. May run `acked`. */
+/* Hands a frame with `ops` to loss recovery, once its packet is stamped. May run `acked`. */
 void send_track(struct path_state *path, struct frame *frame);
 
 /* Writes the header of a packet that will be `len` bytes long. */
-void send_seal(struct path_state *path, void *packet, size_t len, uint8_t flags);
+void send_stamp(struct path_state *path, void *packet, size_t len, uint8_t flags);
 
 /* These send one packet. The link has room, and `flags` are those that the window gave. */
 void send_queued(struct path_state *path, uint8_t flags);

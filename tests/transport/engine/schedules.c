@@ -10,5 +10,5 @@ Test(schedules, every_call_completes_once_and_every_buffer_comes_back)
         schedule_run(seed, &tally, NULL, NULL);
     cr_assert_gt(tally.succeeded, tally.calls / 2);
     cr_assert(tally.cancelled && tally.timed_out && tally.reset && tally.never_ran);
-    cr_assert(tally.retransmits && tally.strangers);
+    cr_assert(tally.retransmits && tally.strangers && tally.forgeries);
 }
