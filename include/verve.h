@@ -80,10 +80,10 @@ int verve_close(verve_endpoint *endpoint);
  * port 0 picks one. Endpoints of one process that listen at one address share its sessions. */
 int verve_listen(verve_endpoint *endpoint, const char *address);
 
-/* Stops listening, refuses new requests with -ESHUTDOWN, and runs the loop until every accepted
- * request is answered and its client has confirmed that. A client that does not poll is given
- * up on after a quarter of peer_timeout. -ETIMEDOUT if time ran out first; it may be called again.
- */
+/* Stops listening, has its clients send their new calls to whatever next listens there, and runs
+ * the loop until every accepted request is answered and its client has confirmed that. A client
+ * that does not poll is given up on after a quarter of peer_timeout. -ETIMEDOUT if time ran out
+ * first; it may be called again. */
 int verve_drain(verve_endpoint *endpoint, int64_t timeout_ns);
 
 /* The owner gives the endpoint up; then any one thread may take it. */
@@ -131,7 +131,8 @@ int verve_flush(verve_endpoint *endpoint);
 int verve_fd(verve_endpoint *endpoint);
 
 /* Call last before sleeping on verve_fd(). It polls once itself, and returns -EAGAIN if that found
- * work: then do not sleep, but poll again. */
+ * work: then do not sleep, but poll again. A later submit or reply makes the descriptor readable.
+ */
 int verve_arm(verve_endpoint *endpoint);
 
 typedef void verve_task(void *arg);
@@ -166,7 +167,7 @@ int verve_disconnect(verve_session *session);
 
 enum verve_event {
     VERVE_SESSION_UP,
-    VERVE_SESSION_DOWN, /* `status` says why */
+    VERVE_SESSION_DOWN, /* `status` says why; with -ESHUTDOWN, calls that were taken still finish */
 };
 
 typedef void verve_watcher(verve_session *session, enum verve_event event, int status, void *arg);
@@ -221,7 +222,8 @@ typedef void verve_done(struct verve_call *call);
  * -EOVERFLOW     the reply does not fit; `reply_len` and `reply_body_len` give its size
  * -ETIMEDOUT     the timeout passed
  * -ECANCELED     verve_cancel, verve_disconnect or verve_close
- * -ESHUTDOWN     the server is draining
+ * -EBUSY         the server is overloaded, and it could not have finished in time
+ * -ESHUTDOWN     VERVE_CALL_FAIL_FAST, and the server is draining
  * -ENOTCONN      VERVE_CALL_FAIL_FAST, and the session is down
  * -ENOBUFS       the request stalled halfway while others waited for the server's memory
  * -ECONNRESET    the peer closed the session or died
@@ -241,7 +243,7 @@ struct verve_call {
     size_t response_size;
     const struct iovec *response_body; /* where the reply's body goes */
     int32_t response_body_count;
-    int64_t timeout_ns; /* 0: call_timeout; VERVE_FOREVER */
+    int64_t timeout_ns; /* 0: call_timeout; VERVE_FOREVER; any other negative one has passed */
     verve_done *done;
     void *arg; /* for `done`; the library ignores it */
 
@@ -292,11 +294,19 @@ const void *verve_keep(verve_request *request);
 
 verve_session *verve_request_session(const verve_request *request);
 
-/* Nanoseconds until the caller gives up: 0 if it has, INT64_MAX if it has no timeout. */
+/* Nanoseconds until the caller gives up: negative if it has, INT64_MAX if it has no timeout. Never
+ * 0 or VERVE_FOREVER, so it suits a nested call's timeout_ns. */
 int64_t verve_request_time_left(const verve_request *request);
 
 /* Whether the reply is known to be unwanted: cancelled, timed out, or the session ended. */
 int verve_request_cancelled(const verve_request *request);
+
+typedef void verve_cancelled(verve_request *request, void *arg);
+
+/* Has `cancelled` run once, from the loop, if that becomes so before the request is answered. It
+ * may answer. An answer from another thread waits for it to return, so hold no lock then that it
+ * takes. -ECANCELED, and no callback, if it is so already. */
+int verve_on_cancel(verve_request *request, verve_cancelled *cancelled, void *arg);
 
 /* Bytes in the body that the caller offers. */
 size_t verve_request_body_len(const verve_request *request);
@@ -346,12 +356,15 @@ enum verve_counter {
     VERVE_DROPS_EARLY,    /* fragments that overtook the RTS of their message */
     VERVE_CONNECTS,
     VERVE_DISCONNECTS,
-    VERVE_REFUSALS,     /* sessions turned away; endpoint only */
-    VERVE_SESSIONS,     /* gauge: sessions that are up */
-    VERVE_RTT_NS,       /* gauge: smoothed round trip; for an endpoint, the largest */
-    VERVE_PINNED_BYTES, /* gauge: rings and slots; endpoint only */
-    VERVE_BUFFER_BYTES, /* gauge: requests being reassembled or kept; endpoint only */
-    VERVE_DROPS_FORGED, /* sealed packets and chunks that failed authentication */
+    VERVE_REFUSALS,         /* sessions turned away; endpoint only */
+    VERVE_SESSIONS,         /* gauge: sessions that are up */
+    VERVE_RTT_NS,           /* gauge: smoothed round trip; for an endpoint, the largest */
+    VERVE_PINNED_BYTES,     /* gauge: rings and slots; endpoint only */
+    VERVE_BUFFER_BYTES,     /* gauge: held requests and copies of large replies; endpoint only */
+    VERVE_DROPS_FORGED,     /* sealed packets and chunks that failed authentication */
+    VERVE_REQUESTS_WAITING, /* gauge: for their turn at a handler; endpoint only */
+    VERVE_REQUESTS_REFUSED, /* for overload or memory; endpoint only */
+    VERVE_REQUESTS_EXPIRED, /* dropped at their deadline; endpoint only */
     VERVE_COUNTER_COUNT
 };
 

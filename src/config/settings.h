@@ -94,6 +94,8 @@ struct settings {
     int64_t spin; /* how long verve_wait polls before it sleeps */
 
     uint32_t max_sessions, max_handshakes;
+    int64_t max_queue_delay; /* VERVE_FOREVER: none */
+    bool reuse_port;
     uint64_t max_reassembly;
     uint64_t pinned_pool; /* the most that the library pins by itself for large messages */
 

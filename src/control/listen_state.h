@@ -8,6 +8,7 @@ struct listener {
     struct io_watcher watcher;
     struct list link; /* in `listeners`, while it has controls */
     struct sockaddr_in6 address;
+    bool is_inherited; /* a successor has the same socket */
     struct list controls;
     struct list connections;
     struct list pending; /* the next to be evicted first */

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "control/dispatch.h"
+#include "control/inherited.h"
 #include "control/listen_state.h"
 
 #include <errno.h>
@@ -235,13 +236,14 @@ static struct listener *find(const struct control_thread *thread,
 }
 
 /* Returns the socket. */
-static int bind_socket(const struct sockaddr_in6 *address)
+static int bind_socket(const struct sockaddr_in6 *address, bool reuse_port)
 {
     union native_address native;
     socklen_t len = address_to_native(address, &native);
     int fd = socket(native.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd >= 0) {
         setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+        setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){reuse_port}, sizeof(int));
         if (native.any.sa_family == AF_INET6)
             setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
         if (!bind(fd, &native.any, len) && !listen(fd, BACKLOG))
@@ -256,12 +258,13 @@ static int bind_socket(const struct sockaddr_in6 *address)
     return fail_errno("cannot listen at %s%s", text, cause == EMFILE ? " (see ulimit -n)" : "");
 }
 
-static int open_listener(struct control_thread *thread, const struct address_list *addresses,
+static int open_listener(const struct control *control, const struct address_list *addresses,
                          struct listener **opened)
 {
-    int fd = -EADDRNOTAVAIL;
+    int fd = inherited_socket(addresses);
+    bool is_inherited = fd >= 0;
     for (unsigned i = 0; i < addresses->count && (fd == -EADDRNOTAVAIL || fd == -EAFNOSUPPORT); i++)
-        fd = bind_socket(&addresses->at[i]);
+        fd = bind_socket(&addresses->at[i], control->settings->reuse_port);
     if (fd < 0)
         return fd;
     struct listener *listener = calloc(1, sizeof(*listener));
@@ -270,10 +273,11 @@ static int open_listener(struct control_thread *thread, const struct address_lis
         return fail(-ENOMEM, "out of memory for a listener");
     }
     listener->address = address_of_socket(fd);
+    listener->is_inherited = is_inherited;
     list_init(&listener->controls);
     list_init(&listener->connections);
     list_init(&listener->pending);
-    watcher_add(&listener->watcher, thread, run);
+    watcher_add(&listener->watcher, control->thread, run);
     int error = watcher_open(&listener->watcher, fd, EPOLLIN);
     if (error) {
         watcher_wake(&listener->watcher); /* to be freed */
@@ -298,7 +302,7 @@ int listener_join(struct control *control, const struct address_list *addresses,
                     "another endpoint listens at %s with a different %s; endpoints that share an "
                     "address must agree on their credentials, allow and peer_timeout",
                     address_format(&listener->address, text), key);
-    int error = listener ? 0 : open_listener(control->thread, addresses, &listener);
+    int error = listener ? 0 : open_listener(control, addresses, &listener);
     if (!listener)
         return error;
     control->listener = listener;
@@ -318,7 +322,8 @@ void listener_leave(struct control *control)
         return;
 
     list_remove(&listener->link);
-    shutdown(listener->watcher.fd, SHUT_RDWR); /* frees the port even if a new child has a copy */
+    if (!listener->is_inherited) /* frees the port even if a new child has a copy */
+        shutdown(listener->watcher.fd, SHUT_RDWR);
     watcher_close(&listener->watcher);
     watcher_wake(&listener->watcher);
     /* New sessions must find whoever listens here next, not these connections. */

@@ -39,7 +39,8 @@ static int route(struct tcp_connection *connection, const struct tcp_frame *open
     if (!best)
         return fail(-ENXIO, "no endpoint of the server has the endpoint_name '%s'",
                     tcp_frame_text(open, name, sizeof(name)));
-    if (is_full(best))
+    /* The endpoint may find room for a peer that has few, at the cost of one that has most. */
+    if (is_full(best) && 2 * (connection->channel_count + 1) >= best->settings->max_sessions)
         return fail(-EUSERS, "the server has reached its max_sessions (%u)",
                     best->settings->max_sessions);
     return channel_accept(best, connection, open->channel);

@@ -9,20 +9,32 @@
 #include <semaphore.h>
 #include <stdio.h>
 
-int verve_submit(verve_session *session, struct verve_call *call)
+static NOINLINE int wake_and_submit(verve_session *session, struct verve_call *call)
 {
     struct verve_endpoint *endpoint = session_endpoint(session);
-    return is_owner(endpoint) ? call_submit(&session->connection, call) : refuse_thread(endpoint);
+    return loop_take_work(endpoint) ? call_submit(&session->connection, call)
+                                    : refuse_thread(endpoint);
+}
+
+int verve_submit(verve_session *session, struct verve_call *call)
+{
+    return is_awake_owner(session_endpoint(session)) ? call_submit(&session->connection, call)
+                                                     : wake_and_submit(session, call);
 }
 
 int verve_cancel(struct verve_call *call)
 {
-    const struct call_state *state = call_state(call);
-    if (state->progress.phase != CALL_IDLE && !is_owner(endpoint_of(state->connection)))
+    struct call_state *state = call_state(call);
+    if (state->progress.phase != CALL_IDLE && !loop_take_work(endpoint_of(state->connection)))
         return refuse_thread(endpoint_of(state->connection));
-    if (state->progress.phase != CALL_WAITING && state->progress.phase != CALL_ACTIVE)
+    if (state->progress.phase == CALL_WAITING || state->progress.phase == CALL_ACTIVE) {
+        call_abort(call, -ECANCELED);
+    } else if (state->progress.phase == CALL_CONCLUDED && state->progress.to_retry) {
+        state->progress.to_retry = false;
+        call->status = -ECANCELED;
+    } else {
         return fail(-EALREADY, "the call is not in flight, or already has its result");
-    call_abort(call, -ECANCELED);
+    }
     return 0;
 }
 
@@ -39,6 +51,7 @@ struct invocation {
     verve_session *session;
     struct task task;
     sem_t *wake;
+    struct request_queue *workers;
 };
 
 static void finish(struct invocation *invocation, int status)
@@ -50,8 +63,10 @@ static void finish(struct invocation *invocation, int status)
     if (status)
         snprintf(invocation->reason, sizeof(invocation->reason), "%s", verve_errmsg());
     invocation->finished = true;
-    if (invocation->wake)
-        sem_post(invocation->wake);
+    if (!invocation->wake)
+        return;
+    invocation->workers->blocked--;
+    sem_post(invocation->wake);
 }
 
 static int copy_reply(struct verve_call *call, void **copy)
@@ -89,7 +104,10 @@ static void submit(struct invocation *invocation)
 
 static void submit_for_worker(struct task *task)
 {
-    submit(container_of(task, struct invocation, task));
+    struct invocation *invocation = container_of(task, struct invocation, task);
+    invocation->workers = &session_endpoint(invocation->session)->engine.calls.server.worker_queue;
+    invocation->workers->blocked++;
+    submit(invocation);
 }
 
 static void invoke_from_worker(struct verve_endpoint *endpoint, struct invocation *invocation)
@@ -120,7 +138,12 @@ int verve_invoke(verve_session *session, struct verve_call *call)
         return fail(-EBUSY, "this verve_call is still in flight, or was not zeroed before use");
 
     if (may_poll(endpoint)) {
+        /* A program that only makes fail-fast calls would otherwise never let it reconnect. */
+        connection_hold(&session->connection);
+        if (session->connection.path.error)
+            verve_poll(endpoint);
         submit(&invocation);
+        connection_release(&session->connection);
         while (!invocation.finished)
             loop_wait(endpoint, NEVER);
     } else {

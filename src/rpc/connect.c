@@ -33,7 +33,7 @@ int verve_connect(verve_endpoint *endpoint, const char *address, const verve_con
                   verve_session **session)
 {
     *session = NULL;
-    if (!is_owner(endpoint))
+    if (!loop_take_work(endpoint))
         return refuse_thread(endpoint);
     if (endpoint->closing)
         return fail(-ESHUTDOWN, "the endpoint is closing");
@@ -54,7 +54,7 @@ int verve_disconnect(verve_session *session)
     if (!session)
         return 0;
     struct verve_endpoint *endpoint = session_endpoint(session);
-    if (!is_owner(endpoint))
+    if (!loop_take_work(endpoint))
         return refuse_thread(endpoint);
     if (!session->connector)
         verve_flush(endpoint); /* a last reply still goes out */
@@ -88,13 +88,15 @@ const char *verve_session_identity(const verve_session *session)
 
 int verve_session_describe(verve_session *session, struct verve_session_info *info, size_t size)
 {
-    const struct connection *connection = &session->connection;
-    const struct path_state *path = &connection->path;
     if (!is_owner(session_endpoint(session)))
         return refuse_thread(session_endpoint(session));
+    if (session->connection.forward)
+        session = session_of(session->connection.forward);
+    const struct connection *connection = &session->connection;
+    const struct path_state *path = &connection->path;
     struct verve_session_info all = {.accepted = !session->connector};
     memcpy(all.peer, session->peer, sizeof(all.peer));
-    if (path_is_up(path)) {
+    if (path_is_up(path) && !connection->draining) {
         all.transport = path->link->transport;
         all.mtu = path->link_path->mtu;
         all.slots = connection_slots(connection);

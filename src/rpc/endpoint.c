@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "rpc/session.h"
-#include "rpc/workers.h"
 #include "transport/call/cancel.h"
 #include "verbs/device/nic.h"
 
@@ -19,7 +18,7 @@ static void destroy(struct verve_endpoint *endpoint)
         control_close(endpoint->control);
     while (task_queue_run(&endpoint->task_queue, INT32_MAX))
         continue;
-    workers_destroy(endpoint);
+    thread_pool_destroy(endpoint->workers);
     loop_close(endpoint);
     links_close(endpoint);
     engine_destroy(&endpoint->engine);
@@ -33,8 +32,9 @@ static void destroy(struct verve_endpoint *endpoint)
 static int start(struct verve_endpoint *endpoint)
 {
     const struct settings *settings = &endpoint->settings;
-    int error = engine_init(&endpoint->engine, &session_hooks, settings->peer_timeout,
-                            settings->max_reassembly);
+    struct engine_limits limits = {settings->peer_timeout, settings->max_queue_delay,
+                                   settings->max_reassembly, settings->workers};
+    int error = engine_init(&endpoint->engine, &session_hooks, &limits);
     if (!error)
         error = process_add_endpoint(endpoint);
     if (!error)
@@ -64,7 +64,6 @@ static int open_with(verve_endpoint **opened, const struct settings *settings)
     pthread_mutex_init(&endpoint->sessions_lock, NULL);
     list_init(&endpoint->link);
     list_init(&endpoint->sessions);
-    list_init(&endpoint->slow_methods);
     poll_choose(endpoint);
 
     error = start(endpoint);
@@ -127,7 +126,7 @@ int verve_close(verve_endpoint *endpoint)
     finish_work(endpoint);
     list_for_each (node, &endpoint->sessions)
         connection_release(&session_at(node)->connection);
-    endpoint->poller = NULL;
+    endpoint->poller = 0;
     destroy(endpoint);
     return 0;
 }

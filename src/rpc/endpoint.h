@@ -7,10 +7,13 @@
 
 #define TRANSPORT_COUNT (VERVE_TRANSPORT_UDP + 1)
 
+/* From verve_arm to the next poll. It fails the fast paths' test of their thread, at no cost. */
+#define ARMED 1
+
 struct verve_endpoint {
     struct engine engine;
-    _Atomic(void *) owner;  /* its thread; NULL while detached, and in a forked child */
-    _Atomic(void *) poller; /* the same, but NULL inside the loop too */
+    _Atomic uintptr_t owner;  /* its thread, plus ARMED; 0 while detached, and in a forked child */
+    _Atomic uintptr_t poller; /* the same, but 0 inside the loop too */
     int (*poll)(struct verve_endpoint *endpoint);
     struct task_queue task_queue;
     struct link *in_use[TRANSPORT_COUNT]; /* engine.links, by transport */
@@ -23,6 +26,8 @@ struct verve_endpoint {
     unsigned transports;                 /* TRANSPORT_BITs that the configuration allows here */
     uint32_t rc_sessions;                /* those on RC, or that may come to be */
     uint32_t accepted_sessions;          /* with those that only an unanswered request keeps */
+    void *peers;                         /* a tsearch tree of struct peer */
+    struct peer *largest_peer;           /* by sessions, as far as is known; or NULL */
     struct heap *slots;                  /* behind verve_alloc */
 
     struct control *control;
@@ -31,7 +36,6 @@ struct verve_endpoint {
     void *watcher_arg;
 
     struct thread_pool *workers; /* NULL until there is a slow handler */
-    struct list slow_methods;    /* struct slow_method */
     uint32_t away;               /* blocking work and slow handlers that are yet to return */
     void *invoke_reply;          /* of the last verve_invoke that had no response buffer */
 
@@ -56,20 +60,34 @@ static inline struct verve_endpoint *endpoint_of(const struct connection *connec
     return container_of(engine_of(connection), struct verve_endpoint, engine);
 }
 
-static inline void *this_thread(void)
+static inline uintptr_t this_thread(void)
 {
-    return __builtin_thread_pointer();
+    return (uintptr_t)__builtin_thread_pointer();
 }
 
 static inline bool is_owner(const struct verve_endpoint *endpoint)
 {
+    return (atomic_load_explicit(&endpoint->owner, memory_order_relaxed) & ~(uintptr_t)ARMED) ==
+           this_thread();
+}
+
+static inline bool is_awake_owner(const struct verve_endpoint *endpoint)
+{
     return likely(atomic_load_explicit(&endpoint->owner, memory_order_relaxed) == this_thread());
 }
 
-/* Whether this is the owner, outside the loop. */
-static inline bool may_poll(const struct verve_endpoint *endpoint)
+/* ownership.c. Returns whether this is the owner, and had armed the endpoint. */
+bool disarm(struct verve_endpoint *endpoint);
+
+static inline bool is_awake_poller(const struct verve_endpoint *endpoint)
 {
     return likely(atomic_load_explicit(&endpoint->poller, memory_order_relaxed) == this_thread());
+}
+
+/* Whether this is the owner, outside the loop. */
+static inline bool may_poll(struct verve_endpoint *endpoint)
+{
+    return is_awake_poller(endpoint) || disarm(endpoint);
 }
 
 /* ownership.c. The error for a thread that failed either test, or for any use in a forked child. */
@@ -102,6 +120,9 @@ void poll_choose(struct verve_endpoint *endpoint);
 
 /* loop.c. For the owner, outside the loop. */
 int loop_wait(struct verve_endpoint *endpoint, int64_t deadline);
+
+/* is_owner, for a function that leaves the loop work: it wakes a loop that sleeps on verve_fd. */
+bool loop_take_work(struct verve_endpoint *endpoint);
 void loop_close(struct verve_endpoint *endpoint);
 
 #endif

@@ -2,6 +2,7 @@
 #include "rpc/session.h"
 
 #include "base/error.h"
+#include "rpc/liveness.h"
 #include "transport/call/dispatch.h"
 #include "transport/engine/lifecycle.h"
 
@@ -10,12 +11,13 @@
 /* The least that a drain waits for acknowledgements once all is sent. A client that waits for a
  * reply is polling and answers; one that is not polling may never do so. */
 #define LEAST_LINGER (250 * MILLISECOND)
+#define LINGER_STEPS 8
 
 int verve_listen(verve_endpoint *endpoint, const char *address)
 {
     if (!is_owner(endpoint))
         return refuse_thread(endpoint);
-    if (endpoint->closing || endpoint->engine.calls.draining)
+    if (endpoint->closing || endpoint->engine.calls.server.draining)
         return fail(-ESHUTDOWN, "the endpoint is draining or closing");
     if (endpoint->address[0])
         return fail(-EALREADY, "the endpoint already listens at %s", endpoint->address);
@@ -33,25 +35,67 @@ void stop_listening(struct verve_endpoint *endpoint)
     endpoint->address[0] = 0;
 }
 
-static bool any_accepted(struct verve_endpoint *endpoint, bool (*test)(const struct connection *))
+/* Ends the sessions whose clients have moved nothing for too many steps. Returns whether any other
+ * still has work. */
+static bool check_work(struct verve_endpoint *endpoint, bool step_ended)
+{
+    bool any = false;
+    list_for_each (node, &endpoint->sessions) {
+        struct verve_session *session = session_at(node);
+        enum connection_work work =
+            session->connector ? WORK_NONE : connection_work(&session->connection);
+        any |= work != WORK_NONE;
+        if (any && !step_ended)
+            break;
+        if (step_ended && !session->connector &&
+            liveness_count_quiet(session, work == WORK_OF_PEER) > LINGER_STEPS)
+            session_close(session);
+    }
+    return any;
+}
+
+/* Time is counted in steps, so that a long handler is not held against the clients. */
+static bool finish_requests(struct verve_endpoint *endpoint, int64_t linger, int64_t deadline)
+{
+    int64_t step_ends = 0;
+    for (verve_poll(endpoint);; loop_wait(endpoint, MIN(deadline, step_ends))) {
+        int64_t now = clock_now();
+        bool step_ended = now >= step_ends;
+        step_ends = step_ended ? now + linger / LINGER_STEPS : step_ends;
+        if (!check_work(endpoint, step_ended))
+            return true;
+        if (now >= deadline)
+            return false;
+    }
+}
+
+static bool any_unconfirmed(struct verve_endpoint *endpoint)
 {
     list_for_each (node, &endpoint->sessions)
-        if (!session_at(node)->connector && test(&session_at(node)->connection))
+        if (!session_at(node)->connector &&
+            connection_is_unconfirmed(&session_at(node)->connection))
             return true;
     return false;
 }
 
-/* Returns false if the deadline came first. */
-static bool run_while_any(struct verve_endpoint *endpoint, bool (*test)(const struct connection *),
-                          int64_t deadline)
+static bool confirm_replies(struct verve_endpoint *endpoint, int64_t deadline)
 {
-    verve_poll(endpoint);
-    while (any_accepted(endpoint, test)) {
+    list_for_each (node, &endpoint->sessions)
+        if (!session_at(node)->connector)
+            connection_confirm(&session_at(node)->connection);
+    for (verve_poll(endpoint); any_unconfirmed(endpoint); loop_wait(endpoint, deadline))
         if (clock_now() >= deadline)
             return false;
-        loop_wait(endpoint, deadline);
-    }
     return true;
+}
+
+static void begin_draining(struct verve_endpoint *endpoint)
+{
+    stop_listening(endpoint);
+    methods_drain(&endpoint->engine.calls.server);
+    list_for_each (node, &endpoint->sessions)
+        if (!session_at(node)->connector)
+            session_send_goaway(session_at(node));
 }
 
 int verve_drain(verve_endpoint *endpoint, int64_t timeout_ns)
@@ -59,20 +103,17 @@ int verve_drain(verve_endpoint *endpoint, int64_t timeout_ns)
     if (!may_poll(endpoint))
         return refuse_thread(endpoint);
     int64_t deadline = time_after(clock_now(), timeout_ns);
-    stop_listening(endpoint);
-    methods_drain(&endpoint->engine.calls);
-    if (!run_while_any(endpoint, connection_is_busy, deadline))
+    /* Longer than one of RC's retries. */
+    int64_t linger = MAX(LEAST_LINGER, endpoint->settings.peer_timeout / 4);
+    if (!endpoint->engine.calls.server.draining)
+        begin_draining(endpoint);
+    if (!finish_requests(endpoint, linger, deadline))
         return fail(-ETIMEDOUT, "some requests are still unanswered, or their replies unsent");
 
-    /* Longer than one of RC's retries. Twice, since the first answer may be to an older probe. */
-    int64_t give_up_at = clock_now() + MAX(LEAST_LINGER, endpoint->settings.peer_timeout / 4);
-    for (int round = 0; round < 2; round++) {
-        list_for_each (node, &endpoint->sessions)
-            if (!session_at(node)->connector)
-                connection_confirm(&session_at(node)->connection);
-        if (!run_while_any(endpoint, connection_is_unconfirmed, MIN(deadline, give_up_at)) &&
-            deadline < give_up_at)
+    /* Twice, since the first answer may be to an older probe. */
+    int64_t give_up_at = clock_now() + linger;
+    for (int round = 0; round < 2; round++)
+        if (!confirm_replies(endpoint, MIN(deadline, give_up_at)) && deadline < give_up_at)
             return fail(-ETIMEDOUT, "every reply is sent, but some clients have not confirmed it");
-    }
     return 0;
 }

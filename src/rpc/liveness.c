@@ -51,6 +51,20 @@ int liveness_check(struct verve_session *session, int64_t *next)
     return 0;
 }
 
+/* On RC a reply moves with no packet in return; elsewhere probes go out whether it moves or not. */
+int liveness_count_quiet(struct verve_session *session, bool waits_for_peer)
+{
+    struct liveness *liveness = &session->liveness;
+    const struct path_state *path = &session->connection.path;
+    uint32_t bytes =
+        (uint32_t)(counter_get(&path->counters, VERVE_BYTES_RECEIVED) +
+                   (path->reliable ? counter_get(&path->counters, VERVE_BYTES_SENT) : 0));
+    liveness->quiet_steps =
+        waits_for_peer && bytes == liveness->quiet_bytes ? liveness->quiet_steps + 1 : 0;
+    liveness->quiet_bytes = bytes;
+    return liveness->quiet_steps;
+}
+
 static void send_type(struct verve_session *session, enum message_type type)
 {
     uint8_t message = type;

@@ -18,6 +18,10 @@ void liveness_on_ping(struct verve_session *session, enum message_type type);
 int liveness_check(struct verve_session *session, int64_t *next);
 int liveness_on_stall(struct verve_session *session);
 
+/* For each step of a drain: how many in a row have passed with nothing received or sent in bulk,
+ * while the session waited for its peer. */
+int liveness_count_quiet(struct verve_session *session, bool waits_for_peer);
+
 int liveness_silent_error(const struct verve_session *session);
 
 #endif

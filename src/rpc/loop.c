@@ -16,7 +16,9 @@ static int arm_links(struct verve_endpoint *endpoint)
 {
     for (struct link **link = endpoint->engine.links; *link; link++)
         (*link)->ops->arm(*link);
-    return verve_poll(endpoint);
+    int work = verve_poll(endpoint);
+    endpoint->engine.calls.server.slept = !work;
+    return work;
 }
 
 static struct timespec timespec_of(int64_t ns)
@@ -134,7 +136,16 @@ int verve_arm(verve_endpoint *endpoint)
     if (arm_links(endpoint))
         return -EAGAIN;
     set_timer(endpoint, engine_next_deadline(&endpoint->engine));
+    atomic_store_explicit(&endpoint->owner, this_thread() + ARMED, memory_order_relaxed);
+    atomic_store_explicit(&endpoint->poller, this_thread() + ARMED, memory_order_relaxed);
     return 0;
+}
+
+bool loop_take_work(struct verve_endpoint *endpoint)
+{
+    if (disarm(endpoint))
+        set_timer(endpoint, 0);
+    return is_owner(endpoint);
 }
 
 struct posted_task {

@@ -16,6 +16,7 @@ enum message_type {
     MESSAGE_READY,     /* server: packets may flow */
     MESSAGE_PING,      /* either: is your loop polling? */
     MESSAGE_PONG,
+    MESSAGE_GOAWAY, /* server: it is draining */
 };
 
 struct path_address {
@@ -29,6 +30,15 @@ struct handshake_message {
     struct parameters parameters;
     bool has_address;
     struct path_address address; /* the first of the list */
+};
+
+#define GOAWAY_SLOTS 128
+
+/* Sent as it is, up to its last sequence. A session with more slots gets several. */
+struct goaway {
+    uint8_t type, unused;
+    uint16_t first_slot;
+    uint32_t sequences[GOAWAY_SLOTS]; /* of the last call that the server took in each slot */
 };
 
 /* Returns the length. */

@@ -39,8 +39,17 @@ static const struct metric metrics[VERVE_COUNTER_COUNT] = {
                       .gauge = true},
     [VERVE_PINNED_BYTES] = {"pinned_bytes", .help = "Memory in rings and slots.", .gauge = true,
                             .endpoint_only = true},
-    [VERVE_BUFFER_BYTES] = {"buffer_bytes", .help = "Requests being reassembled or kept.",
+    [VERVE_BUFFER_BYTES] = {"buffer_bytes",
+                            .help = "Requests that are held, and copies of large replies.",
                             .gauge = true, .endpoint_only = true},
+    [VERVE_REQUESTS_WAITING] = {"requests_waiting", .help = "Requests waiting for their turn.",
+                                .gauge = true, .endpoint_only = true},
+    [VERVE_REQUESTS_REFUSED] = {"requests_refused_total",
+                                .help = "Requests shed for overload or memory.",
+                                .endpoint_only = true},
+    [VERVE_REQUESTS_EXPIRED] = {"requests_expired_total",
+                                .help = "Requests dropped at their deadline.",
+                                .endpoint_only = true},
 };
 
 static void add_counters(struct counters *total, const struct counters *more)

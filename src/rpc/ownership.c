@@ -5,6 +5,15 @@
 
 #include <errno.h>
 
+bool disarm(struct verve_endpoint *endpoint)
+{
+    if (atomic_load_explicit(&endpoint->owner, memory_order_relaxed) != this_thread() + ARMED)
+        return false;
+    atomic_store_explicit(&endpoint->owner, this_thread(), memory_order_relaxed);
+    atomic_store_explicit(&endpoint->poller, this_thread(), memory_order_relaxed);
+    return true;
+}
+
 int refuse_thread(const struct verve_endpoint *endpoint)
 {
     if (endpoint->forked)
@@ -20,14 +29,14 @@ int verve_detach(verve_endpoint *endpoint)
 {
     if (!may_poll(endpoint))
         return refuse_thread(endpoint);
-    endpoint->poller = NULL;
-    endpoint->owner = NULL;
+    endpoint->poller = 0;
+    endpoint->owner = 0;
     return 0;
 }
 
 int verve_attach(verve_endpoint *endpoint)
 {
-    void *nobody = NULL;
+    uintptr_t nobody = 0;
     if (endpoint->forked)
         return refuse_thread(endpoint);
     if (!atomic_compare_exchange_strong(&endpoint->owner, &nobody, this_thread()))

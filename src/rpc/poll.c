@@ -18,7 +18,7 @@
 
 static ALWAYS_INLINE void begin(struct verve_endpoint *endpoint, int64_t now)
 {
-    atomic_store_explicit(&endpoint->poller, NULL, memory_order_relaxed);
+    atomic_store_explicit(&endpoint->poller, 0, memory_order_relaxed);
     engine_set_time(&endpoint->engine, now);
 }
 
@@ -35,7 +35,7 @@ static NOINLINE int finish_with_deferred_work(struct verve_endpoint *endpoint, i
     if (work)
         engine_set_time(engine, clock_now());
     int before = scheduler->work;
-    engine_run_deferred(engine);
+    engine_run_deferred(engine, endpoint->polled_at, endpoint->polled);
     if (scheduler->work != before)
         engine_set_time(engine, clock_now());
     engine_flush(engine, TRANSMIT_BUDGET);
@@ -145,7 +145,12 @@ void poll_choose(struct verve_endpoint *endpoint)
     }
 }
 
+static NOINLINE int poll_if_armed(struct verve_endpoint *endpoint)
+{
+    return disarm(endpoint) ? endpoint->poll(endpoint) : refuse_thread(endpoint);
+}
+
 int verve_poll(verve_endpoint *endpoint)
 {
-    return may_poll(endpoint) ? endpoint->poll(endpoint) : refuse_thread(endpoint);
+    return is_awake_poller(endpoint) ? endpoint->poll(endpoint) : poll_if_armed(endpoint);
 }

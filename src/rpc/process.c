@@ -29,8 +29,8 @@ static void after_fork_in_child(void)
     list_for_each (node, &endpoints) {
         struct verve_endpoint *endpoint = container_of(node, struct verve_endpoint, link);
         endpoint->forked = true;
-        endpoint->owner = NULL;
-        endpoint->poller = NULL;
+        endpoint->owner = 0;
+        endpoint->poller = 0;
     }
     list_init(&endpoints);
     blocking_pool = NULL;

@@ -2,6 +2,7 @@
 #include "rpc/session.h"
 
 #include "base/error.h"
+#include "transport/call/cancel.h"
 #include "transport/call/reply.h"
 
 #include <errno.h>
@@ -44,17 +45,27 @@ verve_session *verve_request_session(const verve_request *request)
 
 int64_t verve_request_time_left(const verve_request *request)
 {
+    const int64_t passed = VERVE_FOREVER - 1;
     if (verve_request_cancelled(request))
-        return 0;
-    if (!request->timeout)
-        return INT64_MAX;
-    int64_t left = request->arrived_at + timeout_from_wire(request->timeout) - clock_now();
-    return MAX(left, 0);
+        return passed;
+    int64_t left = request->timeout ? request_deadline(request) - clock_now() : INT64_MAX;
+    return left > 0 ? left : passed;
 }
 
 int verve_request_cancelled(const verve_request *request)
 {
     return atomic_load_explicit(&request->cancelled, memory_order_relaxed);
+}
+
+int verve_on_cancel(verve_request *request, verve_cancelled *cancelled, void *arg)
+{
+    if (request_endpoint(request)->forked)
+        return refuse_thread(request_endpoint(request));
+    if (!cancelled)
+        return fail(-EINVAL, "verve_on_cancel needs a callback");
+    if (!request_is_the_applications(request) || request->answered)
+        return fail(-EALREADY, "this request has already been answered");
+    return request_set_callback(request, cancelled, arg);
 }
 
 size_t verve_request_body_len(const verve_request *request)
@@ -104,7 +115,7 @@ int verve_receive(verve_request *request, const struct iovec *place, int count,
     int error = request_claim_body(request, place, count);
     if (error)
         return error;
-    if (is_owner(endpoint))
+    if (loop_take_work(endpoint))
         return request_fetch_body(request, place, count, received, arg);
 
     struct handoff *handoff = handoff_new(place, count, arg);
@@ -143,7 +154,7 @@ static void send_reply_in_loop(struct task *task)
 /* Sends the reply that has been prepared. */
 static int send_reply(struct verve_request *request, const struct reply_body *body)
 {
-    if (is_owner(request_endpoint(request)))
+    if (loop_take_work(request_endpoint(request)))
         return reply_send(request, body);
     struct handoff *handoff = body ? handoff_new(body->iov, body->count, body->arg) : NULL;
     bool failed = body && !handoff;
@@ -155,20 +166,24 @@ static int send_reply(struct verve_request *request, const struct reply_body *bo
     return failed ? fail(-ENOMEM, "out of memory for a reply") : 0;
 }
 
-static int check_answerable(const struct verve_request *request)
+/* If this returns 0, the caller answers. */
+static int begin_answer(struct verve_request *request)
 {
     const struct verve_endpoint *endpoint = request_endpoint(request);
-    return endpoint->forked ? refuse_thread(endpoint) : reply_check(request);
+    int error = endpoint->forked ? refuse_thread(endpoint) : reply_check(request);
+    if (!error)
+        request_clear_callback(request, is_owner(endpoint));
+    return error;
 }
 
 NOINLINE int verve_replyv(verve_request *request, const void *data, size_t len,
                           const struct iovec *body, int count, verve_released *released, void *arg)
 {
-    int error = check_answerable(request);
-    if (error)
-        return error;
     if (!iov_is_valid(body, count))
         return fail(-EINVAL, "the reply's body has a bad count or no array");
+    int error = begin_answer(request);
+    if (error)
+        return error;
     error = reply_prepare(request, buffers_for_this_thread(request_endpoint(request)), data, len,
                           iov_total(body, count));
     struct reply_body lent = {body, count, released, arg};
@@ -178,8 +193,8 @@ NOINLINE int verve_replyv(verve_request *request, const void *data, size_t len,
 
 static NOINLINE int reply_beyond_store(verve_request *request, const void *data, size_t len)
 {
-    if (!is_owner(request_endpoint(request)) || !reply_is_simple(request, 0) ||
-        !reply_grow_store(request, len))
+    if (!loop_take_work(request_endpoint(request)) || !reply_is_simple(request, 0) ||
+        len <= request->store_size || !reply_grow_store(request, len))
         return verve_replyv(request, data, len, NULL, 0, NULL, NULL);
     reply_simply(request, data, len);
     return 0;
@@ -187,7 +202,7 @@ static NOINLINE int reply_beyond_store(verve_request *request, const void *data,
 
 int verve_reply(verve_request *request, const void *data, size_t len)
 {
-    if (!is_owner(request_endpoint(request)) || !reply_is_simple(request, len))
+    if (!is_awake_owner(request_endpoint(request)) || !reply_is_simple(request, len))
         return reply_beyond_store(request, data, len);
     reply_simply(request, data, len);
     return 0;
@@ -195,7 +210,7 @@ int verve_reply(verve_request *request, const void *data, size_t len)
 
 int verve_fail(verve_request *request, uint16_t code)
 {
-    int error = check_answerable(request);
+    int error = begin_answer(request);
     if (error)
         return error;
     reply_prepare_failure(request, OUTCOME_FAILED, code);

@@ -4,7 +4,10 @@
 #include "base/log.h"
 #include "rpc/handshake.h"
 #include "rpc/liveness.h"
-#include "transport/call/call.h"
+#include "rpc/peers.h"
+#include "rpc/workers.h"
+#include "transport/call/goaway.h"
+#include "transport/call/submit.h"
 #include "transport/engine/lifecycle.h"
 
 #include <errno.h>
@@ -17,6 +20,10 @@
 
 /* The channel can end while the peer's last packets are still in the ring, or on their way. */
 #define LAST_PACKETS_GRACE (2 * MILLISECOND)
+
+/* How often a draining session looks whether its calls are over, and when it gets a stand-in. */
+#define DRAIN_STEP     MILLISECOND
+#define STAND_IN_AFTER (10 * MILLISECOND)
 
 /* Packets. Sessions with receive buffers of their own still share a CQ. */
 #define LEAST_RING 1024
@@ -33,13 +40,25 @@ static void set_alarm(struct verve_session *session, int64_t at)
         scheduler_start_timer(path_of(session)->scheduler, &session->alarm, at);
 }
 
-static void announce(struct verve_session *session, enum verve_event event, int status)
+static bool takes_calls(const struct verve_session *session)
+{
+    return session && session->state == SESSION_UP;
+}
+
+/* Tells the watcher if the handle has come up or gone down by what became of `session`. */
+static void announce(struct verve_session *session)
 {
     struct verve_endpoint *endpoint = session_endpoint(session);
-    if (status)
+    struct verve_session *handle = session->principal ? session->principal : session;
+    bool is_up = takes_calls(handle) || takes_calls(handle->stand_in);
+    if (is_up == handle->announced_up || (handle->connector && handle->connection.closed))
+        return;
+    handle->announced_up = is_up;
+    if (!is_up)
         path_explain(path_of(session));
     if (endpoint->watcher)
-        endpoint->watcher(session, event, status, endpoint->watcher_arg);
+        endpoint->watcher(handle, is_up ? VERVE_SESSION_UP : VERVE_SESSION_DOWN,
+                          is_up ? 0 : path_of(session)->error, endpoint->watcher_arg);
 }
 
 /* The peer is told why, unless all that there is to know is that we have gone. */
@@ -48,7 +67,8 @@ static void hang_up(struct verve_session *session)
     const struct path_state *path = path_of(session);
     int error = path->error;
     bool tell = error != -ECANCELED && error != -ECONNRESET && error != -EHOSTDOWN &&
-                error != -ETIMEDOUT && error != -EAGAIN && path->reason;
+                error != -ETIMEDOUT && error != -EAGAIN && path->reason &&
+                !(session->connector && error == -ESHUTDOWN);
     if (session->channel)
         channel_close(session->channel, tell ? error : 0, tell ? path->reason : NULL);
     session->channel = NULL;
@@ -101,22 +121,123 @@ void session_connect(struct verve_session *session)
 
 void session_close(struct verve_session *session)
 {
-    struct path_state *path = path_of(session);
-    if (session->connection.closed)
+    for (; session && !session->connection.closed; session = session->stand_in) {
+        struct path_state *path = path_of(session);
+        session->connection.closed = true;
+        path_fail(path, fail(-ECANCELED, "the session with %s was closed here", path->name));
+    }
+}
+
+/* ---- Draining ---- */
+
+void session_send_goaway(struct verve_session *session)
+{
+    const struct call_table *table = &session->connection.table;
+    if (session->state == SESSION_CONNECTING)
+        path_fail(path_of(session), fail(-ESHUTDOWN, "the server is shutting down"));
+    for (uint16_t first = 0; first < table->request_slots && session->channel;
+         first += GOAWAY_SLOTS) {
+        struct goaway message = {.type = MESSAGE_GOAWAY, .first_slot = first};
+        size_t count = MIN(table->request_slots - first, GOAWAY_SLOTS);
+        for (size_t i = 0; i < count; i++)
+            message.sequences[i] = table->slots[first + i].sequence;
+        channel_send(session->channel, &message,
+                     offsetof(struct goaway, sequences) + count * sizeof(uint32_t));
+    }
+}
+
+static void begin_draining(struct verve_session *session)
+{
+    session->state = SESSION_DRAINING;
+    session->ended_at = clock_now();
+    set_alarm(session, 0);
+}
+
+static void on_goaway(struct verve_session *session, const void *data, size_t len)
+{
+    struct connection *connection = &session->connection;
+    struct goaway message;
+    size_t start = offsetof(struct goaway, sequences);
+    if (len < start || !connection->table.call_slots)
         return;
-    session->connection.closed = true;
-    path_fail(path, fail(-ECANCELED, "the session with %s was closed here", path->name));
+    memcpy(&message, data, MIN(len, sizeof(message)));
+    size_t count = MIN((len - start) / sizeof(uint32_t), GOAWAY_SLOTS);
+    for (uint32_t i = 0; i < count && message.first_slot + i < connection->table.call_slots; i++)
+        call_on_goaway(connection, message.first_slot + i, message.sequences[i]);
+    if (session->state == SESSION_UP && connection->draining) {
+        begin_draining(session);
+        announce(session);
+    }
+}
+
+/* Without memory for one, new calls only wait longer. */
+static void start_stand_in(struct verve_session *session)
+{
+    size_t size = sizeof(struct connector) + strlen(session->connector->address) + 1;
+    struct connector *connector = malloc(size);
+    int error;
+    struct verve_session *stand_in =
+        connector ? session_new(session_endpoint(session),
+                                memcpy(connector, session->connector, size), &error)
+                  : NULL;
+    if (!stand_in)
+        return;
+    connection_hold(&session->connection);
+    stand_in->principal = session;
+    session->stand_in = stand_in;
+    session->connection.forward = &stand_in->connection;
+    calls_move(&session->connection, &stand_in->connection);
+    session_connect(stand_in);
+}
+
+/* The principal is up again. */
+static void dismiss_stand_in(struct verve_session *session)
+{
+    struct verve_session *stand_in = session->stand_in;
+    session->connection.forward = NULL;
+    stand_in->connection.forward = &session->connection;
+    calls_move(&stand_in->connection, &session->connection);
+    if (stand_in->state == SESSION_UP)
+        begin_draining(stand_in);
+    else if (!path_is_up(path_of(stand_in)))
+        session_close(stand_in);
+}
+
+static bool is_dismissed(const struct verve_session *session)
+{
+    return session->principal && session->connection.forward;
+}
+
+static void check_draining(struct verve_session *session)
+{
+    struct path_state *path = path_of(session);
+    int64_t so_far = path->scheduler->now - session->ended_at;
+    if (!calls_any_active(&session->connection)) {
+        path_fail(path, fail(-ESHUTDOWN, "%s is draining", path->name));
+        return;
+    }
+    if (so_far >= STAND_IN_AFTER && !session->stand_in && !session->principal)
+        start_stand_in(session);
+    set_alarm(session, path->scheduler->now + MIN(DRAIN_STEP + so_far / 8, STAND_IN_AFTER));
+}
+
+/* ---- The handshake ---- */
+
+/* A link or an address that is gone may be back soon. */
+static bool is_passing(int error)
+{
+    return error == -ESHUTDOWN || error == -ENETDOWN || error == -EADDRNOTAVAIL;
 }
 
 static void after_handshake_step(struct verve_session *session, int verdict)
 {
     int64_t timeout = MAX(HANDSHAKE_TIMEOUT, 2 * path_of(session)->scheduler->peer_timeout);
-    if (verdict < 0) {
-        path_fail(path_of(session), verdict);
+    if (verdict == HANDSHAKE_RESTART || is_passing(verdict)) {
+        try_again(session, verdict < 0 ? verdict : -EAGAIN);
         return;
     }
-    if (verdict == HANDSHAKE_RESTART) {
-        try_again(session, -EAGAIN);
+    if (verdict < 0) {
+        path_fail(path_of(session), verdict);
         return;
     }
     if (!session->liveness.heard_at)
@@ -129,7 +250,9 @@ static void after_handshake_step(struct verve_session *session, int verdict)
         session->connector->backoff = 0;
         session->connector->avoid_rc = false;
     }
-    announce(session, VERVE_SESSION_UP, 0);
+    if (session->stand_in && session->connection.forward)
+        dismiss_stand_in(session);
+    announce(session);
 }
 
 /* ---- The alarm ---- */
@@ -171,6 +294,8 @@ static void on_alarm(struct timer *alarm)
         end_after_last_packets(session);
     else if (session->liveness.heard_at)
         check_silent_peer(session);
+    else if (session->state == SESSION_DRAINING)
+        check_draining(session);
     else if (session->state == SESSION_DOWN)
         session_connect(session);
     else if (session->state == SESSION_CONNECTING && !session->connector)
@@ -178,6 +303,12 @@ static void on_alarm(struct timer *alarm)
 }
 
 /* ---- From the engine ---- */
+
+static void part_with_stand_in(struct verve_session *session)
+{
+    session->stand_in = NULL;
+    session->connection.forward = NULL;
+}
 
 static void on_failed(struct connection *connection)
 {
@@ -193,14 +324,15 @@ static void on_failed(struct connection *connection)
     log_debug("the session with %s ended: %s", path->name, path->reason ? path->reason : "");
     hang_up(session);
     connection_stop(connection);
-    if (was_up && !(session->connector && connection->closed))
-        announce(session, VERVE_SESSION_DOWN, path->error);
+    announce(session);
 
-    if (session->connector && !connection->closed) {
+    if (session->connector && !connection->closed && !is_dismissed(session)) {
         connect_later(session);
     } else if (!path_has_failed(path)) { /* else the watcher closed it, and we come again */
         connection->closed = true;
         session->state = SESSION_OVER;
+        if (session->principal && session->principal->stand_in == session)
+            part_with_stand_in(session->principal);
         connection_release(connection);
     }
 }
@@ -221,9 +353,19 @@ static void on_released(struct connection *connection)
     list_unlink(&session->link);
     pthread_mutex_unlock(&endpoint->sessions_lock);
     endpoint->accepted_sessions -= !session->connector;
+    peer_leave(session);
+    struct verve_session *principal = session->principal;
     free(session->connector);
     free(session->identity);
     free(session);
+    if (principal)
+        connection_release(&principal->connection);
+}
+
+static int64_t read_clock(struct server *server)
+{
+    (void)server;
+    return clock_now();
 }
 
 static int start_blocking(struct bulk_context *context, struct blocking_work *work)
@@ -234,6 +376,8 @@ static int start_blocking(struct bulk_context *context, struct blocking_work *wo
 const struct engine_hooks session_hooks = {
     .failed = on_failed,
     .stalled = on_stalled,
+    .read_clock = read_clock,
+    .start_worker = worker_start,
     .released = on_released,
     .start_blocking = start_blocking,
 };
@@ -284,40 +428,54 @@ struct verve_session *session_new(struct verve_endpoint *endpoint, struct connec
     return session;
 }
 
-static void note_peer(struct verve_session *session)
+static void format_peer(const struct channel *channel, char text[ADDRESS_TEXT_SIZE])
 {
     struct sockaddr_in6 local;
     struct sockaddr_in6 peer;
-    channel_addresses(session->channel, &local, &peer);
-    address_format(&peer, session->peer);
+    channel_addresses(channel, &local, &peer);
+    address_format(&peer, text);
+}
+
+/* At the limit, a peer that has far more than its share gives one up. */
+static int make_room(struct verve_endpoint *endpoint, const char *address)
+{
+    if (endpoint->accepted_sessions < endpoint->settings.max_sessions)
+        return 0;
+    struct verve_session *surplus = peers_find_surplus(endpoint, address);
+    int error = fail(-EUSERS, "the server already has %u sessions, which is its max_sessions",
+                     endpoint->accepted_sessions);
+    if (surplus)
+        path_fail(path_of(surplus), error);
+    return surplus ? 0 : error;
 }
 
 static void *on_accepted(void *arg, struct channel *channel, int *error)
 {
     struct verve_endpoint *endpoint = arg;
-    struct verve_session *session = NULL;
-    if (endpoint->closing || endpoint->engine.calls.draining)
-        *error = fail(-ESHUTDOWN, "the server is shutting down");
-    else if (endpoint->accepted_sessions >= endpoint->settings.max_sessions)
-        *error = fail(-EUSERS, "the server already has %u sessions, which is its max_sessions",
-                      endpoint->accepted_sessions);
-    else
-        session = make_session(endpoint, NULL, error);
+    char address[ADDRESS_TEXT_SIZE];
+    format_peer(channel, address);
+    *error = endpoint->closing || endpoint->engine.calls.server.draining
+                 ? fail(-ESHUTDOWN, "the server is shutting down")
+                 : make_room(endpoint, address);
+    struct verve_session *session = *error ? NULL : make_session(endpoint, NULL, error);
     if (!session) {
         counter_add(&endpoint->engine.scheduler.counters, VERVE_REFUSALS, 1);
         return NULL;
     }
     session->channel = channel;
     session->state = SESSION_CONNECTING;
-    note_peer(session);
+    memcpy(session->peer, address, sizeof(address));
     publish(session);
-    after_handshake_step(session, handshake_begin(session, after_handshake_step));
+    int verdict = peer_join(session);
+    after_handshake_step(session,
+                         verdict ? verdict : handshake_begin(session, after_handshake_step));
     return session;
 }
 
-static void on_connected(void *session)
+static void on_connected(void *owner)
 {
-    note_peer(session);
+    struct verve_session *session = owner;
+    format_peer(session->channel, session->peer);
     after_handshake_step(session, handshake_begin(session, after_handshake_step));
 }
 
@@ -328,6 +486,8 @@ static void on_message(void *session, const void *data, size_t len)
         return;
     if (type == MESSAGE_PING || type == MESSAGE_PONG)
         liveness_on_ping(session, type);
+    else if (type == MESSAGE_GOAWAY)
+        on_goaway(session, data, len);
     else if (type <= MESSAGE_READY)
         after_handshake_step(session, handshake_on_message(session, data, len));
 }
@@ -351,7 +511,7 @@ static void on_ended(void *owner, int error, bool refused)
         session->ended_at = clock_now();
         session->polled_since_end = 0;
         set_alarm(session, session->ended_at + LAST_PACKETS_GRACE);
-    } else if (refused && error != -ESHUTDOWN) {
+    } else if (refused && !is_passing(error)) {
         path_fail(path, error);
     } else {
         try_again(session, error);

@@ -8,8 +8,9 @@ enum session_state {
     SESSION_DOWN,       /* a client's waits for its next attempt */
     SESSION_CONNECTING, /* has a channel */
     SESSION_UP,
-    SESSION_ENDING, /* its channel has ended, and its last packets are being read */
-    SESSION_OVER,   /* it has dropped its own hold */
+    SESSION_DRAINING, /* a client's takes no new calls, and ends when its last is answered */
+    SESSION_ENDING,   /* its channel has ended, and its last packets are being read */
+    SESSION_OVER,     /* it has dropped its own hold */
 };
 
 /* What a client needs to connect again. */
@@ -27,6 +28,8 @@ struct liveness {
     uint8_t unanswered;   /* probes since `heard_at` */
     uint8_t pongs;
     bool ping_outstanding;
+    uint8_t quiet_steps; /* of a drain */
+    uint32_t quiet_bytes;
 };
 
 struct verve_session {
@@ -36,12 +39,19 @@ struct verve_session {
     struct connector *connector; /* NULL on the server's side */
     struct channel *channel;     /* NULL between attempts */
     struct handshake *handshake; /* while one is under way */
-    struct timer alarm;          /* its state says what for */
+    struct list of_peer;         /* on the server's side */
+
+    /* While a client's calls finish on a draining server, a second session that the program does
+     * not see takes its new ones to the successor. That holds its `principal`. */
+    struct verve_session *stand_in, *principal;
+
+    struct timer alarm; /* its state says what for */
     struct liveness liveness;
-    int64_t ended_at;          /* SESSION_ENDING: since when, */
+    int64_t ended_at;          /* SESSION_DRAINING or ENDING: since when, */
     uint32_t polled_since_end; /* and the packets since, of any session */
     uint8_t state;
     uint8_t tos;
+    bool announced_up;
     bool counts_as_rc; /* in endpoint->rc_sessions */
     char *identity;    /* in the peer's certificate; or NULL */
     char peer[ADDRESS_TEXT_SIZE];
@@ -77,6 +87,9 @@ void session_close(struct verve_session *session);
 /* A client's session that is down, with one hold; or NULL. Takes `connector` either way. */
 struct verve_session *session_new(struct verve_endpoint *endpoint, struct connector *connector,
                                   int *error);
+
+/* Tells an accepted session's client which of its calls were taken. */
+void session_send_goaway(struct verve_session *session);
 
 /* Begins a client's attempt to connect. */
 void session_connect(struct verve_session *session);

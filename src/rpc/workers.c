@@ -1,24 +1,17 @@
 #include "rpc/workers.h"
 
 #include "base/error.h"
+#include "transport/call/admission.h"
 #include "transport/call/dispatch.h"
 
 #include <errno.h>
-
-struct slow_method {
-    struct list link; /* in endpoint->slow_methods */
-    uint16_t method;
-    verve_handler *handler;
-    void *arg;
-};
 
 struct slow_run {
     struct job job;
     struct task task; /* back to the loop, when the handler has returned */
     struct verve_endpoint *endpoint;
     struct verve_request *request; /* pinned */
-    verve_handler *handler;
-    void *arg;
+    int64_t expected, took;        /* ns */
     void *reply_copy;
 };
 
@@ -34,6 +27,7 @@ static void after_handler(struct task *task)
 {
     struct slow_run *run = container_of(task, struct slow_run, task);
     run->endpoint->away--;
+    admission_on_worker_done(run->request, run->expected, run->took);
     request_unpin(run->request);
     free(run->reply_copy);
     free(run);
@@ -43,19 +37,20 @@ static void run_handler(struct job *job)
 {
     struct slow_run *run = container_of(job, struct slow_run, job);
     struct verve_request *request = run->request;
+    int64_t began = clock_now();
     running = run;
-    if (verve_request_cancelled(request))
-        verve_fail(request, 0); /* nobody waits for it, so it need not hold up the queue */
-    else
-        run->handler(request, request->data, request->len, run->arg);
+    if (verve_request_cancelled(request)) {
+        verve_fail(request, 0);
+    } else {
+        request->handler(request, request->data, request->len, request->arg);
+        run->took = clock_now() - began;
+    }
     running = NULL;
     task_queue_post(&run->endpoint->task_queue, &run->task);
 }
 
-static void hand_to_worker(verve_request *request, const void *data, size_t len, void *arg)
+void worker_start(verve_request *request)
 {
-    (void)data, (void)len;
-    const struct slow_method *slow = arg;
     struct verve_endpoint *endpoint = endpoint_of(request->connection);
     struct slow_run *run = request_keep(request) ? malloc(sizeof(*run)) : NULL;
     if (!run) {
@@ -67,8 +62,7 @@ static void hand_to_worker(verve_request *request, const void *data, size_t len,
         .task.run = after_handler,
         .endpoint = endpoint,
         .request = request,
-        .handler = slow->handler,
-        .arg = slow->arg,
+        .expected = admission_on_worker_start(request),
     };
     request_pin(request);
     endpoint->away++;
@@ -78,32 +72,6 @@ static void hand_to_worker(verve_request *request, const void *data, size_t len,
     }
 }
 
-static struct slow_method *slow_method(struct verve_endpoint *endpoint, uint16_t method)
-{
-    list_for_each (node, &endpoint->slow_methods)
-        if (container_of(node, struct slow_method, link)->method == method)
-            return container_of(node, struct slow_method, link);
-    struct slow_method *slow = calloc(1, sizeof(*slow));
-    if (slow) {
-        slow->method = method;
-        list_append(&endpoint->slow_methods, &slow->link);
-    }
-    return slow;
-}
-
-static int set_slow_method(struct verve_endpoint *endpoint, uint16_t method, verve_handler *handler,
-                           void *arg)
-{
-    if (!endpoint->workers)
-        endpoint->workers = thread_pool_new("verve-worker", endpoint->settings.workers);
-    struct slow_method *slow = endpoint->workers ? slow_method(endpoint, method) : NULL;
-    if (!slow)
-        return fail(-ENOMEM, "out of memory for a slow handler");
-    slow->handler = handler;
-    slow->arg = arg;
-    return methods_set(&endpoint->engine.calls, method, hand_to_worker, slow);
-}
-
 int verve_handle(verve_endpoint *endpoint, uint16_t method, verve_handler *handler, void *arg,
                  unsigned flags)
 {
@@ -111,14 +79,10 @@ int verve_handle(verve_endpoint *endpoint, uint16_t method, verve_handler *handl
         return refuse_thread(endpoint);
     if (flags & ~VERVE_HANDLER_SLOW)
         return fail(-EINVAL, "unknown handler flags 0x%x", flags);
-    if (handler && flags & VERVE_HANDLER_SLOW)
-        return set_slow_method(endpoint, method, handler, arg);
-    return methods_set(&endpoint->engine.calls, method, handler, arg);
-}
-
-void workers_destroy(struct verve_endpoint *endpoint)
-{
-    thread_pool_destroy(endpoint->workers);
-    list_for_each (node, &endpoint->slow_methods)
-        free(container_of(node, struct slow_method, link));
+    bool is_slow = handler && flags & VERVE_HANDLER_SLOW;
+    if (is_slow && !endpoint->workers)
+        endpoint->workers = thread_pool_new("verve-worker", endpoint->settings.workers);
+    if (is_slow && !endpoint->workers)
+        return fail(-ENOMEM, "out of memory for a slow handler");
+    return methods_set(&endpoint->engine.calls.server, method, handler, arg, is_slow);
 }

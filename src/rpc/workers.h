@@ -4,7 +4,8 @@
 
 #include "rpc/endpoint.h"
 
-void workers_destroy(struct verve_endpoint *endpoint);
+/* For struct engine_hooks. */
+void worker_start(verve_request *request);
 
 /* Where this thread keeps verve_invoke's reply; NULL unless it is in a slow handler of `endpoint`.
  */

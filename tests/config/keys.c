@@ -45,7 +45,7 @@ Test(keys, config_keys__take_their_limits_and_nothing_beyond)
     for (const struct config_key *key = config_keys; key < config_keys + config_key_count; key++) {
         if (!key->type->units)
             continue;
-        const char *unit = strstr(key->name, "timeout") || !strcmp(key->name, "spin") ? "ns" : "";
+        const char *unit = key->type == &type_time ? "ns" : "";
         long long top = strcmp(key->name, "tos") ? key->max : 254;
         long long tried[] = {key->min, top, key->min - 1, key->max + 1};
         for (size_t i = 0; i < COUNT_OF(tried); i++) {

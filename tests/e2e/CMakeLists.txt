@@ -1,5 +1,5 @@
-set(every_link rig.c allocations.c bodies.c calls.c counters.c deadlines.c sessions.c sleeping.c
-               threads.c transports.c credentials.c ../control/pki.c)
+set(every_link rig.c allocations.c bodies.c calls.c counters.c deadlines.c overload.c restarts.c
+               sessions.c sleeping.c threads.c transports.c credentials.c ../control/pki.c)
 
 verve_test(e2e USES verve_rpc SOURCES ${every_link} processes.c)
 foreach(function malloc calloc realloc aligned_alloc strdup)

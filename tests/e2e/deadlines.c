@@ -49,7 +49,7 @@ Test(deadlines, timeout__in_the_handler)
     await_status(&call, -ETIMEDOUT);
     cr_assert(call.call.may_have_run);
     run_until(verve_request_cancelled(rig.held[0]));
-    cr_assert_eq(verve_request_time_left(rig.held[0]), 0);
+    cr_assert_lt(verve_request_time_left(rig.held[0]), VERVE_FOREVER);
     assert_ok(verve_reply(rig.held[0], "late", 5));
     check_echo(rig.session);
 }
@@ -104,7 +104,7 @@ Test(deadlines, cancel__partly_sent)
     run_until(counter(rig.server, VERVE_BUFFER_BYTES) == 0);
 }
 
-Test(deadlines, cancel__keeps_the_slot_until_the_handler_lets_go)
+Test(deadlines, cancel__frees_the_slot_before_the_handler_lets_go)
 {
     struct tracked first;
     struct tracked second;
@@ -116,11 +116,9 @@ Test(deadlines, cancel__keeps_the_slot_until_the_handler_lets_go)
     cr_assert(first.call.may_have_run);
 
     start_call(rig.session, &second, ECHO);
-    run_until(verve_request_cancelled(rig.held[0]));
-    run_for(5 * MILLISECOND);
-    cr_assert_eq(second.completions, 0);
-    assert_ok(verve_fail(rig.held[0], 0));
     await_status(&second, 0);
+    cr_assert(verve_request_cancelled(rig.held[0]));
+    assert_ok(verve_fail(rig.held[0], 0));
 }
 
 Test(deadlines, cancel__with_the_reply_in_flight)

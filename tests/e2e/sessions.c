@@ -93,12 +93,12 @@ Test(sessions, disconnect__by_the_server)
 Test(sessions, drain__finishes_old_requests_and_refuses_new_ones)
 {
     struct tracked old;
-    struct tracked late;
+    struct tracked late = {.call = {.method = ECHO, .flags = VERVE_CALL_FAIL_FAST}};
     start_pair("", "");
     start_call(rig.session, &old, HOLD);
     run_until(rig.held_count);
     cr_assert_eq(verve_drain(rig.server, MILLISECOND), -ETIMEDOUT);
-    start_call(rig.session, &late, ECHO);
+    submit(rig.session, &late);
     await_status(&late, -ESHUTDOWN);
     cr_assert_not(late.call.may_have_run);
     assert_ok(verve_reply(rig.held[0], "done", 5));

@@ -90,3 +90,34 @@ Test(sleeping, wait__returns_0_after_its_timeout)
     cr_assert_eq(verve_wait(endpoint, 30 * MILLISECOND), 0);
     cr_assert_geq(now_ns() - start, 29 * MILLISECOND);
 }
+
+static bool becomes_readable(verve_endpoint *endpoint, int ms)
+{
+    return poll(&(struct pollfd){.fd = verve_fd(endpoint), .events = POLLIN}, 1, ms) == 1;
+}
+
+static void arm_when_quiet(verve_endpoint *endpoint)
+{
+    run_until(!verve_arm(endpoint) && !becomes_readable(endpoint, 20));
+}
+
+Test(sleeping, work_that_is_left_after_arming__wakes_the_descriptor)
+{
+    struct tracked call;
+    start_pair("", "call_timeout=none");
+    arm_when_quiet(rig.client);
+    start_call(rig.session, &call, HOLD);
+    cr_assert(becomes_readable(rig.client, 10000));
+    run_until(rig.held_count);
+    arm_when_quiet(rig.server);
+    assert_ok(verve_reply(rig.held[0], NULL, 0));
+    cr_assert(becomes_readable(rig.server, 10000));
+    await_status(&call, 0);
+
+    start_call(rig.session, &call, HOLD);
+    run_until(rig.held_count == 2);
+    arm_when_quiet(rig.client);
+    assert_ok(verve_cancel(&call.call));
+    cr_assert(becomes_readable(rig.client, 10000));
+    await_status(&call, -ECANCELED);
+}

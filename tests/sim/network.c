@@ -73,7 +73,7 @@ static void depart(void *arg)
         memcpy(packet->data + packet->len - packet->payload.len, packet->payload.base,
                packet->payload.len);
     node->departed = packet->posted;
-    if (node->unsent-- == SEND_QUEUE || !list_empty(&node->engine.bulk.settling))
+    if (node->unsent-- == SEND_QUEUE || packet->payload.len)
         sim_wake(node);
 
     sim->packets++;

@@ -74,6 +74,7 @@ static void poll_node(void *arg)
         return;
     node->poll_at = NEVER;
     int64_t resumed_at = scheduler->resumed_at;
+    engine->calls.server.slept = now != node->paused_until;
     engine_set_time(engine, now);
     if (now != node->paused_until) /* it was polling all along */
         scheduler->resumed_at = resumed_at;
@@ -81,13 +82,17 @@ static void poll_node(void *arg)
     engine_transmit(engine, TRANSMIT_BUDGET);
     int work = packets + finish_blocking_work(node);
     if (now >= scheduler->wake_at || work > packets) {
-        engine_run_deferred(engine);
+        engine_set_time(engine, now + node->handler_time);
+        engine_run_deferred(engine, now, packets);
+        engine_set_time(engine, now + node->handler_time);
         engine_flush(engine, TRANSMIT_BUDGET);
         work += scheduler->work;
         scheduler->work = 0;
     }
-    if (node->packet_time && packets)
-        node->paused_until = now + packets * node->packet_time;
+    int64_t spent = packets * node->packet_time + node->handler_time;
+    if (spent)
+        sim_pause(node, spent);
+    node->handler_time = 0;
     poll_by(node, work ? 0 : engine_next_deadline(engine));
 }
 
@@ -116,6 +121,7 @@ static struct connection *new_end(struct sim_pair *pair, const struct client_lim
     SIM_REQUIRE(node->sim, end);
     end->pair = pair;
     SIM_REQUIRE(node->sim, !connection_init(&end->connection, &node->engine, "the peer", limits));
+    end->connection.share = limits ? NULL : &pair->client_node->share;
     node->sim->sessions++;
     return &end->connection;
 }
@@ -142,7 +148,7 @@ static void start_end(struct connection *connection, struct sim_node *to,
     *path = (struct sim_path){.path.mtu = node->sim->network.mtu, .to = to};
     parameters.peer_connection_id = peer_connection_id;
     parameters.keys = node->sim->network.sealed ? new_keys(connection, peer_connection_id) : NULL;
-    engine_set_time(&node->engine, node->sim->now);
+    engine_set_time(&node->engine, MAX(node->sim->now, node->engine.scheduler.now));
     SIM_REQUIRE(node->sim, !connection_start(connection, &node->link, &path->path, &parameters));
     sim_wake(node);
 }
@@ -196,13 +202,26 @@ static void ignore(struct connection *connection)
     (void)connection;
 }
 
+static int64_t read_clock(struct server *server)
+{
+    const struct sim_node *node = container_of(server, struct sim_node, engine.calls.server);
+    return node->sim->now + node->handler_time;
+}
+
 struct sim_node *sim_add_node(struct sim *sim)
 {
-    static const struct engine_hooks hooks = {on_failed, ignore, on_released, start_blocking};
+    static const struct engine_hooks hooks = {.failed = on_failed,
+                                              .stalled = ignore,
+                                              .read_clock = read_clock,
+                                              .released = on_released,
+                                              .start_blocking = start_blocking};
     struct sim_node *node = sim_allocate(sizeof(*node));
     node->sim = sim;
     node->poll_at = NEVER;
-    SIM_REQUIRE(sim, !engine_init(&node->engine, &hooks, 5 * SECOND, sim->max_reassembly));
+    SIM_REQUIRE(sim, !engine_init(&node->engine, &hooks,
+                                  &(struct engine_limits){5 * SECOND, VERVE_FOREVER,
+                                                          sim->max_reassembly, 1}));
+    peer_share_init(&node->share);
     network_attach(node);
     list_init(&node->blocking_work);
     list_append(&sim->nodes, &node->among);
@@ -258,7 +277,7 @@ void sim_finish(struct sim *sim)
         SIM_REQUIRE(sim, !counter_get(&node->engine.scheduler.counters, VERVE_BUFFER_BYTES));
         SIM_REQUIRE(sim,
                     !node->engine.bulk.bounce_in_use[0] && !node->engine.bulk.bounce_in_use[1]);
-        SIM_REQUIRE(sim, !node->engine.calls.stored_bytes);
+        SIM_REQUIRE(sim, !node->engine.calls.server.stored_bytes);
         SIM_REQUIRE(sim, list_empty(&node->bulk_qps) && list_empty(&node->queued));
         engine_destroy(&node->engine);
         free(node->link.bounce.base);

@@ -46,7 +46,7 @@ static uint8_t byte_at(const struct story *story, enum stream stream, size_t off
 static struct iovec written(const struct story *story, enum stream stream, size_t len)
 {
     uint8_t *bytes = sim_allocate(len);
-    for (size_t i = 0; i < len; i++)
+    for (size_t i = 0; i < len && story->world->honest; i++)
         bytes[i] = byte_at(story, stream, i);
     return (struct iovec){bytes, len};
 }
@@ -134,6 +134,8 @@ static void handle(verve_request *request, const void *data, size_t len, void *a
     }
     SIM_REQUIRE(&world->sim, len == story->call.request_len || !world->honest);
     story->request = request;
+    if (sim_chance(&world->sim, 0.2))
+        story->pair->server_node->handler_time += some_time(world);
     if (story->defers && request_keep(request))
         sim_after(&world->sim, some_time(world), go_on, story);
     else
@@ -270,7 +272,8 @@ static void plan(struct world *world)
         story->fetches = sim_chance(sim, 0.6);
         story->fails = sim_chance(sim, 0.1);
         story->defers = sim_chance(sim, 0.4);
-        SIM_REQUIRE(sim, !methods_set(&story->pair->server_node->engine.calls, i, handle, story));
+        SIM_REQUIRE(sim, !methods_set(&story->pair->server_node->engine.calls.server, i, handle,
+                                      story, false));
         sim_after(sim, some_time(world), begin, story);
     }
     for (; sim_chance(sim, 0.3); world->restarts = true)
@@ -296,6 +299,8 @@ static bool is_true_result(const struct story *story)
         return story->cancelled;
     case -ETIMEDOUT:
         return call->timeout_ns;
+    case -EBUSY:
+        return call->timeout_ns && !call->may_have_run;
     default:
         return call->status == -ECONNRESET && story->world->restarts;
     }

@@ -58,6 +58,8 @@ struct sim_node {
     int64_t poll_at;         /* NEVER: none is scheduled */
     int64_t paused_until;    /* its thread is off the CPU */
     int64_t packet_time;     /* ns that its loop spends on each packet that it receives */
+    int64_t handler_time;    /* ns that handlers have taken in this poll; they add to it */
+    struct peer_share share; /* at its server, of which it has only one */
     uint32_t ring, arrivals; /* packets that can wait for a poll, or 0 for any number; that do */
 
     struct list queued, sending, arrived; /* packets */

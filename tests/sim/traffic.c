@@ -125,8 +125,9 @@ static void connect_all(struct run *run)
         struct sim_node *spoke = sim_add_node(&run->sim);
         struct sim_node *server = traffic->as_replies ? spoke : hub;
         run->pairs[i] = sim_connect(traffic->as_replies ? hub : spoke, server, &parameters);
-        SIM_REQUIRE(&run->sim, !methods_set(&server->engine.calls, LARGE, serve_large, run) &&
-                                   !methods_set(&server->engine.calls, SMALL, serve_small, run));
+        SIM_REQUIRE(&run->sim,
+                    !methods_set(&server->engine.calls.server, LARGE, serve_large, run, false) &&
+                        !methods_set(&server->engine.calls.server, SMALL, serve_small, run, false));
     }
 }
 

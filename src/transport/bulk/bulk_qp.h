@@ -50,7 +50,9 @@ struct bulk_qp_end {
     struct chunk ring[CHUNK_RING];
     uint32_t oldest, posted, end; /* running counts: in the NIC up to `posted`, then granted only */
     uint32_t bounces;             /* buffers that it holds */
-    struct list starved;          /* in context->starved */
+    int64_t idle_since;           /* when `oldest` was first seen to be `idle_oldest` */
+    uint32_t idle_oldest;
+    struct list starved; /* in context->starved */
 };
 
 struct bulk_qps {
@@ -99,7 +101,7 @@ bool chunks_on_grant(struct bulk_qp_end *end, const struct frame_header *frame);
 /* After the bulk QP is closed: incoming parts want again what did not arrive. */
 void chunks_recall(struct bulk_qp_end *end);
 
-/* When the end's unwanted chunks will have had time enough to drain; NEVER if it has none. */
+/* When the end's unwanted chunks, or its bounce buffers, are to be taken back; or NEVER. */
 int64_t chunks_drain_deadline(struct bulk_qp_end *end, int64_t now);
 
 #endif

@@ -1,12 +1,16 @@
 #include "transport/bulk/bulk_qp.h"
 
 #include "base/error.h"
+#include "transport/bulk/fragments.h"
 #include "transport/packet/path_keys.h"
 
 #include <errno.h>
 
 /* How long unwanted chunks get to drain before their bulk QP is destroyed. */
 #define DRAIN_TIME (100 * MILLISECOND)
+
+/* How long a sender may leave our bounce buffers empty. Its parts then resume on a new bulk QP. */
+#define BOUNCE_TIME SECOND
 
 static struct path_state *path_of(const struct bulk_qp_end *end)
 {
@@ -81,7 +85,7 @@ static bool take_bounce(struct bulk_qp_end *end, struct chunk *chunk)
     if (end->bounces && end->bounces >= count / 2)
         return false;
     if ((uint32_t)__builtin_popcountll(*in_use) == count) {
-        if (!list_linked(&end->starved))
+        if (end->sending && !list_linked(&end->starved))
             list_append(&context->starved, &end->starved);
         return false;
     }
@@ -121,9 +125,21 @@ static void post(struct bulk_qp_end *end, struct chunk *chunk, const struct sge 
     struct link *link = end->bulk_qps->link;
     if (chunk->part)
         chunk->part->transfer->chunks++;
+    if (chunk->bounce >= 0 && !end->sending)
+        path_wake_by(path_of(end), path_of(end)->scheduler->now + BOUNCE_TIME);
     end->posted++;
     link->ops->bulk_qp_post(link, end->bulk_qp, sges, count);
     scheduler_defer(path_of(end)->scheduler); /* for the flush */
+}
+
+/* Other peers have all the bounce buffers, and may have paused. Returns whether it did so. */
+static bool pull_fragments_instead(const struct bulk_qp_end *end, struct part *part)
+{
+    if (end->bounces || part->granted != part->received)
+        return false;
+    list_remove(&part->link);
+    fragments_pull(part, true);
+    return true;
 }
 
 static bool grant_next(struct bulk_qp_end *end, struct part *part)
@@ -139,7 +155,7 @@ static bool grant_next(struct bulk_qp_end *end, struct part *part)
     if (direct < MIN(wanted, BULK_QP_THRESHOLD)) {
         chunk->len = MIN(wanted, bounce_room(end));
         if (!take_bounce(end, chunk))
-            return false;
+            return pull_fragments_instead(end, part);
         sges[0] = bounce_sge(end, chunk);
         count = 1;
     }
@@ -202,6 +218,7 @@ static bool send_granted(struct bulk_qp_end *end)
     } else if (!send_from_bounce(end, chunk, part)) {
         return false;
     }
+    part->transfer->progressed = true;
     part->all_sent |= offset + chunk->len == part->size;
     return true;
 }
@@ -267,7 +284,7 @@ bool chunks_on_done(struct bulk_qp_end *end, size_t len)
     path_count(path_of(end), end->sending ? VERVE_BYTES_SENT : VERVE_BYTES_RECEIVED,
                end->sending ? chunk.len : len);
     let_go(end, &chunk);
-    /* Bulk QPs that are waiting for a bounce buffer get this one first. */
+    /* Senders that are waiting for a bounce buffer get this one first. */
     if (!list_empty(&end->bulk_qps->bulk->context->starved))
         bulk_qps_feed_starved(end->bulk_qps->bulk->context);
     chunks_post(end);
@@ -289,12 +306,19 @@ void chunks_recall(struct bulk_qp_end *end)
             list_append(&end->bulk_qps->wanting, &part->link);
     }
     end->end = end->posted;
+    end->idle_since = 0;
     list_remove(&end->starved);
 }
 
 int64_t chunks_drain_deadline(struct bulk_qp_end *end, int64_t now)
 {
     int64_t deadline = NEVER;
+    if (end->bounces && !end->sending) {
+        if (!end->idle_since || end->idle_oldest != end->oldest)
+            end->idle_since = now;
+        end->idle_oldest = end->oldest;
+        deadline = end->idle_since + BOUNCE_TIME;
+    }
     for (uint32_t i = end->oldest; i != end->posted; i++) {
         struct chunk *chunk = &end->ring[i % CHUNK_RING];
         if (!chunk->part || chunk->part->state == PART_MOVING)

@@ -80,6 +80,7 @@ static void on_acked(struct path_state *path, struct frame *fragment)
 {
     struct part *part = part_of(fragment);
     free_fragment(path, fragment);
+    part->transfer->progressed = true;
     if (!part->alive && part->next == part->fragments)
         part_complete(part);
 }

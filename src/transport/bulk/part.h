@@ -19,7 +19,7 @@ struct bulk_context {
     struct buffer_store buffers;
     struct pool transfers;
     struct list settling;      /* transfers that wait for the NIC to let go */
-    struct list starved;       /* bulk QPs that wait for a bounce buffer */
+    struct list starved;       /* sending bulk QPs that wait for a bounce buffer */
     uint64_t bounce_in_use[2]; /* a bit for each buffer: receiving, sending */
 
     /* The part that a frame names, in any state; NULL if its call is over or has no transfer. */
@@ -81,7 +81,7 @@ struct transfer {
     struct frame *rts; /* the call's or the request's own frame */
     struct part parts[4];
     struct buffer rts_payload; /* struct message_sizes, and the data if it fits */
-    bool progressed;           /* bytes arrived since the owner last cleared it */
+    bool progressed;           /* bytes arrived, at either end, since the owner last cleared it */
 
     /* The NIC has let go when no chunk is posted and the link has completed up to `fence`. */
     uint32_t chunks;
@@ -95,8 +95,8 @@ struct transfer {
     bool has_reply;      /* the reply's RTS has come */
 
     /* The server's. */
-    uint16_t method;
-    struct list room; /* among those being assembled, or waiting for room */
+    uint8_t stalls;   /* ticks without progress */
+    struct list room; /* among those that hold memory, or wait for it */
     verve_received *received;
     verve_released *released;
     void *arg;

@@ -140,6 +140,7 @@ void transfer_settle(struct transfer *transfer, void (*settled)(struct transfer 
     transfer->settled = settled;
     list_append(&bulk->context->settling, &transfer->settling);
     scheduler_defer(bulk->path->scheduler);
+    bulk->path->scheduler->work++; /* it may be too late for this poll, so no sleep must follow */
 }
 
 static bool nic_has_let_go(const struct transfer *transfer)

@@ -9,17 +9,30 @@ uint32_t call_timeout_to_wire(struct call_state *state)
     return timeout_to_wire(MAX(state->deadline - state->connection->path.scheduler->now, 0));
 }
 
+void call_fix_deadline(struct call_state *state)
+{
+    if (!state->progress.has_deadline)
+        state->deadline = time_after(state->timer.at + LOOP_PAUSE,
+                                     call_timeout(state->connection, call_of(state)));
+    state->progress.has_deadline = true;
+}
+
 static void complete(struct call_state *state)
 {
     struct connection *connection = state->connection;
     struct transfer *transfer = state->transfer;
     struct verve_call *call = call_of(state);
+    state->transfer = NULL;
+    if (state->progress.to_retry && connection->table.context->retry(call)) {
+        transfer_free(transfer);
+        connection_release(connection);
+        return;
+    }
     path_count(&connection->path, VERVE_CALLS, 1);
     if (call->status) {
         path_count(&connection->path, VERVE_CALLS_FAILED, 1);
         call_explain(call);
     }
-    state->transfer = NULL;
     state->progress.phase = CALL_IDLE;
     call->done(call);
     transfer_free(transfer);
@@ -103,8 +116,12 @@ void calls_fail_all(struct connection *connection)
         if (state)
             fail_with_connection(state, connection->path.error);
     }
-    list_for_each (node, &connection->waiting)
-        fail_with_connection(call_state_of_frame(frame_of(node)), connection->path.error);
+    bool has_next = path_is_up(&connection->path) && !connection->closed;
+    list_for_each (node, &connection->waiting) {
+        struct call_state *state = call_state_of_frame(frame_of(node));
+        if (!has_next || !(connection->draining || state->progress.outlasts_path))
+            fail_with_connection(state, connection->path.error);
+    }
 }
 
 void calls_fail_impatient(struct connection *connection)

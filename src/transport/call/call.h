@@ -20,7 +20,8 @@ struct call_progress {
     bool late;         /* it waits for its path's turn to probe */
     uint8_t backoff;
     bool connection_failed; /* the path's reason explains its status */
-    uint16_t unused;
+    bool outlasts_path;     /* it came when the path was already lost, and waits for the next */
+    bool to_retry; /* a draining server did not take it, so it waits again once concluded */
 };
 
 /* Lives in the call's `reserved`. */
@@ -92,7 +93,11 @@ void call_conclude(struct call_state *state);
 /* Concludes a waiting or active call with `status`. The caller then refills the slot. */
 void call_end(struct call_state *state, int status);
 
+/* Except those that can wait for the next path, if this one was up and there will be a next. */
 void calls_fail_all(struct connection *connection);
+
+/* Sets its deadline, unless it has one. Its timer is in context->recent or on the wheel. */
+void call_fix_deadline(struct call_state *state);
 
 /* Those with VERVE_CALL_FAIL_FAST, after a failed attempt to connect. */
 void calls_fail_impatient(struct connection *connection);

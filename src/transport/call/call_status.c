@@ -14,6 +14,7 @@ int outcome_status(uint32_t outcome)
         [OUTCOME_NO_METHOD] = -ENOSYS,         [OUTCOME_TOO_LARGE] = -EMSGSIZE,
         [OUTCOME_DRAINING] = -ESHUTDOWN,       [OUTCOME_NO_MEMORY] = -ENOMEM,
         [OUTCOME_EVICTED] = -ENOBUFS,          [OUTCOME_BUSY] = -EBUSY,
+        [OUTCOME_EXPIRED] = -ETIMEDOUT,
     };
     return outcome < OUTCOME_COUNT ? statuses[outcome] : -EPROTO;
 }
@@ -63,6 +64,9 @@ static void explain_status(const struct connection *connection, const struct ver
         break;
     case -ESHUTDOWN:
         error_set("the server is draining and takes no new requests");
+        break;
+    case -EBUSY:
+        error_set("the server is overloaded, and could not have run it in time");
         break;
     case -ENOMEM:
         error_set("the client or the server ran out of memory for it");

@@ -40,6 +40,8 @@ static void expire(struct timer *timer)
     struct path_state *path = &state->connection->path;
     struct frame *frame = &state->frame;
     if (path->scheduler->now >= state->deadline) {
+        if (path_is_up(path) && state->connection->table.waiting_count)
+            calls_note_overload(state->connection);
         call_abort(call_of(state), -ETIMEDOUT);
         return;
     }
@@ -72,10 +74,7 @@ void calls_tick(struct call_context *context)
     list_for_each (node, &context->recent) {
         struct call_state *state = state_of(node);
         sample_round_trip(context, state);
-        if (!state->progress.has_deadline)
-            state->deadline = time_after(state->timer.at + LOOP_PAUSE,
-                                         call_timeout(state->connection, call_of(state)));
-        state->progress.has_deadline = true;
+        call_fix_deadline(state);
         state->timer.expire = expire;
         set_timer(state, state->timer.at);
     }

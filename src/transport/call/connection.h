@@ -6,38 +6,24 @@
 #define VERVE_TRANSPORT_CALL_CONNECTION_H
 
 #include "transport/bulk/part.h"
+#include "transport/call/server.h"
 
 struct connection;
-
-struct method {
-    verve_handler *handler; /* never NULL */
-    void *arg;
-};
 
 /* One for each endpoint. */
 struct call_context {
     struct list recent;   /* calls since the last tick, which have no timer on the wheel yet */
     uint64_t tick_period; /* ns; the next tick is no further off */
-    struct method *methods;
-    size_t served_methods; /* `method_count`, or 0 while draining */
+    struct server server;
 
-    uint32_t method_count;
-    bool draining;
     struct scheduler *scheduler;
     struct buffer_store *buffers;
     int64_t tick_at;
     int64_t timestamp_at; /* when a call last asked for a timestamp */
     struct list finished; /* calls whose callback is owed */
 
-    struct pool requests;
-    size_t stored_bytes;   /* in the stores of replies that are kept */
-    uint32_t reclaim_next; /* the connection whose kept replies go next */
-
-    struct list assembling, waiting_for_room; /* transfers of large requests */
-    uint64_t max_reassembly;                  /* bytes */
-    struct timer eviction;
-    bool room_changed;
-
+    /* Queues a concluded call again; or returns false, having set its status. */
+    bool (*retry)(struct verve_call *call);
     /* The last hold is gone, and the connection is the owner's to free. */
     void (*released)(struct connection *connection);
 };
@@ -68,9 +54,21 @@ struct connection {
     struct path_state path;
     struct bulk bulk;
 
-    struct list waiting;  /* calls without a slot */
-    struct list detached; /* requests that outlived their slots */
+    /* A client's. */
+    struct list waiting;        /* calls without a slot */
+    struct connection *forward; /* takes its new calls, if not NULL */
     uint32_t max_queued;
+    uint32_t turn_starts; /* calls that have left `waiting` since `turn_began` */
+    int64_t turn_began;
+    int64_t turn_time; /* ns in which all the slots were last used once, while calls waited */
+    int64_t overloaded_until;
+    bool draining; /* its server takes no more calls */
+
+    /* A server's. */
+    struct peer_share *share; /* the owner's, and outlasts the connection */
+    struct list detached;     /* requests that outlived their slots */
+    uint32_t detached_count;
+
     uint32_t max_message, own_max_message; /* bytes: as negotiated, and as configured */
     uint32_t holds;
     bool closed; /* for good: it takes no more calls */

@@ -1,35 +1,37 @@
 #include "transport/call/dispatch.h"
 
 #include "base/error.h"
+#include "transport/call/admission.h"
 #include "transport/call/reply.h"
 
 #include <errno.h>
 
-static void refuse_unhandled(verve_request *request, const void *data, size_t len, void *arg)
+int methods_set(struct server *server, uint16_t number, verve_handler *handler, void *arg,
+                bool is_slow)
 {
-    (void)data, (void)len, (void)arg;
-    request_refuse(request, OUTCOME_NO_METHOD);
-}
-
-int methods_set(struct call_context *context, uint16_t method, verve_handler *handler, void *arg)
-{
-    if (method >= context->method_count) {
-        struct method *methods = realloc(context->methods, (method + 1u) * sizeof(*methods));
+    if (number >= server->method_count) {
+        struct method *methods = realloc(server->methods, (number + 1u) * sizeof(*methods));
         if (!methods)
             return fail(-ENOMEM, "out of memory for the handler table");
-        while (context->method_count <= method)
-            methods[context->method_count++] = (struct method){refuse_unhandled, NULL};
-        context->methods = methods;
-        context->served_methods = context->draining ? 0 : context->method_count;
+        while (server->method_count <= number)
+            methods[server->method_count++] = (struct method){0};
+        server->methods = methods;
+        server_update_gate(server);
     }
-    context->methods[method] = (struct method){handler ? handler : refuse_unhandled, arg};
+    struct method *method = &server->methods[number];
+    *method = (struct method){
+        .handler = handler,
+        .arg = arg,
+        .queue = is_slow ? &server->worker_queue : &server->inline_queue,
+        .abandoned = method->abandoned,
+    };
     return 0;
 }
 
-void methods_drain(struct call_context *context)
+void methods_drain(struct server *server)
 {
-    context->draining = true;
-    context->served_methods = 0;
+    server->draining = true;
+    server_update_gate(server);
 }
 
 /* A slot's next call shows that the client has the reply to its last. */
@@ -58,7 +60,7 @@ static ALWAYS_INLINE void begin(struct verve_request *request, const struct fram
     request->len = (uint32_t)len;
     request->frame.header.subject = frame->subject + FRAME_REPLY - FRAME_REQUEST;
     request->data = frame + 1;
-    request->timeout = frame->value;
+    request->detail = frame->detail;
     request->arrived_at = now;
     request_set_state(request, REQUEST_SIMPLE);
 }
@@ -68,10 +70,11 @@ struct verve_request *request_admit(struct connection *connection, const struct 
     struct call_context *context = connection->table.context;
     if (path_has_failed(&connection->path) || !slot_claim(connection, frame))
         return NULL;
-    if (frame->code >= context->served_methods ||
-        context->methods[frame->code].handler == refuse_unhandled) {
+    const struct server *server = &context->server;
+    if (server->draining || frame->code >= server->method_count ||
+        !server->methods[frame->code].handler) {
         request_send_outcome(connection, frame,
-                             context->draining ? OUTCOME_DRAINING : OUTCOME_NO_METHOD);
+                             server->draining ? OUTCOME_DRAINING : OUTCOME_NO_METHOD);
         return NULL;
     }
     struct verve_request *request = request_new(connection);
@@ -86,20 +89,13 @@ struct verve_request *request_admit(struct connection *connection, const struct 
     return request;
 }
 
-void request_dispatch(struct verve_request *request, uint16_t method)
-{
-    const struct method *entry = &request_context(request)->methods[method];
-    path_count(&request->connection->path, VERVE_REQUESTS, 1);
-    entry->handler(request, request->data, request->len, entry->arg);
-}
-
 /* With no request in the slot, the answer was tracked, and needs no repeating. */
 static void answer_from_slot(struct connection *connection, const struct frame_header *frame)
 {
     struct verve_request *request = connection->table.slots[frame->slot].owner;
     if (request && request_has_reply(request)) {
         reply_resend(request);
-    } else if (request && request_is_the_applications(request)) {
+    } else if (request && request_state(request) != REQUEST_ASSEMBLING) {
         request_complicate(request);
         request->promised = true;
         control_frame_answer(&connection->path, frame_about(frame, FRAME_WORKING));
@@ -124,26 +120,27 @@ static NOINLINE void on_unusual_request(struct path_state *path, const struct fr
     if (request && frame->len > connection->max_message)
         request_refuse(request, OUTCOME_TOO_LARGE);
     else if (request)
-        request_dispatch(request, frame->code);
+        admission_take(request);
 }
 
 void request_on_frame(struct path_state *path, const struct frame_header *frame)
 {
     const struct call_table *table = &connection_of(path)->table;
+    const struct server *server = &table->context->server;
     struct slot *slot = &table->slots[frame->slot];
     struct verve_request *request = slot->owner;
     size_t len = frame->len;
     size_t method = frame->code;
     if (unlikely(!request || request_state(request) != REQUEST_SIMPLE_REPLY ||
                  request->frame.state != FRAME_SENT || len >= path->small_below ||
-                 method >= table->context->served_methods ||
+                 method >= server->served_methods || !server->methods[method].direct ||
                  frame->sequence != slot->sequence + 1)) {
         on_unusual_request(path, frame);
         return;
     }
-    const struct method *entry = &table->context->methods[method];
+    const struct method *entry = &server->methods[method];
     slot->sequence++;
     begin(request, frame, len, path->scheduler->now);
     path_count(path, VERVE_REQUESTS, 1);
-    entry->handler(request, frame + 1, len, entry->arg);
+    entry->direct(request, frame + 1, len, entry->arg);
 }

@@ -1,28 +1,38 @@
 #include "transport/call/reassembly.h"
 
+#include "transport/call/admission.h"
 #include "transport/call/dispatch.h"
 
-static bool has_room(const struct call_context *context, const struct transfer *transfer)
+/* A request that is this many times smaller than one that waits may pass it. */
+#define OVERTAKE_RATIO 16
+
+static struct peer_share *share_of(const struct transfer *transfer)
 {
-    return counter_get(&context->scheduler->counters, VERVE_BUFFER_BYTES) +
-               transfer->parts[PART_DATA].size <=
-           context->max_reassembly;
+    return transfer_connection(transfer)->share;
+}
+
+/* A peer may hold as much as it leaves free. With none being assembled, a peer that holds nothing
+ * may take the rest, so that the largest request fits. */
+static bool has_room(const struct server *server, const struct transfer *transfer)
+{
+    uint64_t size = transfer->parts[PART_DATA].size;
+    uint64_t held = share_of(transfer)->bytes[FOR_REQUESTS];
+    uint64_t needed = held || !list_empty(&server->assembling) ? held + 2 * size : size;
+    return server->bytes[FOR_REQUESTS] + needed <= server->max_bytes;
 }
 
 static void on_data_received(struct part *data)
 {
-    struct transfer *transfer = data->transfer;
-    struct verve_request *request = request_of(transfer);
+    struct verve_request *request = request_of(data->transfer);
     if (path_has_failed(part_path(data)))
         return;
-    list_remove(&transfer->room);
+    list_remove(&data->transfer->room);
+    requests_note_room(request_context(request));
     request_set_state(request, REQUEST_HANDLING);
-    request_pin(request);
-    request_dispatch(request, transfer->method);
-    request_unpin(request);
+    admission_take(request);
 }
 
-static void begin(struct call_context *context, struct transfer *transfer)
+static void begin(struct server *server, struct transfer *transfer)
 {
     struct verve_request *request = request_of(transfer);
     struct part *data = &transfer->parts[PART_DATA];
@@ -32,21 +42,32 @@ static void begin(struct call_context *context, struct transfer *transfer)
         return;
     }
     request->data = request->held.data;
-    transfer->progressed = true;
-    list_append(&context->assembling, &transfer->room);
+    transfer->stalls = 0;
+    list_append(&server->assembling, &transfer->room);
     iov_iter_of_buffer(&data->memory, request->held.data, data->size);
     part_receive(data, on_data_received);
+}
+
+/* The transfer is the last of those that wait, or of those looked at so far. */
+static void offer_room(struct call_context *context, struct transfer *transfer)
+{
+    struct server *server = &context->server;
+    uint64_t size = transfer->parts[PART_DATA].size;
+    if (size < server->overtake_below && has_room(server, transfer)) {
+        begin(server, transfer);
+        return;
+    }
+    if (!share_of(transfer)->bytes[FOR_REQUESTS]) /* else it waits for its own peer's */
+        server->overtake_below = MIN(server->overtake_below, size / OVERTAKE_RATIO);
+    requests_watch_stalls(context);
 }
 
 static void assemble(struct call_context *context, struct transfer *transfer)
 {
     request_set_state(request_of(transfer), REQUEST_ASSEMBLING);
-    if (list_empty(&context->waiting_for_room) && has_room(context, transfer)) {
-        begin(context, transfer);
-    } else {
-        list_append(&context->waiting_for_room, &transfer->room);
-        requests_note_room(context);
-    }
+    list_append(&context->server.waiting_for_room, &transfer->room);
+    if (!context->server.room_changed)
+        offer_room(context, transfer);
 }
 
 bool reassembly_on_rts(struct connection *connection, const struct frame_header *frame)
@@ -62,7 +83,7 @@ bool reassembly_on_rts(struct connection *connection, const struct frame_header 
 
     uint64_t len = sizes->size[PART_DATA];
     if (len + sizes->size[PART_BODY] > connection->max_message ||
-        (!inline_data && len > context->max_reassembly)) {
+        (!inline_data && len > context->server.max_bytes)) {
         request_refuse(request, OUTCOME_TOO_LARGE);
         return true;
     }
@@ -72,44 +93,21 @@ bool reassembly_on_rts(struct connection *connection, const struct frame_header 
         return true;
     }
     transfer_expect(transfer, PART_DATA, sizes);
-    transfer->method = frame->code;
     request->data = inline_data;
     request->len = (uint32_t)len;
     request->body_len = sizes->size[PART_BODY];
     if (inline_data)
-        request_dispatch(request, frame->code);
+        admission_take(request);
     else
         assemble(context, transfer);
     return true;
 }
 
-/* Otherwise a peer could hold all the room for ever by announcing requests and sending nothing. */
-void reassembly_evict(struct timer *eviction)
-{
-    struct call_context *context = container_of(eviction, struct call_context, eviction);
-    list_for_each (node, &context->assembling) {
-        struct transfer *transfer = container_of(node, struct transfer, room);
-        if (!transfer->progressed)
-            request_refuse(request_of(transfer), OUTCOME_EVICTED);
-        transfer->progressed = false;
-    }
-    requests_note_room(context);
-}
-
 void reassembly_admit(struct call_context *context)
 {
-    struct scheduler *scheduler = context->scheduler;
-    context->room_changed = false;
-    while (!list_empty(&context->waiting_for_room)) {
-        struct transfer *oldest =
-            container_of(context->waiting_for_room.next, struct transfer, room);
-        if (!has_room(context, oldest))
-            break;
-        begin(context, oldest);
-    }
-    if (list_empty(&context->waiting_for_room))
-        list_remove(&context->eviction.link);
-    else if (!list_linked(&context->eviction.link))
-        scheduler_start_timer(scheduler, &context->eviction,
-                              scheduler->now + scheduler->peer_timeout);
+    struct server *server = &context->server;
+    server->room_changed = false;
+    server->overtake_below = UINT64_MAX;
+    list_for_each (node, &server->waiting_for_room)
+        offer_room(context, container_of(node, struct transfer, room));
 }

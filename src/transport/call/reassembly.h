@@ -1,4 +1,4 @@
-/* Requests whose data is more than one frame, within the endpoint's max_reassembly. */
+/* Requests whose data is more than one frame, within max_reassembly and their peer's share. */
 #ifndef VERVE_TRANSPORT_CALL_REASSEMBLY_H
 #define VERVE_TRANSPORT_CALL_REASSEMBLY_H
 
@@ -9,8 +9,5 @@ bool reassembly_on_rts(struct connection *connection, const struct frame_header 
 
 /* Gives room to waiting requests, oldest first. Due when `room_changed` is set. */
 void reassembly_admit(struct call_context *context);
-
-/* The `expire` of context->eviction. */
-void reassembly_evict(struct timer *eviction);
 
 #endif

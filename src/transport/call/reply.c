@@ -75,7 +75,8 @@ static void reclaim_stores(struct call_context *context)
 {
     for (int i = 0; i < RECLAIM_STEP; i++) {
         const struct id_table *ids = &context->scheduler->ids;
-        const struct path_state *path = ids->entries[context->reclaim_next++ % ids->size].path;
+        const struct path_state *path =
+            ids->entries[context->server.reclaim_next++ % ids->size].path;
         if (path)
             confirm(connection_of(path), true);
     }
@@ -87,7 +88,7 @@ bool reply_grow_store(struct verve_request *request, size_t len)
     size_t below = request->connection->path.small_below;
     if (len >= below)
         return false;
-    if (context->stored_bytes >= STORED_LIMIT) {
+    if (context->server.stored_bytes >= STORED_LIMIT) {
         reclaim_stores(context);
         return false;
     }
@@ -96,7 +97,7 @@ bool reply_grow_store(struct verve_request *request, size_t len)
         return false;
     request_shrink_store(request);
     request->grown_store = grown;
-    context->stored_bytes += grown.len;
+    context->server.stored_bytes += grown.len;
     request->frame.payload = grown.data;
     request->store_size = (uint32_t)MIN(grown.len, below - 1);
     return true;
@@ -200,6 +201,17 @@ int reply_prepare(struct verve_request *request, struct buffer_store *buffers, c
     return 0;
 }
 
+/* The peer's next requests for the method then wait while it holds more than its share. */
+static void count_copy(struct verve_request *request)
+{
+    struct method *method = request_method(request);
+    request->reply_bytes = request->reply.len;
+    request_count_memory(request, FOR_REPLIES, request->reply_bytes);
+    list_append(&request_server(request)->replying, &request->transfer->room);
+    method_slow_down(method);
+    method->large_replies = true;
+}
+
 static bool send_in_parts(struct verve_request *request, const struct reply_body *body)
 {
     struct path_state *path = &request->connection->path;
@@ -212,6 +224,8 @@ static bool send_in_parts(struct verve_request *request, const struct reply_body
         return false;
     if (request->reply_copied && request->reply_len > path->max_payload)
         path_count(path, VERVE_BYTES_COPIED, request->reply_len);
+    if (request->reply.len > path->max_payload)
+        count_copy(request);
     return transfer_send(transfer, PART_OF_REPLY, on_part_acked);
 }
 
@@ -239,6 +253,8 @@ static bool queue_reply(struct verve_request *request, const struct reply_body *
     frame->payload = request->reply_data;
     if (in_parts && !send_in_parts(request, body))
         return false;
+    if (request->expiry.expire && !in_parts) /* one frame is not worth taking back */
+        list_remove(&request->expiry.link);
     request_set_state(request, REQUEST_REPLYING);
     if (is_kept)
         frame_enqueue(path, frame);

@@ -1,11 +1,12 @@
 #include "transport/call/request.h"
 
 #include "base/error.h"
+#include "transport/call/flows.h"
 
 struct verve_request *request_new(struct connection *connection)
 {
     struct verve_request *request =
-        pool_get(&connection->table.context->requests, sizeof(*request));
+        pool_get(&connection->table.context->server.requests, sizeof(*request));
     if (!request)
         return NULL;
     request->connection = connection;
@@ -31,30 +32,68 @@ void request_hold_connection(struct verve_request *request)
     request->holds_connection = true;
 }
 
+void request_watch_deadline(struct verve_request *request)
+{
+    request_complicate(request);
+    if (!request->timeout || request->expiry.expire)
+        return;
+    request->expiry.expire = request_server(request)->expire_request;
+    scheduler_start_timer(request->connection->path.scheduler, &request->expiry,
+                          request_deadline(request));
+}
+
 struct transfer *request_transfer(struct verve_request *request)
 {
     request_hold_connection(request);
+    request_watch_deadline(request);
     if (!request->transfer)
         request->transfer = transfer_new(&request->connection->bulk, &request->frame);
     return request->transfer;
 }
 
-bool request_hold(struct verve_request *request, size_t len)
+void request_count_memory(struct verve_request *request, enum memory_use use, int64_t bytes)
 {
     struct call_context *context = request_context(request);
+    struct server *server = &context->server;
+    struct peer_share *share = request->connection->share;
+    server->bytes[use] += (uint64_t)bytes;
+    share->bytes[use] += (uint64_t)bytes;
+    counter_add(&context->scheduler->counters, VERVE_BUFFER_BYTES, (uint64_t)bytes);
+    if (bytes >= 0)
+        return;
+    if (use == FOR_REPLIES) {
+        request_queue_wake(context, &server->inline_queue);
+        request_queue_wake(context, &server->worker_queue);
+    } else if (request->len > request->connection->path.max_payload) {
+        server->progress_tick = share->progress_tick = server->stall_tick;
+    }
+    if (use == FOR_REQUESTS)
+        requests_note_room(context);
+}
+
+bool request_hold(struct verve_request *request, size_t len)
+{
     request_complicate(request);
-    if (!buffer_get(context->buffers, &request->held, len))
+    if (!buffer_get(request_context(request)->buffers, &request->held, len))
         return false;
-    counter_add(&context->scheduler->counters, VERVE_BUFFER_BYTES, len);
+    request_count_memory(request, FOR_REQUESTS, (int64_t)len);
     return true;
 }
 
 void requests_note_room(struct call_context *context)
 {
-    if (list_empty(&context->waiting_for_room))
+    if (list_empty(&context->server.waiting_for_room))
         return;
-    context->room_changed = true;
+    context->server.room_changed = true;
     scheduler_defer(context->scheduler);
+}
+
+void requests_watch_stalls(struct call_context *context)
+{
+    struct scheduler *scheduler = context->scheduler;
+    if (!list_linked(&context->server.stall_timer.link))
+        scheduler_start_timer(scheduler, &context->server.stall_timer,
+                              scheduler->now + scheduler->peer_timeout / STALL_TICKS);
 }
 
 void request_trim(struct verve_request *request)
@@ -64,18 +103,24 @@ void request_trim(struct verve_request *request)
     if (!request->held.data || request->pins || (state == REQUEST_HANDLING && request->kept) ||
         (state != REQUEST_HANDLING && state != REQUEST_RETIRED && request->reply_is_held))
         return;
-    counter_add(&context->scheduler->counters, VERVE_BUFFER_BYTES, -(uint64_t)request->held.len);
+    request_count_memory(request, FOR_REQUESTS, -(int64_t)request->held.len);
     buffer_put(context->buffers, &request->held);
-    requests_note_room(context);
+}
+
+bool request_hold_data(struct verve_request *request)
+{
+    if (request->held.data)
+        return true;
+    if (!request_hold(request, request->len))
+        return false;
+    request->data = memcpy(request->held.data, request->data, request->len);
+    return true;
 }
 
 const void *request_keep(struct verve_request *request)
 {
-    if (!request->held.data) {
-        if (!request_hold(request, request->len))
-            return fail(NULL, "out of memory to keep a request of %u bytes", request->len);
-        request->data = memcpy(request->held.data, request->data, request->len);
-    }
+    if (!request_hold_data(request))
+        return fail(NULL, "out of memory to keep a request of %u bytes", request->len);
     request->kept = true;
     return request->data;
 }
@@ -83,7 +128,7 @@ const void *request_keep(struct verve_request *request)
 void request_shrink_store(struct verve_request *request)
 {
     struct call_context *context = request_context(request);
-    context->stored_bytes -= request->grown_store.len;
+    context->server.stored_bytes -= request->grown_store.len;
     buffer_put(context->buffers, &request->grown_store);
 }
 
@@ -96,10 +141,12 @@ static void free_if_unused(struct verve_request *request)
         return;
     bool holds_connection = request->holds_connection;
     request_shrink_store(request);
+    if (request->reply_bytes)
+        request_count_memory(request, FOR_REPLIES, -(int64_t)request->reply_bytes);
     buffer_put(context->buffers, &request->reply);
     buffer_put(context->buffers, &request->unused_slot);
     memset(&request->transfer, 0, sizeof(*request) - offsetof(struct verve_request, transfer));
-    pool_put(&context->requests, request);
+    pool_put(&context->server.requests, request);
     if (holds_connection)
         connection_release(connection);
 }
@@ -127,14 +174,38 @@ static void finish_retiring(struct transfer *transfer)
     free_if_unused(request);
 }
 
+void request_detach(struct verve_request *request)
+{
+    struct connection *connection = request->connection;
+    connection->table.slots[request->frame.header.slot].owner = NULL;
+    list_append(&connection->detached, &request->detached);
+    connection->detached_count++;
+    request_method(request)->abandoned++;
+}
+
+static void leave_lists(struct verve_request *request)
+{
+    struct connection *connection = request->connection;
+    if (request->detached.next) {
+        list_unlink(&request->detached);
+        connection->detached_count--;
+        request_method(request)->abandoned--;
+    } else {
+        connection->table.slots[request->frame.header.slot].owner = NULL;
+    }
+    if (request->expiry.expire)
+        list_remove(&request->expiry.link);
+    if (request->flow)
+        flow_remove(request);
+    else if (request->queued.next)
+        list_remove(&request->queued);
+}
+
 void request_retire(struct verve_request *request)
 {
     struct connection *connection = request->connection;
     struct transfer *transfer = request->transfer;
-    if (request->detached.next)
-        list_unlink(&request->detached);
-    else
-        connection->table.slots[request->frame.header.slot].owner = NULL;
+    leave_lists(request);
     frame_withdraw(&connection->path, &request->frame);
     request_set_state(request, transfer ? REQUEST_RETIRING : REQUEST_RETIRED);
     if (!transfer) {
@@ -145,6 +216,12 @@ void request_retire(struct verve_request *request)
         requests_note_room(request_context(request));
     list_remove(&transfer->room);
     transfer_settle(transfer, finish_retiring);
+}
+
+void request_shed(struct verve_request *request, enum outcome outcome)
+{
+    counter_add(&request->connection->path.scheduler->counters, VERVE_REQUESTS_REFUSED, 1);
+    request_refuse(request, outcome);
 }
 
 void request_refuse(struct verve_request *request, enum outcome outcome)

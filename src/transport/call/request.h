@@ -10,10 +10,17 @@ enum request_state {
     REQUEST_SIMPLE,       /* the application's */
     REQUEST_HANDLING,     /* the application's, and not simple */
     REQUEST_ASSEMBLING,   /* its data has not all arrived */
+    REQUEST_WAITING,      /* in a flow, for its turn */
     REQUEST_SIMPLE_REPLY, /* `frame` is its reply, and the slot's next call can reuse it as it is */
     REQUEST_REPLYING,     /* `frame` is its reply */
     REQUEST_RETIRING,     /* out of its slot, and waiting for the NIC */
     REQUEST_RETIRED,      /* waiting only for its pins */
+};
+
+enum callback_state {
+    CALLBACK_NONE,
+    CALLBACK_SET,
+    CALLBACK_RUNNING,
 };
 
 #define INLINE_STORE_SIZE 128
@@ -23,8 +30,14 @@ struct verve_request {
     struct connection *connection;
     const void *data; /* while the handler runs, or once kept */
     int64_t arrived_at;
+    union { /* as in its first frame */
+        uint64_t detail;
+        struct {
+            uint16_t frame_len, method;
+            uint32_t timeout;
+        };
+    };
     uint32_t len;
-    uint32_t timeout; /* as on the wire */
 
     /* The store keeps a reply of one frame until the slot's next request confirms it. */
     uint32_t store_size; /* bytes that a reply may have there */
@@ -42,9 +55,18 @@ struct verve_request {
     bool promised; /* the client has been told that its reply will be tracked */
     atomic_bool cancelled;
     struct list detached; /* in connection->detached, once out of its slot and still unanswered */
+    struct timer expiry;  /* at its deadline, if it holds more than a slot */
+    struct list queued;   /* in `flow`; later in server->cancelled */
+    struct flow *flow;
+    verve_handler *handler; /* these two as they were when it arrived */
+    void *arg;
+    uint32_t reply_bytes; /* counted FOR_REPLIES */
 
     /* These belong to whichever thread the application answers from. */
     atomic_bool receiving; /* a `received` callback is owed */
+    _Atomic uint8_t callback_state;
+    verve_cancelled *on_cancel;
+    void *cancel_arg;
     bool body_taken;
     bool kept;
     bool answered;
@@ -102,6 +124,21 @@ static inline struct call_context *request_context(const struct verve_request *r
     return request->connection->table.context;
 }
 
+static inline struct server *request_server(const struct verve_request *request)
+{
+    return &request_context(request)->server;
+}
+
+static inline struct method *request_method(const struct verve_request *request)
+{
+    return &request_server(request)->methods[request->method];
+}
+
+static inline int64_t request_deadline(const struct verve_request *request)
+{
+    return request->timeout ? request->arrived_at + timeout_from_wire(request->timeout) : NEVER;
+}
+
 /* NULL if out of memory. */
 struct verve_request *request_new(struct connection *connection);
 
@@ -112,6 +149,9 @@ void request_send_outcome(struct connection *connection, const struct frame_head
 /* Does that, and retires the request. */
 void request_refuse(struct verve_request *request, enum outcome outcome);
 
+/* The same for lack of time or memory, which is counted. */
+void request_shed(struct verve_request *request, enum outcome outcome);
+
 /* Takes it out of its slot, and frees it once nothing refers to it. */
 void request_retire(struct verve_request *request);
 
@@ -121,8 +161,20 @@ struct transfer *request_transfer(struct verve_request *request);
 /* Lets the request outlast its connection's own hold. */
 void request_hold_connection(struct verve_request *request);
 
-/* Room for `len` bytes of data in request->held, counted against max_reassembly. */
+/* Has it cancelled at its deadline, since a client that has paused will not do so. */
+void request_watch_deadline(struct verve_request *request);
+
+/* Leaves the slot to the client's next call. The application still has to answer. */
+void request_detach(struct verve_request *request);
+
+/* Counts `bytes` more, or fewer, against the endpoint's limit and the peer's share. */
+void request_count_memory(struct verve_request *request, enum memory_use use, int64_t bytes);
+
+/* Room for `len` bytes of data in request->held, counted FOR_REQUESTS. */
 bool request_hold(struct verve_request *request, size_t len);
+
+/* Copies the data there, unless it is there already. */
+bool request_hold_data(struct verve_request *request);
 const void *request_keep(struct verve_request *request);
 
 /* A pin keeps the struct, its data and its connection, even past the reply. */
@@ -137,6 +189,9 @@ void request_shrink_store(struct verve_request *request);
 
 /* Has reassembly_admit run, if any request waits for room. */
 void requests_note_room(struct call_context *context);
+
+/* Something waits for memory or a worker, so stalls need watching for. */
+void requests_watch_stalls(struct call_context *context);
 
 /* request_body.c. Any thread: checks a verve_receive and claims the body. The loop then fetches it;
  * if that fails, `received` is not run. */

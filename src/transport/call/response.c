@@ -1,5 +1,6 @@
 #include "transport/call/response.h"
 
+#include "transport/call/goaway.h"
 #include "transport/call/submit.h"
 
 #include <errno.h>
@@ -71,6 +72,10 @@ static NOINLINE void on_unusual_reply(struct path_state *path, const struct fram
     struct call_state *state = answered_call(connection, frame);
     if (!state)
         return;
+    if (frame->value == OUTCOME_DRAINING) {
+        call_on_goaway(connection, frame->slot, frame->sequence - 1);
+        return;
+    }
     if (frame->value == OUTCOME_OK) {
         void *place = place_reply(state, frame->len, 0);
         if (place)

@@ -4,6 +4,8 @@
 
 #include <errno.h>
 
+#define OVERLOAD_MEMORY SECOND
+
 /* Returns 0, so that submission can end with a jump here. */
 static NOINLINE int hasten_tick(struct call_context *context, uint64_t timeout)
 {
@@ -103,22 +105,98 @@ static bool is_too_large(const struct connection *connection, const struct verve
            iov_total(call->body, call->body_count) > connection->max_message - call->request_len;
 }
 
+void calls_note_overload(struct connection *connection)
+{
+    connection->overloaded_until = connection->path.scheduler->now + OVERLOAD_MEMORY;
+}
+
+/* Once calls time out behind the queue, its oldest would each use a slot only to time out too. */
+static bool is_too_late(struct connection *connection, struct call_state *state)
+{
+    int64_t now = connection->path.scheduler->now;
+    if (now >= connection->overloaded_until || !state->progress.has_deadline ||
+        state->deadline == NEVER || connection->table.waiting_count == 1)
+        return false;
+    int64_t timeout = call_timeout(connection, call_of(state));
+    return state->deadline - now < MIN(2 * connection->turn_time + timeout / 8, timeout / 4 * 3);
+}
+
+static void count_start(struct connection *connection)
+{
+    int64_t now = connection->path.scheduler->now;
+    if (++connection->turn_starts < connection->table.call_slots)
+        return;
+    connection->turn_time = now - connection->turn_began;
+    connection->turn_began = now;
+    connection->turn_starts = 0;
+}
+
+static void join_queue(struct connection *connection, struct call_state *state)
+{
+    if (!connection->table.waiting_count++) {
+        connection->turn_began = connection->path.scheduler->now;
+        connection->turn_starts = 0;
+    }
+    state->connection = connection;
+    state->progress.phase = CALL_WAITING;
+    state->progress.outlasts_path = connection->path.error;
+    list_append(&connection->waiting, &state->frame.link);
+}
+
+static int64_t time_left(const struct call_state *state)
+{
+    return MAX(state->deadline - state->connection->path.scheduler->now, 0);
+}
+
 NOINLINE void calls_start(struct connection *connection)
 {
-    while (connection->table.free_slot != NO_SLOT && connection->table.waiting_count) {
+    while (connection->table.free_slot != NO_SLOT && connection->table.waiting_count &&
+           !connection->path.error) {
         struct call_state *state = call_state_of_frame(frame_of(connection->waiting.next));
         if (is_too_large(connection, call_of(state))) {
             call_end(state, -EMSGSIZE);
             continue;
         }
+        if (is_too_late(connection, state)) {
+            calls_note_overload(connection);
+            call_end(state, -EBUSY);
+            continue;
+        }
         list_unlink(&state->frame.link);
         connection->table.waiting_count--;
+        count_start(connection);
         if (state->progress.has_deadline) { /* its timer is set for that alone */
             list_unlink(&state->timer.link);
-            watch(connection, state, MAX(state->deadline - connection->path.scheduler->now, 0));
+            watch(connection, state, time_left(state));
         }
         start(connection, state);
     }
+}
+
+void calls_move(struct connection *from, struct connection *to)
+{
+    list_for_each (node, &from->waiting) {
+        list_unlink(node);
+        join_queue(to, call_state_of_frame(frame_of(node)));
+    }
+    from->table.waiting_count = 0;
+    calls_start(to);
+}
+
+bool call_retry(struct verve_call *call)
+{
+    struct call_state *state = call_state(call);
+    struct connection *connection =
+        state->connection->forward ? state->connection->forward : state->connection;
+    if (connection->closed) {
+        call->status = -ECANCELED;
+        return false;
+    }
+    state->progress = (struct call_progress){.has_deadline = true};
+    join_queue(connection, state);
+    watch(connection, state, time_left(state));
+    calls_start(connection);
+    return true;
 }
 
 void call_abort(struct verve_call *call, int status)
@@ -154,7 +232,8 @@ static int check_call(const struct connection *connection, struct verve_call *ca
         path_explain(&connection->path);
         return fail(-ENOTCONN, "the session is down: %s", verve_errmsg());
     }
-    if (table->free_slot == NO_SLOT && table->waiting_count >= connection->max_queued)
+    if ((table->free_slot == NO_SLOT || connection->path.error) &&
+        table->waiting_count >= connection->max_queued)
         return fail(-ENOBUFS, "%u calls already wait for %s, which is the limit max_queued",
                     table->waiting_count, name);
     return 0;
@@ -164,14 +243,14 @@ static int check_call(const struct connection *connection, struct verve_call *ca
 static NOINLINE int check_and_queue(struct connection *connection, struct verve_call *call)
 {
     struct call_state *state = call_state(call);
+    if (connection->forward && !connection->closed)
+        connection = connection->forward;
     int error = check_call(connection, call);
     if (error)
         return error;
     int64_t timeout = call_timeout(connection, call);
-    state->connection = connection;
-    state->progress = (struct call_progress){.phase = CALL_WAITING};
-    list_append(&connection->waiting, &state->frame.link);
-    connection->table.waiting_count++;
+    state->progress = (struct call_progress){0};
+    join_queue(connection, state);
     watch(connection, state, timeout);
     if (timeout < VERVE_FOREVER)
         call_end(state, -ETIMEDOUT);

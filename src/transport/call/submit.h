@@ -12,6 +12,15 @@ void call_abort(struct verve_call *call, int status);
 /* Gives free slots to waiting calls. */
 void calls_start(struct connection *connection);
 
+/* A call has timed out while others wait for a slot. */
+void calls_note_overload(struct connection *connection);
+
+/* Those that wait for a slot. */
+void calls_move(struct connection *from, struct connection *to);
+
+/* For struct call_context. */
+bool call_retry(struct verve_call *call);
+
 /* Queues a one-frame request again, tracked if it is long. Its frame is not queued or tracked. */
 void call_resend(struct call_state *state);
 

@@ -1,11 +1,16 @@
 #include "transport/engine/engine.h"
 
 #include "transport/bulk/bulk_qp.h"
+#include "transport/call/admission.h"
 #include "transport/call/call_recovery.h"
 #include "transport/call/call_timers.h"
+#include "transport/call/cancel.h"
 #include "transport/call/reassembly.h"
+#include "transport/call/stalls.h"
+#include "transport/call/submit.h"
 #include "transport/engine/receive.h"
 #include "transport/engine/sealed_link.h"
+#include "transport/engine/transmit.h"
 #include "transport/packet/recovery.h"
 
 static void on_path_failed(void *owner, int error)
@@ -27,8 +32,31 @@ const struct link_upcalls engine_sealed_upcalls = {
     .bulk_qp_failed = bulk_qp_failed,
 };
 
-int engine_init(struct engine *engine, const struct engine_hooks *hooks, int64_t peer_timeout,
-                uint64_t max_reassembly)
+static void init_server(struct server *server, const struct engine_hooks *hooks,
+                        const struct engine_limits *limits)
+{
+    *server = (struct server){
+        .inline_queue.capacity = 1,
+        .worker_queue.capacity = limits->workers,
+        .max_queue_delay = limits->max_queue_delay,
+        .max_bytes = limits->max_reassembly,
+        .overtake_below = UINT64_MAX,
+        .stall_timer.expire = stalls_tick,
+        .expire_request = request_expire,
+        .read_clock = hooks->read_clock,
+        .start_worker = hooks->start_worker,
+    };
+    list_init(&server->inline_queue.flows);
+    list_init(&server->worker_queue.flows);
+    list_init(&server->cancelled);
+    list_init(&server->assembling);
+    list_init(&server->waiting_for_room);
+    list_init(&server->replying);
+    list_init(&server->stall_timer.link);
+}
+
+int engine_init(struct engine *engine, const struct engine_hooks *hooks,
+                const struct engine_limits *limits)
 {
     struct call_context *calls = &engine->calls;
     memset(engine->links, 0, sizeof(engine->links));
@@ -38,24 +66,22 @@ int engine_init(struct engine *engine, const struct engine_hooks *hooks, int64_t
     *calls = (struct call_context){
         .scheduler = &engine->scheduler,
         .buffers = &engine->bulk.buffers,
-        .eviction.expire = reassembly_evict,
-        .max_reassembly = max_reassembly,
+        .retry = call_retry,
         .released = hooks->released,
     };
     list_init(&engine->bulk.settling);
     list_init(&engine->bulk.starved);
     list_init(&calls->recent);
     list_init(&calls->finished);
-    list_init(&calls->assembling);
-    list_init(&calls->waiting_for_room);
-    list_init(&calls->eviction.link);
-    return scheduler_init(&engine->scheduler, peer_timeout);
+    init_server(&calls->server, hooks, limits);
+    return scheduler_init(&engine->scheduler, limits->peer_timeout);
 }
 
 void engine_destroy(struct engine *engine)
 {
-    pool_empty(&engine->calls.requests);
-    free(engine->calls.methods);
+    pool_empty(&engine->calls.server.requests);
+    pool_empty(&engine->calls.server.flows);
+    free(engine->calls.server.methods);
     pool_empty(&engine->bulk.transfers);
     buffer_store_empty(&engine->bulk.buffers);
     scheduler_destroy(&engine->scheduler);
@@ -65,6 +91,7 @@ NOINLINE void engine_note_pause(struct engine *engine, int64_t now)
 {
     engine->scheduler.resumed_at = now;
     calls_restamp(&engine->calls, engine->scheduler.now, now);
+    admission_on_pause(&engine->calls, engine->scheduler.now, now);
 }
 
 /* First come, first served, and no faster than recovery_probe allows. */
@@ -78,7 +105,7 @@ static void send_probes(struct engine *engine)
         bool has_frames = calls_probe(connection_of(path));
         if (!is_overdue && !has_frames)
             continue;
-        recovery_probe(path, !has_frames);
+        recovery_probe(path, is_overdue);
         engine->hooks->stalled(connection_of(path));
     }
 }
@@ -102,14 +129,16 @@ static int64_t first_timer(struct scheduler *scheduler)
 
 int64_t engine_next_deadline(struct engine *engine)
 {
-    if (engine->scheduler.dirty || engine->calls.room_changed ||
-        !list_empty(&engine->scheduler.failed) || !list_empty(&engine->calls.finished))
+    const struct server *server = &engine->calls.server;
+    if (engine->scheduler.dirty || server->room_changed || admission_has_work(server) ||
+        !list_empty(&server->cancelled) || !list_empty(&engine->scheduler.failed) ||
+        !list_empty(&engine->calls.finished))
         return 0;
     int64_t first = first_timer(&engine->scheduler);
     return list_empty(&engine->calls.recent) ? first : MIN(first, engine->calls.tick_at);
 }
 
-void engine_run_deferred(struct engine *engine)
+void engine_run_deferred(struct engine *engine, int64_t polled_at, int polled)
 {
     struct scheduler *scheduler = &engine->scheduler;
     if (scheduler->now >= engine->calls.tick_at)
@@ -117,17 +146,22 @@ void engine_run_deferred(struct engine *engine)
     for (struct timer *timer; (timer = timer_wheel_take(&scheduler->timers, scheduler->now));)
         timer->expire(timer);
     send_probes(engine);
-    if (engine->calls.room_changed)
+    if (engine->calls.server.room_changed)
         reassembly_admit(&engine->calls);
     if (!list_empty(&engine->bulk.starved))
         bulk_qps_feed_starved(&engine->bulk);
 
     /* The rest runs application code, after which the time is stale. */
-    int64_t first = engine->calls.room_changed ? 0 : first_timer(scheduler);
+    int64_t first = engine->calls.server.room_changed ? 0 : first_timer(scheduler);
     scheduler->wake_at = MIN(first, engine->calls.tick_at);
     tear_down_failed(engine);
     if (!list_empty(&engine->bulk.settling))
         transfers_settle(&engine->bulk, scheduler);
     if (!list_empty(&engine->calls.finished))
         calls_complete_finished(&engine->calls);
+    requests_run_callbacks(&engine->calls);
+    if (admission_is_ready(&engine->calls, polled_at, polled < LINK_BATCH)) {
+        engine_flush(engine, TRANSMIT_BUDGET); /* a handler may take long */
+        admission_serve(&engine->calls);
+    }
 }

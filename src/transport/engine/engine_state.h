@@ -9,7 +9,9 @@ struct engine_hooks {
     void (*failed)(struct connection *connection);
     /* Another probe is going out; see recovery_stalled_since. Must run no application code. */
     void (*stalled)(struct connection *connection);
-    /* As in struct call_context and struct bulk_context. */
+    /* As in struct server, struct call_context and struct bulk_context. */
+    int64_t (*read_clock)(struct server *server);
+    void (*start_worker)(verve_request *request);
     void (*released)(struct connection *connection);
     int (*start_blocking)(struct bulk_context *context, struct blocking_work *work);
 };

@@ -108,22 +108,29 @@ void connection_stop(struct connection *connection)
     else
         link->ops->path_close(link, link_path);
     free_slots(&connection->table);
+    connection->draining = false;
     if (connection->table.is_client)
         connection->max_message = connection->own_max_message;
     path_count(path, VERVE_DISCONNECTS, 1);
     counter_set(&path->counters, VERVE_SESSIONS, 0);
 }
 
-bool connection_is_busy(const struct connection *connection)
+enum connection_work connection_work(const struct connection *connection)
 {
-    if (path_has_queued(&connection->path))
-        return true;
+    if (!path_is_up(&connection->path))
+        return WORK_NONE;
+    enum connection_work work = path_has_queued(&connection->path) ? WORK_OF_PEER : WORK_NONE;
     for (uint32_t i = 0; i < connection->table.request_slots; i++) {
         const struct verve_request *request = connection->table.slots[i].owner;
-        if (request && (!request_has_reply(request) || request->frame.header.type != FRAME_REPLY))
-            return true;
+        if (!request || (request_has_reply(request) && request->frame.header.type == FRAME_REPLY))
+            continue;
+        if (request_is_the_applications(request) && !request->receiving)
+            return WORK_OF_OURS;
+        if (request->flow && !connection->share->bytes[FOR_REPLIES])
+            return WORK_OF_OURS;
+        work = WORK_OF_PEER;
     }
-    return false;
+    return connection->detached_count ? WORK_OF_OURS : work;
 }
 
 void connection_confirm(struct connection *connection)
@@ -132,7 +139,7 @@ void connection_confirm(struct connection *connection)
     if (!path_is_up(path))
         return;
     replies_confirm(connection);
-    if (!path->probe_unanswered && (path->reliable || connection_is_unconfirmed(connection)))
+    if (!path->unanswered_probes && (path->reliable || connection_is_unconfirmed(connection)))
         recovery_ping(path);
 }
 
@@ -140,5 +147,5 @@ bool connection_is_unconfirmed(const struct connection *connection)
 {
     const struct path_state *path = &connection->path;
     return path_is_up(path) && (path_has_queued(path) || !list_empty(&path->sent) ||
-                                (path->reliable && path->probe_unanswered));
+                                (path->reliable && path->unanswered_probes));
 }

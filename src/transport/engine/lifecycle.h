@@ -17,11 +17,17 @@ int connection_init(struct connection *connection, struct engine *engine, const 
 int connection_start(struct connection *connection, struct link *link, struct path *link_path,
                      const struct transport_parameters *parameters);
 
-/* Closes the path, and fails all that is in flight or waiting with the path's error. */
+/* Closes the path, and fails the calls that cannot wait for the next with the path's error. */
 void connection_stop(struct connection *connection);
 
-/* Whether it has a request to answer, or anything unsent. */
-bool connection_is_busy(const struct connection *connection);
+/* What its requests are waiting for. */
+enum connection_work {
+    WORK_NONE,
+    WORK_OF_PEER, /* only for bytes to be sent or received */
+    WORK_OF_OURS, /* for a handler */
+};
+
+enum connection_work connection_work(const struct connection *connection);
 
 /* Asks the peer to confirm all that was sent; and whether it has yet to. */
 void connection_confirm(struct connection *connection);

@@ -114,6 +114,12 @@ static bool is_early(const struct connection *connection, const struct packet_he
     return state && (!state->transfer || !state->transfer->has_reply);
 }
 
+static bool is_reply(const struct packet_header *header)
+{
+    uint8_t type = ((const struct frame_header *)(header + 1))->type;
+    return type == FRAME_REPLY || type == FRAME_REPLY_RTS;
+}
+
 static NOINLINE void receive_unexpected(struct path_state *path, const struct packet_header *header,
                                         size_t len, bool marked)
 {
@@ -128,6 +134,10 @@ static NOINLINE void receive_unexpected(struct path_state *path, const struct pa
     acks_renew_expected(path);
     if (is_wanted)
         receive_frames(path, (const char *)(header + 1), (const char *)header + len);
+    /* A caller that blocks may not poll again for long, and the server would keep asking. */
+    if (is_wanted && header->status.flags & PACKET_ACK_SOON && is_reply(header) &&
+        !path_has_queued(path))
+        acks_hasten(path);
     if (gap)
         recovery_note_loss(path);
     if (gap || lost)

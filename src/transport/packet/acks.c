@@ -31,9 +31,11 @@ bool acks_take(struct path_state *path, const struct packet_header *header, bool
     }
     int32_t ahead = note_number(path, header->number);
 
-    /* The sender needs to hear of three packets after a gap to be sure of it. */
-    bool at_once = flags & PACKET_ACK_NOW || path->header.status.sack_bitmap & 7;
-    if (!at_once && !(flags & PACKET_ACK_SOON) && !path->unacknowledged)
+    /* The sender needs to hear of three packets after a gap to be sure of it. A small call's reply
+     * will tell it soon enough. */
+    bool after_gap = path->header.status.sack_bitmap & 7;
+    bool at_once = flags & PACKET_ACK_NOW || (after_gap && flags & PACKET_ACK_SOON);
+    if (!at_once && !after_gap && !(flags & PACKET_ACK_SOON) && !path->unacknowledged)
         return false;
     if (!path->unacknowledged && ahead <= 0) /* the fast path has not kept the time of `ack` */
         path->received_at = 0;
@@ -44,8 +46,7 @@ bool acks_take(struct path_state *path, const struct packet_header *header, bool
         send_ack(path);
         path_schedule(path);
     } else if (at_once || path->unacknowledged >= ACK_EVERY) {
-        path->ack_due = true;
-        path_schedule(path);
+        acks_hasten(path);
     } else {
         path_wake_by(path, path->received_at + ACK_DELAY);
     }
@@ -54,7 +55,7 @@ bool acks_take(struct path_state *path, const struct packet_header *header, bool
 
 void acks_renew_expected(struct path_state *path)
 {
-    bool is_calm = list_empty(&path->sent) && !path->cwnd_limited && !path->probe_unanswered &&
+    bool is_calm = list_empty(&path->sent) && !path->cwnd_limited && !path->unanswered_probes &&
                    !path->unacknowledged && !path->header.status.sack_bitmap;
     union packet_status calm = {.ce_count = path->peer_ce_count, .flags = PACKET_NUMBERED};
     path->expected = is_calm ? calm.word : EXPECT_NOTHING;

@@ -20,6 +20,12 @@ static ALWAYS_INLINE bool acks_take_expected(struct path_state *path,
 /* For any other numbered packet. Returns whether it leaves a gap behind it. */
 bool acks_take(struct path_state *path, const struct packet_header *header, bool marked);
 
+static inline void acks_hasten(struct path_state *path)
+{
+    path->ack_due = true;
+    path_schedule(path);
+}
+
 /* Sets path->expected, after a packet that was not. */
 void acks_renew_expected(struct path_state *path);
 

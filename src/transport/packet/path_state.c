@@ -85,6 +85,7 @@ void path_start(struct path_state *path, struct link *link, struct path *link_pa
     /* A peer that obeys the protocol is owed a few for each slot, and a bulk QP's worth of grants.
      */
     path->control_room = 8 * parameters->slots + 16 * BULK_QP_DEPTH;
+    path->control_reserve = path->control_room - 2 * parameters->slots;
     /* The last eighth of the window is kept for short frames. */
     congestion_init(&path->congestion, path->window - MAX(path->window / 8, 1),
                     parameters->congestion_control, FIRST_NUMBER);
@@ -237,6 +238,6 @@ void control_frame_send(struct path_state *path, struct frame_header header, con
 void control_frame_answer(struct path_state *path, struct frame_header header)
 {
     static const struct frame_ops once = {free_control_frame, NULL};
-    if (!path->blocked && !list_linked(&path->backlog))
+    if (path->control_room > path->control_reserve)
         queue_control_frame(path, header, NULL, &once);
 }

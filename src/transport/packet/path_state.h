@@ -64,12 +64,13 @@ struct path_state {
     bool reliable;
     struct counters counters; /* these outlast the path */
 
-    struct link *link;      /* NULL while down */
-    struct path_keys *keys; /* NULL unless it is up and sealed */
-    uint32_t max_payload;   /* bytes in one frame */
-    uint32_t window;        /* packets */
-    uint32_t incoming;      /* its part of link->incoming */
-    uint32_t control_room;  /* control frames that may still be made */
+    struct link *link;        /* NULL while down */
+    struct path_keys *keys;   /* NULL unless it is up and sealed */
+    uint32_t max_payload;     /* bytes in one frame */
+    uint32_t window;          /* packets */
+    uint32_t incoming;        /* its part of link->incoming */
+    uint32_t control_reserve; /* of `control_room`, which mere answers may not use */
+    uint32_t control_room;    /* control frames that may still be made */
 
     /* Acknowledging. */
     int64_t received_at;    /* packet header.ack, if `unacknowledged` */
@@ -92,7 +93,7 @@ struct path_state {
     uint8_t ping_due;      /* enum ping */
     bool ack_overdue;      /* the PTO has passed, and the path waits for its turn to probe */
     bool probe_next;       /* the next packet is a probe */
-    bool probe_unanswered;
+    uint8_t unanswered_probes;
 
     /* Round trips, in ns. */
     int64_t rtt, rttvar; /* 0 before any sample */

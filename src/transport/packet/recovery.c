@@ -11,6 +11,7 @@
 /* An endpoint may have this many probes unanswered, and one more after each interval. */
 #define PROBE_BURST    64
 #define PROBE_INTERVAL (200 * MICROSECOND)
+#define URGENT_PROBES  3
 
 void recovery_note_loss(struct path_state *path)
 {
@@ -44,10 +45,13 @@ static void forget_stall_if_over(struct path_state *path)
     path->ack_overdue = false;
 }
 
+/* A path that was sound until now goes first, or a stalled peer's sessions would hold it up. */
 void recovery_want_probe(struct path_state *path)
 {
+    struct list *probing = &path->scheduler->probing;
     if (!list_linked(&path->probing))
-        list_append(&path->scheduler->probing, &path->probing);
+        list_append(path->unanswered_probes < URGENT_PROBES ? probing->next : probing,
+                    &path->probing);
     scheduler_defer(path->scheduler);
 }
 
@@ -72,15 +76,15 @@ bool recovery_take_overdue(struct path_state *path)
     bool overdue = path->ack_overdue && awaits_ack(path);
     path->ack_overdue = false;
     path->backoff += overdue && path->backoff < UINT8_MAX;
-    if (!overdue && awaits_ack(path))
-        path_wake_by(path, path->last_sent_at + rtt_pto(path));
+    if (awaits_ack(path))
+        path_wake_by(path, (overdue ? path->scheduler->now : path->last_sent_at) + rtt_pto(path));
     return overdue;
 }
 
 void recovery_ping(struct path_state *path)
 {
     path->ping_due |= PING_ASK;
-    path->probe_unanswered |= path->reliable;
+    path->unanswered_probes |= path->reliable;
     path_schedule(path);
 }
 
@@ -92,7 +96,7 @@ void recovery_probe(struct path_state *path, bool ping)
         PROBE_INTERVAL;
     if (!path->stalled_since)
         path->stalled_since = scheduler->now;
-    path->probe_unanswered = true;
+    path->unanswered_probes += path->unanswered_probes < UINT8_MAX;
     path->probe_number = path->header.number;
     path->expected = EXPECT_NOTHING;
     if (ping)
@@ -105,7 +109,7 @@ void recovery_probe(struct path_state *path, bool ping)
 static void refund_probe(struct path_state *path)
 {
     struct scheduler *scheduler = path->scheduler;
-    path->probe_unanswered = false;
+    path->unanswered_probes = 0;
     scheduler->next_probe_at -= PROBE_INTERVAL;
     if (!list_empty(&scheduler->probing))
         scheduler_defer(scheduler);
@@ -116,7 +120,7 @@ static void refund_probe(struct path_state *path)
 void recovery_on_ping(struct path_state *path, const struct frame_header *frame)
 {
     if (frame->code & PING_ANSWER && path->reliable)
-        path->probe_unanswered = false;
+        path->unanswered_probes = 0;
     if (frame->code & PING_ASK && (path->reliable || !list_empty(&path->sent))) {
         path->ping_due |= PING_ANSWER;
         path_schedule(path);
@@ -232,7 +236,7 @@ bool recovery_on_ack(struct path_state *path, const struct packet_header *header
     if (advance > path_in_flight(path))
         return false;
     path->peer_ack = header->ack;
-    if (path->probe_unanswered && serial_diff(header->ack, path->probe_number) >= 0)
+    if (path->unanswered_probes && serial_diff(header->ack, path->probe_number) >= 0)
         refund_probe(path);
 
     struct feedback feedback = {.ack = header->ack, .next_number = path->header.number};

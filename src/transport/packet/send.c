@@ -82,15 +82,12 @@ void send_stamp(struct path_state *path, void *packet, size_t len, uint8_t flags
     }
 }
 
-/* Returns the flags of a probe. */
-static uint8_t begin_probe(struct path_state *path)
+static void begin_probe(struct path_state *path)
 {
     path->probe_next = false;
     path->probe_number = path->header.number;
-    path->since_ack_now = 0;
     path->timed_at = 0;
     path_count(path, VERVE_PROBES, 1);
-    return PACKET_NUMBERED | PACKET_ACK_NOW;
 }
 
 void send_queued(struct path_state *path, uint8_t flags)
@@ -113,7 +110,9 @@ void send_queued(struct path_state *path, uint8_t flags)
             list_append(&with_ops, &frame->link);
         }
     }
-    send_stamp(path, packet, len, path->probe_next ? flags | begin_probe(path) : flags);
+    if (path->probe_next) /* its frames draw an answer, which will do for an acknowledgement */
+        begin_probe(path);
+    send_stamp(path, packet, len, flags);
     link->ops->send(link, path->link_path, len);
     while (!list_empty(&with_ops)) {
         struct frame *frame = frame_of(with_ops.next);
@@ -137,7 +136,9 @@ static void send_ping_or_echo(struct path_state *path)
         struct frame_header ping = {.type = FRAME_PING, .code = path->ping_due};
         memcpy(packet + len, &ping, sizeof(ping));
         len += sizeof(ping);
-        flags = begin_probe(path);
+        begin_probe(path);
+        flags |= PACKET_ACK_NOW;
+        path->since_ack_now = 0;
         path->ping_due = 0;
         if (!path->reliable && (path->blocked || !list_empty(&path->sent))) {
             path->cwnd_limited = true;

@@ -82,6 +82,7 @@ enum outcome {
     OUTCOME_CANCELLED,
     OUTCOME_REPLY_TOO_LARGE,
     OUTCOME_REPLY_NO_MEMORY,
+    OUTCOME_EXPIRED,
     /* From here on the handler did not run. */
     OUTCOME_NO_METHOD,
     OUTCOME_TOO_LARGE,

@@ -66,7 +66,7 @@ static void start(uint64_t losses, size_t len)
     for (size_t i = 0; i < len; i++)
         request[i] = (char)(i % 251);
     pair = sim_connect(sim_add_node(&sim), sim_add_node(&sim), &sim_default_parameters);
-    cr_assert_eq(methods_set(&pair->server_node->engine.calls, 0, echo, NULL), 0);
+    cr_assert_eq(methods_set(&pair->server_node->engine.calls.server, 0, echo, NULL, false), 0);
     call = (struct verve_call){.request = request, .request_len = len, .done = on_done};
     cr_assert_eq(call_submit(pair->client, &call), 0);
 }

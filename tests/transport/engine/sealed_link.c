@@ -29,7 +29,7 @@ static void start(bool reliable)
     struct sim_node *client = sim_add_node(&sim);
     struct sim_node *server = sim_add_node(&sim);
     pair = sim_connect(client, server, &sim_default_parameters);
-    cr_assert(!methods_set(&server->engine.calls, 0, echo, NULL));
+    cr_assert(!methods_set(&server->engine.calls.server, 0, echo, NULL, false));
 }
 
 static void submit(struct verve_call *call, const void *data, size_t len)

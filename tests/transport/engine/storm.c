@@ -29,7 +29,7 @@ static void start(size_t sessions, int64_t packet_time)
     server = sim_add_node(&sim);
     client->ring = server->ring = 1024;
     server->packet_time = packet_time;
-    cr_assert_eq(methods_set(&server->engine.calls, 0, echo, NULL), 0);
+    cr_assert_eq(methods_set(&server->engine.calls.server, 0, echo, NULL, false), 0);
     session_count = sessions;
     pairs = sim_allocate(sessions * sizeof(struct sim_pair *));
     calls = sim_allocate(sessions * sizeof(*calls));

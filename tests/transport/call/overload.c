@@ -1,0 +1,164 @@
+/* Open-loop calls to a server that cannot keep up, in virtual time. */
+#include "sim/sim.h"
+
+#include <criterion/criterion.h>
+#include <errno.h>
+
+#define SESSIONS_MAX 1024
+
+struct load {
+    int clients, sessions; /* in all */
+    int64_t handler_time, timeout;
+    bool keeps; /* the handler answers later, so that only the slots limit it */
+};
+
+static struct sim sim;
+static struct load load;
+static struct sim_node *server;
+static struct sim_pair *pairs[SESSIONS_MAX];
+static int64_t gap, stop_at;
+static long succeeded, refused, timed_out, runs;
+
+static void answer(void *request)
+{
+    sim_reply(request, NULL, 0, NULL);
+}
+
+static void handle(verve_request *request, const void *data, size_t len, void *arg)
+{
+    (void)data, (void)len, (void)arg;
+    runs++;
+    if (load.keeps) {
+        sim_after(&sim, load.handler_time, answer, request);
+        return;
+    }
+    server->handler_time += load.handler_time;
+    answer(request);
+}
+
+static void on_done(struct verve_call *call)
+{
+    cr_assert(!call->status || call->status == -ETIMEDOUT ||
+              (call->status == -EBUSY && !call->may_have_run));
+    succeeded += !call->status;
+    refused += call->status == -EBUSY;
+    timed_out += call->status == -ETIMEDOUT;
+    free(call);
+}
+
+static void submit_one(void)
+{
+    struct sim_pair *pair = pairs[sim_below(&sim, (uint64_t)load.sessions)];
+    struct verve_call *call = sim_allocate(sizeof(*call));
+    *call = (struct verve_call){.request = call, .timeout_ns = load.timeout, .done = on_done};
+    cr_assert_eq(call_submit(pair->client, call), 0);
+    sim_wake(pair->client_node);
+}
+
+static void arrive(void *arg)
+{
+    submit_one();
+    if (sim.now < stop_at)
+        sim_after(&sim, (int64_t)sim_below(&sim, 2 * (uint64_t)gap), arrive, arg);
+}
+
+static void start(struct load wanted)
+{
+    load = wanted;
+    succeeded = refused = timed_out = runs = 0;
+    sim_init(&sim, 1);
+    server = sim_add_node(&sim);
+    cr_assert_eq(methods_set(&server->engine.calls.server, 0, handle, NULL, false), 0);
+    for (int i = 0; i < load.sessions; i++) {
+        struct sim_node *client =
+            i < load.clients ? sim_add_node(&sim) : pairs[i - load.clients]->client_node;
+        pairs[i] = sim_connect(client, server, &sim_default_parameters);
+    }
+    sim_run_for(&sim, MILLISECOND);
+}
+
+static uint64_t server_counter(enum verve_counter which)
+{
+    return counter_get(&server->engine.scheduler.counters, which);
+}
+
+Test(overload, twice_and_ten_times_capacity__keep_the_goodput)
+{
+    const struct load loads[] = {
+        {1, 1, 2 * MILLISECOND, 100 * MILLISECOND, false},
+        {1, 8, 2 * MILLISECOND, 100 * MILLISECOND, false},
+        {200, 200, 2 * MILLISECOND, 100 * MILLISECOND, false},
+        {4, 8, 30 * MILLISECOND, 100 * MILLISECOND, false},
+        {1, 1, 20 * MICROSECOND, 2 * MILLISECOND, false},
+        {16, 64, 20 * MICROSECOND, 5 * MILLISECOND, false},
+        {1, 1, 2 * MILLISECOND, 20 * MILLISECOND, true},
+    };
+    for (size_t i = 0; i < 2 * COUNT_OF(loads); i++) {
+        start(loads[i / 2]);
+        int64_t service = load.handler_time / (load.keeps ? sim_default_parameters.slots : 1);
+        gap = service / (i % 2 ? 10 : 2);
+        stop_at = sim.now + 20 * load.timeout;
+        arrive(NULL);
+        sim_run_for(&sim, 5 * load.timeout);
+        succeeded = refused = timed_out = 0;
+        sim_run_for(&sim, 15 * load.timeout);
+        double goodput = (double)(succeeded * service) / (double)(15 * load.timeout);
+        cr_expect_gt(goodput, 0.85, "case %zu: %.2f", i, goodput);
+        cr_expect_gt(refused, 4 * timed_out, "case %zu: %ld, %ld", i, refused, timed_out);
+        cr_assert(sim_settle(&sim, 100 * SECOND));
+        cr_assert_eq(server_counter(VERVE_REQUESTS_WAITING), 0);
+        sim_finish(&sim);
+    }
+}
+
+static void run_burst(int calls)
+{
+    for (int i = 0; i < calls; i++)
+        submit_one();
+    cr_assert(sim_settle(&sim, 100 * SECOND));
+}
+
+Test(overload, a_burst_that_just_fits__is_never_refused)
+{
+    for (int sessions = 1; sessions <= 16; sessions *= 4) {
+        for (int clients = 1; clients <= sessions; clients *= 4) {
+            start((struct load){clients, sessions, 2 * MILLISECOND, 100 * MILLISECOND, false});
+            run_burst(48);
+            cr_assert_eq(succeeded, 48, "%ld, on %d and %d", succeeded, clients, sessions);
+            sim_finish(&sim);
+        }
+    }
+}
+
+Test(overload, a_burst_that_does_not_fit__is_refused_early_and_counted)
+{
+    start((struct load){1, 16, 2 * MILLISECOND, 100 * MILLISECOND, false});
+    for (int i = 0; i < 300; i++)
+        submit_one();
+    sim_run_for(&sim, 20 * MILLISECOND);
+    cr_assert_geq(refused, 240);
+    cr_assert_geq(server_counter(VERVE_REQUESTS_WAITING), 20);
+    run_burst(0);
+    cr_assert(succeeded >= 35 && runs == succeeded && !timed_out);
+    cr_assert_eq(server_counter(VERVE_REQUESTS_REFUSED), (uint64_t)refused);
+    sim_finish(&sim);
+}
+
+Test(overload, max_queue_delay__is_stricter_than_the_deadlines)
+{
+    start((struct load){1, 1, 2 * MILLISECOND, SECOND, false});
+    server->engine.calls.server.max_queue_delay = 10 * MILLISECOND;
+    run_burst(30);
+    cr_assert(succeeded >= 4 && succeeded <= 8 && refused == 30 - succeeded, "%ld", succeeded);
+    sim_finish(&sim);
+}
+
+Test(overload, requests_that_died_in_the_ring__do_not_run)
+{
+    start((struct load){1, 4, 0, 50 * MILLISECOND, false});
+    run_burst(100);
+    sim_pause(server, 200 * MILLISECOND);
+    run_burst(20);
+    cr_assert(runs == 100 && timed_out == 20, "%ld ran", runs);
+    sim_finish(&sim);
+}
