@@ -1,4 +1,5 @@
 #include "config/rig.h"
+#include "config/values.h"
 
 #include <stdio.h>
 
