@@ -74,7 +74,6 @@ void device_close(struct device *device)
         ibv_dealloc_pd(device->pd);
     if (device->context)
         ibv_close_device(device->context);
-    pthread_mutex_destroy(&device->regions_lock);
     pthread_mutex_destroy(&device->nics_lock);
     pthread_mutex_destroy(&device->links_lock);
     pthread_cond_destroy(&device->job_done);
@@ -93,10 +92,8 @@ int device_open(struct device **result, const char *name)
     device->next_vector = (unsigned)MAX(sched_getcpu(), 0); /* so that processes differ too */
     pthread_cond_init(&device->job_done, NULL);
     list_init(&device->jobs);
-    pthread_mutex_init(&device->regions_lock, NULL);
     pthread_mutex_init(&device->nics_lock, NULL);
     pthread_mutex_init(&device->links_lock, NULL);
-    list_init(&device->regions);
     list_init(&device->nics);
     list_init(&device->links);
     int error = set_up(device);

@@ -3,6 +3,7 @@
 #define VERVE_VERBS_DEVICE_DEVICE_H
 
 #include "base/list.h"
+#include "memory/regions.h"
 #include "verbs/device/nic.h"
 #include "verbs/device/quirks.h"
 
@@ -27,8 +28,8 @@ struct device {
     atomic_bool reports_last_wqe; /* it has raised that event, which some never do */
     atomic_bool class_warned, provider_noted;
 
-    pthread_mutex_t regions_lock;
-    struct list regions; /* what nic_register has registered */
+    struct regions regions;    /* what nic_register has registered */
+    atomic_bool has_read_only; /* some of it is, or was */
 
     pthread_mutex_t nics_lock; /* held while looking at a port, which is slow */
     struct list nics;

@@ -4,18 +4,7 @@
 #include "verbs/device/events.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <unistd.h>
-
-/* One for each nic_register, since nothing tells whether an address still has the pages that were
- * pinned there. The newest comes first, and so answers for its range. */
-struct region {
-    struct list node;
-    const void *base;
-    size_t len;
-    struct ibv_mr *mr; /* NULL if it gave way to a newer one */
-    bool key_given;    /* so work requests may be using it */
-};
 
 static atomic_size_t registered_bytes; /* on all devices, as the memlock limit counts them */
 
@@ -40,11 +29,13 @@ int creation_error(struct device *device, const char *what, size_t bytes)
 }
 
 /* Relaxed ordering is safe because data is read only after its completion. */
-static int pin(struct device *device, void *memory, size_t len, struct ibv_mr **mr)
+static int pin(struct device *device, void *memory, size_t len, unsigned access, struct ibv_mr **mr)
 {
-    *mr = ibv_reg_mr(device->pd, memory, len, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING);
+    *mr = ibv_reg_mr(device->pd, memory, len, access | IBV_ACCESS_RELAXED_ORDERING);
     if (!*mr && errno == EFAULT)
-        return fail(-EFAULT, "cannot register %zu bytes at %p: they must be mapped and writable",
+        return fail(-EFAULT,
+                    "cannot register %zu bytes at %p: they must be mapped and readable, and before "
+                    "Linux 6.2 a read-only mapping must be MAP_PRIVATE",
                     len, memory);
     if (!*mr)
         return creation_error(device, "a memory registration", len);
@@ -52,9 +43,9 @@ static int pin(struct device *device, void *memory, size_t len, struct ibv_mr **
     return 0;
 }
 
-static void unpin(struct ibv_mr *mr)
+void unpin_memory(void *mr)
 {
-    registered_bytes -= mr->length;
+    registered_bytes -= ((struct ibv_mr *)mr)->length;
     ibv_dereg_mr(mr);
 }
 
@@ -68,7 +59,7 @@ int pinned_map(struct pinned *pinned, struct nic *nic, size_t len, struct page_p
         return error;
     /* Only what is used of the last hugepage, since the rest would count against the limit. */
     len = ROUND_UP(len, (size_t)sysconf(_SC_PAGESIZE));
-    error = pin(nic->device, pinned->pages.base, len, &pinned->mr);
+    error = pin(nic->device, pinned->pages.base, len, IBV_ACCESS_LOCAL_WRITE, &pinned->mr);
     if (error)
         pages_unmap(&pinned->pages);
     return error;
@@ -77,97 +68,45 @@ int pinned_map(struct pinned *pinned, struct nic *nic, size_t len, struct page_p
 void pinned_unmap(struct pinned *pinned)
 {
     if (pinned->mr)
-        unpin(pinned->mr);
+        unpin_memory(pinned->mr);
     pages_unmap(&pinned->pages);
-}
-
-static void region_free(struct region *region)
-{
-    if (region->mr)
-        unpin(region->mr);
-    free(region);
-}
-
-/* Adds `fresh` (or NULL), and unpins an older region of the same range that nothing uses. So many
- * endpoints can register one pool, and it counts once against the memlock limit. */
-static void supersede(struct device *device, const void *base, size_t len, struct region *fresh)
-{
-    struct ibv_mr *unused = NULL;
-    pthread_mutex_lock(&device->regions_lock);
-    list_for_each (node, &device->regions) {
-        struct region *region = container_of(node, struct region, node);
-        if (!unused && region->base == base && region->len == len && !region->key_given) {
-            unused = region->mr;
-            region->mr = NULL;
-        }
-    }
-    if (fresh)
-        list_prepend(&device->regions, &fresh->node);
-    pthread_mutex_unlock(&device->regions_lock);
-    if (unused)
-        unpin(unused);
 }
 
 int nic_register(struct nic *nic, void *memory, size_t len)
 {
     if (!memory || !len || len > UINTPTR_MAX - (uintptr_t)memory)
         return fail(-EINVAL, "cannot register %zu bytes at %p", len, memory);
-    struct region *region = malloc(sizeof(*region));
-    if (!region)
-        return fail(-ENOMEM, "out of memory for a registration");
-    *region = (struct region){.base = memory, .len = len};
-
-    /* Pinning is slow, so it runs outside the lock that polling threads take to find keys. */
-    supersede(nic->device, memory, len, NULL);
-    int error = pin(nic->device, memory, len, &region->mr);
+    struct device *device = nic->device;
+    regions_make_way(&device->regions, memory, len);
+    struct ibv_mr *mr;
+    int error = pin(device, memory, len, IBV_ACCESS_LOCAL_WRITE, &mr);
+    bool read_only = error == -EFAULT;
+    if (read_only)
+        error = pin(device, memory, len, 0, &mr);
     if (error)
-        free(region);
-    else
-        supersede(nic->device, memory, len, region);
-    return error; /* NOLINT(clang-analyzer-unix.Malloc): the list has it */
+        return error;
+    if (read_only)
+        device->has_read_only = true;
+    return regions_add(&device->regions, memory, len,
+                       (struct registration){mr, mr->lkey, read_only});
+}
+
+int nic_check_destination(struct nic *nic, const struct iovec *place, int count)
+{
+    if (!nic || !place || !nic->device->has_read_only)
+        return 0;
+    for (int i = 0; i < count; i++)
+        if (regions_any_read_only(&nic->device->regions, place[i].iov_base, place[i].iov_len))
+            return fail(-EFAULT,
+                        "cannot receive into the %zu bytes at %p: they were read-only when they "
+                        "were registered, and so serve only for sending",
+                        place[i].iov_len, place[i].iov_base);
+    return 0;
 }
 
 int nic_unregister(struct nic *nic, void *memory)
 {
-    struct device *device = nic->device;
-    struct region *oldest = NULL;
-    pthread_mutex_lock(&device->regions_lock);
-    list_for_each (node, &device->regions)
-        if (container_of(node, struct region, node)->base == memory)
-            oldest = container_of(node, struct region, node);
-    if (oldest)
-        list_remove(&oldest->node);
-    pthread_mutex_unlock(&device->regions_lock);
-
-    if (!oldest)
-        return fail(-ENOENT, "no registration on %s starts at %p", device->name, memory);
-    region_free(oldest);
+    if (!regions_remove(&nic->device->regions, memory))
+        return fail(-ENOENT, "no registration on %s starts at %p", nic->device->name, memory);
     return 0;
-}
-
-/* The newest region that touches the range decides: an older one may hold pages that are gone. */
-bool regions_find(struct device *device, const void *base, size_t len, uint32_t *key)
-{
-    bool found = false;
-    pthread_mutex_lock(&device->regions_lock);
-    list_for_each (node, &device->regions) {
-        struct region *region = container_of(node, struct region, node);
-        size_t offset = (uintptr_t)base - (uintptr_t)region->base;
-        if (offset >= region->len && (uintptr_t)region->base - (uintptr_t)base >= len)
-            continue;
-        found = region->mr && offset < region->len && len <= region->len - offset;
-        if (found) {
-            *key = region->mr->lkey;
-            region->key_given = true;
-        }
-        break;
-    }
-    pthread_mutex_unlock(&device->regions_lock);
-    return found;
-}
-
-void regions_release(struct device *device)
-{
-    list_for_each (node, &device->regions)
-        region_free(container_of(node, struct region, node));
 }

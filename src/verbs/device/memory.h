@@ -15,8 +15,8 @@ struct pinned {
 int pinned_map(struct pinned *pinned, struct nic *nic, size_t len, struct page_policy policy);
 void pinned_unmap(struct pinned *pinned);
 
-bool regions_find(struct device *device, const void *base, size_t len, uint32_t *key);
-void regions_release(struct device *device);
+/* For device->regions, whose handles are of struct ibv_mr. */
+void unpin_memory(void *mr);
 
 /* For a verb that failed with errno set while making `what`, which pins about `bytes`. Returns a
  * negative errno; where the memlock limit may be the cause, the sentence has the cure. */

@@ -37,11 +37,13 @@ static int find_or_open(struct device **result, const char *name)
     if (error)
         return error;
     error = event_thread_start(*result);
-    if (error)
+    if (error) {
         device_close(*result);
-    else
-        list_append(&table, &(*result)->node);
-    return error;
+        return error;
+    }
+    regions_init(&(*result)->regions, unpin_memory);
+    list_append(&table, &(*result)->node);
+    return 0;
 }
 
 static int device_acquire(struct device **device, const char *name)
@@ -64,7 +66,7 @@ static void device_release(struct device *device)
     pthread_mutex_unlock(&table_lock);
     if (last) {
         event_thread_stop(device);
-        regions_release(device);
+        regions_destroy(&device->regions);
         device_close(device);
     }
 }

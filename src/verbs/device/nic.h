@@ -18,8 +18,11 @@ void nic_current(struct nic *nic, struct nic_choice *choice);
 
 /* For local access only. Any thread; may block. Running short of locked memory gives the need, the
  * limit and the command that raises it. Each call pins the pages that are there now, and
- * nic_unregister undoes the oldest one at its address. */
+ * nic_unregister undoes the oldest one at its address. Read-only pages serve only for sending. */
 int nic_register(struct nic *nic, void *memory, size_t len);
 int nic_unregister(struct nic *nic, void *memory);
+
+/* -EFAULT if any of `place` is registered as read-only. Any thread. `nic` may be NULL. */
+int nic_check_destination(struct nic *nic, const struct iovec *place, int count);
 
 #endif

@@ -176,7 +176,7 @@ void verbs_link_arm(struct link *link)
 
 bool verbs_link_find_key(struct link *link, const void *base, size_t len, uint32_t *key)
 {
-    return regions_find(verbs_link_of(link)->device, base, len, key);
+    return regions_find(&verbs_link_of(link)->device->regions, base, len, key);
 }
 
 int verbs_link_fail(struct verbs_link *base)

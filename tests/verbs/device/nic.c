@@ -36,16 +36,22 @@ Test(nic, nic_register__is_shared_counted_and_exact)
 }
 
 /* Sends a packet from there, whose bytes the receiver checks. Returns the key. */
-static uint32_t send_from(struct owner *owner, char *memory)
+static uint32_t send_packet_at(struct owner *owner, char *memory)
 {
     struct link *link = near.link;
     struct sge payload = {memory + 24, 200, 0};
     cr_assert(link->ops->find_key(link, payload.base, payload.len, &payload.key));
-    fill_packet(memory, owner->sent++, 224);
+    owner->sent++;
     memcpy(link->packet, memory, 24);
     link->ops->send_from(link, owner->path, 24, &payload);
     pump_until(far.received == owner->sent && link->completed == link->posted);
     return payload.key;
+}
+
+static uint32_t send_from(struct owner *owner, char *memory)
+{
+    fill_packet(memory, owner->sent, 224);
+    return send_packet_at(owner, memory);
 }
 
 Test(nic, nic_register__pins_the_pages_that_are_there_now)
@@ -73,6 +79,31 @@ Test(nic, nic_register__pins_the_pages_that_are_there_now)
     cr_assert_not(has_key(memory, 3 * page), "no one registration has all of these pages");
     assert_ok(nic_unregister(near.nic, memory));
     send_from(owner, memory + 2 * page);
+}
+
+Test(nic, nic_register__takes_a_read_only_file_for_sending)
+{
+    only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);
+    open_both();
+    struct owner *owner = connect_ends().near;
+    char packet[224];
+    fill_packet(packet, owner->sent, sizeof(packet));
+    int file = memfd_create("packet", MFD_CLOEXEC);
+    cr_assert_eq(write(file, packet, sizeof(packet)), sizeof(packet));
+    char *mapped = mmap(NULL, sizeof(packet), PROT_READ, MAP_PRIVATE, file, 0);
+    close(file);
+    assert_ok(nic_register(near.nic, mapped, sizeof(packet)));
+    send_packet_at(owner, mapped);
+    struct iovec place[] = {{packet, sizeof(packet)}, {mapped, 0}, {mapped + 100, 1}};
+    assert_ok(nic_check_destination(far.nic, place, 2));
+    cr_assert_eq(nic_check_destination(far.nic, place, 3), -EFAULT);
+    assert_contains(verve_errmsg(), "serve only for sending");
+    assert_ok(nic_unregister(near.nic, mapped));
+    assert_ok(nic_check_destination(far.nic, place, 3));
+
+    munmap(mapped, sizeof(packet));
+    cr_assert_eq(nic_register(near.nic, (void *)4096, 1), -EFAULT);
+    assert_contains(verve_errmsg(), "must be mapped and readable");
 }
 
 Test(nic, nic_register__a_pool_that_every_endpoint_registers_is_pinned_once)
