@@ -137,6 +137,12 @@ json_t *health_of_port(const struct surveyed_port *port, const struct machine *m
 /* Adds samples to common/metrics.h. `totals` has a counters_read for each of `health`'s ports. */
 void health_metrics(const json_t *health, const json_t *totals);
 
+/* self_test.c */
+
+/* {host, transports, passed}. It changes `config`. `port` is the selected one, or NULL. What went
+ * wrong is named in `failed`. */
+json_t *self_test(verve_config *config, const struct surveyed_port *port, struct text *failed);
+
 /* print.c */
 
 void print_report(FILE *out, const json_t *report);

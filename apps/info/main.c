@@ -18,6 +18,7 @@ enum {
     OPTION_HEALTH,
     OPTION_KEYS,
     OPTION_PROMETHEUS,
+    OPTION_SELF_TEST,
 };
 
 struct options {
@@ -35,7 +36,7 @@ static void on_option(int code, const char *value, void *arg)
     }
     if (code != 'D') {
         if (options->mode && options->mode != code)
-            app_usage_error("give only one of --dump-config, --health and --keys");
+            app_usage_error("give only one of --dump-config, --health, --keys and --self-test");
         options->mode = code;
         return;
     }
@@ -53,6 +54,7 @@ static const struct app app = {
         "\n"
         "      --dump-config       print the effective settings as a configuration file\n"
         "      --keys              describe every configuration key\n"
+        "      --self-test         also try each transport in loopback, checking every byte\n"
         "      --health            explain a slow host: link, PCIe, NUMA and counters\n"
         "  -D, --duration SECONDS  how long --health watches the counters (default 1)\n"
         "      --prometheus FILE   with --health: write metrics to FILE, or with - print them\n",
@@ -63,6 +65,7 @@ static const struct app app = {
             {"health", no_argument, NULL, OPTION_HEALTH},
             {"keys", no_argument, NULL, OPTION_KEYS},
             {"prometheus", required_argument, NULL, OPTION_PROMETHEUS},
+            {"self-test", no_argument, NULL, OPTION_SELF_TEST},
             {"duration", required_argument, NULL, 'D'},
             {0},
         },
@@ -133,8 +136,9 @@ static int refuse(int error, const char *reason)
     return app_error(misnamed ? APP_BAD_USAGE : APP_FAILED, "%s", reason);
 }
 
-static int show_report(const struct machine *machine, const struct settings *settings, bool json)
+static int show_report(const struct machine *machine, verve_config *config, bool test, bool json)
 {
+    const struct settings *settings = config_settings(config);
     const struct survey *survey = machine->survey;
     struct outcome outcome;
     outcome_decide(&outcome, settings, survey);
@@ -148,7 +152,13 @@ static int show_report(const struct machine *machine, const struct settings *set
     cards_describe(report, checks, machine);
     bool failed = checks_failed(checks);
     json_object_set_new(report, "checks", checks);
+    struct text broken = {0};
+    if (test && !outcome.error)
+        json_object_set_new(report, "self_test",
+                            self_test(config, outcome.selection.port, &broken));
     print_and_free(report, json, print_report);
+    if (broken.len)
+        return app_error(APP_FAILED, "the self-test failed: %s", broken.chars);
     if (outcome.error)
         return refuse(outcome.error, outcome.reason.chars);
     return failed ? APP_FAILED : APP_OK;
@@ -236,7 +246,7 @@ static int show_health(const struct machine *machine, const struct nic_request *
     return failed.len ? app_error(APP_FAILED, "down or unusable: %s", failed.chars) : APP_OK;
 }
 
-static int inspect_host(const struct settings *settings, const struct options *options, bool json)
+static int inspect_host(verve_config *config, const struct options *options, bool json)
 {
     struct survey survey;
     if (survey_take(&survey, NULL))
@@ -246,9 +256,9 @@ static int inspect_host(const struct settings *settings, const struct options *o
     int status;
     if (options->mode == OPTION_HEALTH) {
         double seconds = options->seconds < 0 ? SECONDS_DEFAULT : options->seconds;
-        status = show_health(&machine, &settings->nic, seconds, json);
+        status = show_health(&machine, &config_settings(config)->nic, seconds, json);
     } else {
-        status = show_report(&machine, settings, json);
+        status = show_report(&machine, config, options->mode == OPTION_SELF_TEST, json);
     }
     gpus_free(&machine.gpus);
     survey_free(&survey);
@@ -275,9 +285,9 @@ int main(int argc, char **argv)
         return app_finish(list_keys(args.json));
 
     verve_config *config = app_config(&args, args.profile);
-    const struct settings *settings = config_settings(config);
-    int status = options.mode == OPTION_DUMP_CONFIG ? dump_config(settings, args.json)
-                                                    : inspect_host(settings, &options, args.json);
+    int status = options.mode == OPTION_DUMP_CONFIG
+                     ? dump_config(config_settings(config), args.json)
+                     : inspect_host(config, &options, args.json);
     verve_config_free(config);
     return app_finish(metrics_end(status));
 }

@@ -94,6 +94,38 @@ static void print_selected(FILE *out, const json_t *selected)
     fprintf(out, "  TOS        %lld (DSCP %lld)\n", tos, tos >> 2);
 }
 
+static void print_trial(FILE *out, const json_t *trial)
+{
+    fprintf(out, "  %-9s  %-7s", FIELD(trial, "transport"), FIELD(trial, "status"));
+    if (has(trial, "error"))
+        fprintf(out, "  %s: %s\n", FIELD(trial, "step"), FIELD(trial, "error"));
+    else
+        fprintf(out, "  %9.2f  %9.2f  %9.0f  %7.2f  %8s  %11s\n",
+                json_real_value(json_object_get(trial, "median_us")),
+                json_real_value(json_object_get(trial, "p99_us")),
+                json_real_value(json_object_get(trial, "calls_per_second")),
+                json_real_value(json_object_get(trial, "gbps")), FIELD(trial, "calls"),
+                FIELD(trial, "retransmits"));
+    const json_t *log = json_object_get(trial, "log");
+    for (size_t i = 0; i < json_array_size(log); i++)
+        fprintf(out, "%13s%s\n", "", json_string_value(json_array_get(log, i)));
+}
+
+static void print_self_test(FILE *out, const json_t *test)
+{
+    const json_t *host = json_object_get(test, "host");
+    fprintf(out, "\nSelf-test\n  Verve %s, rdma-core %s, Linux %s on %s\n", FIELD(host, "verve"),
+            FIELD(host, "rdma_core"), FIELD(host, "kernel"), FIELD(host, "architecture"));
+    if (has(host, "pci_id"))
+        fprintf(out, "  card %s, board %s, driver %s, version %s\n", FIELD(host, "pci_id"),
+                FIELD(host, "board_id"), FIELD(host, "driver"), FIELD(host, "driver_version"));
+    fprintf(out, "\n  transport  result   median us     p99 us    calls/s     Gb/s   checked  "
+                 "retransmits\n");
+    const json_t *trials = json_object_get(test, "transports");
+    for (size_t i = 0; i < json_array_size(trials); i++)
+        print_trial(out, json_array_get(trials, i));
+}
+
 void print_report(FILE *out, const json_t *report)
 {
     const json_t *ports = json_object_get(report, "ports");
@@ -115,6 +147,8 @@ void print_report(FILE *out, const json_t *report)
         fprintf(out, "  %-8s %s: %s\n", FIELD(check, "status"), FIELD(check, "check"),
                 FIELD(check, "message"));
     }
+    if (has(report, "self_test"))
+        print_self_test(out, json_object_get(report, "self_test"));
 }
 
 static int compare_names(const void *a, const void *b)
