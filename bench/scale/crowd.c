@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +15,7 @@ void check(int error)
 {
     if (!error)
         return;
-    fprintf(stderr, "bench-scale: %s\n", verve_errmsg());
+    fprintf(stderr, "%s: %s\n", program_invocation_short_name, verve_errmsg());
     _exit(1);
 }
 
