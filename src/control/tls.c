@@ -19,7 +19,7 @@ struct tls {
     struct byte_queue *output;
     char *identity;
     bool open;
-    bool key_offered; /* to this server */
+    bool key_offered, key_known; /* to this server */
     bool out_of_memory;
     char server_name[];
 };
@@ -101,7 +101,8 @@ static int find_key(SSL *ssl, const uint8_t *identity, size_t len, SSL_SESSION *
     for (unsigned i = 0; i < tls->credentials->key_count && !*session; i++)
         if (len == sizeof(keys[i].identity) && !CRYPTO_memcmp(identity, keys[i].identity, len))
             *session = session_for(ssl, &keys[i]);
-    return *session != NULL;
+    tls->key_known = *session != NULL;
+    return tls->key_known;
 }
 
 /* ---- The connection ---- */
@@ -201,7 +202,7 @@ static int explain_failure(struct tls *tls)
     tls->open = false;
     if (tls->out_of_memory)
         return fail(-ENOMEM, "out of memory for a control connection's buffer");
-    if (tls->credentials && server && tls->key_offered && has_key)
+    if (tls->credentials && server && tls->key_offered && has_key && !tls->key_known)
         return fail(-EACCES,
                     "the client and the server have different keys; give both the same key_file");
     if (tls->credentials && server && tls->key_offered != has_key)

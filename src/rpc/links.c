@@ -7,6 +7,7 @@
 #include "verbs/ud/ud.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 /* Of a limited memlock, bytes left to rings and the application before the library takes any. */
 #define MEMLOCK_RESERVE (16 * MIB)
@@ -156,6 +157,15 @@ int verve_free(verve_endpoint *endpoint, void *slot)
     return 0;
 }
 
+/* A GPU's memory has an address in the process, at which the CPU faults. */
+static bool is_out_of_reach(void *memory)
+{
+    char byte;
+    return process_vm_readv(getpid(), &(struct iovec){&byte, 1}, 1, &(struct iovec){memory, 1}, 1,
+                            0) < 0 &&
+           errno == EFAULT;
+}
+
 /* UDP takes any memory as it is. */
 int verve_register(verve_endpoint *endpoint, void *memory, size_t len)
 {
@@ -163,6 +173,11 @@ int verve_register(verve_endpoint *endpoint, void *memory, size_t len)
         return refuse_thread(endpoint);
     if (!memory || !len)
         return fail(-EINVAL, "there is no memory to register");
+    if (seals_calls(&endpoint->settings.credential) && is_out_of_reach(memory))
+        return fail(-EFAULT,
+                    "the CPU cannot read the memory at %p, and so cannot encrypt it; use "
+                    "host memory, or set encrypt = no at both ends",
+                    memory);
     return endpoint->nic ? nic_register(endpoint->nic, memory, len) : 0;
 }
 

@@ -78,6 +78,11 @@ Test(listener, control_listen__sharers_must_agree)
     expect_disagreement(node_new(), address, "different allow");
     expect_disagreement(allowing(node_new(), "::1"), address, "different allow");
     expect_disagreement(with_key(node_new(), "0123456789abcdef"), address, "different key_file");
+    struct node *keyed = node_serve(with_key(node_new(), "0123456789abcdef"));
+    struct node *clear = node_new();
+    clear->settings.credential = keyed->settings.credential;
+    clear->settings.credential.encrypt = ENCRYPT_NO;
+    expect_disagreement(clear, keyed->address, "different encrypt");
     struct node *hasty = allowing(allowing(node_new(), "::1"), "127.0.0.0/8");
     hasty->settings.peer_timeout = SECOND;
     expect_disagreement(hasty, address, "different peer_timeout");

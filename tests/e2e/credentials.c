@@ -2,6 +2,7 @@
 #include "e2e/rig.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #define BILLING "spiffe://example.test/billing"
 
@@ -89,6 +90,17 @@ Test(credentials, settings_that_would_protect_nothing_are_errors)
     endpoint = open_endpoint(keyed("peer_identity=a.test").text);
     cr_assert_eq(verve_connect(endpoint, "127.0.0.1:1", NULL, &session), -EINVAL);
     assert_mentions(verve_errmsg(), "peer_identity needs");
+}
+
+Test(credentials, verve_register__memory_that_the_cpu_cannot_read)
+{
+    void *memory = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    verve_endpoint *endpoint = open_endpoint(keyed("").text);
+    cr_assert_eq(verve_register(endpoint, memory, 4096), -EFAULT);
+    assert_mentions(verve_errmsg(), "encrypt = no");
+    cr_assert_eq(mprotect(memory, 4096, PROT_READ | PROT_WRITE), 0);
+    assert_ok(verve_register(endpoint, memory, 4096));
+    assert_ok(verve_unregister(endpoint, memory));
 }
 
 static void reply_with_identity(verve_request *request, const void *data, size_t len, void *arg)
