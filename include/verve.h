@@ -110,6 +110,7 @@ struct verve_endpoint_info {
     int32_t numa_node;  /* of the NIC, or as configured; -1 if unknown */
     uint32_t preferred; /* the enum verve_transport it would choose for a session */
     uint64_t page_size; /* bytes, of the pages behind its rings */
+    uint64_t direct;    /* has bit 1 << transport for each that drives the NIC's rings itself */
 };
 
 int verve_describe(verve_endpoint *endpoint, struct verve_endpoint_info *info, size_t size);

@@ -117,6 +117,7 @@ static json_t *describe_endpoint(const struct caller *caller)
     json_t *endpoint = json_object();
 
     set(&endpoint, "transport", transport_names(caller->transports));
+    set(&endpoint, "direct", json_boolean(info->direct & caller->transports));
     set(&endpoint, "device", text_or_null(on_nic ? info->device : ""));
     set(&endpoint, "port", on_nic ? json_integer(info->port) : json_null());
     set(&endpoint, "gid_index", on_nic ? json_integer(info->gid_index) : json_null());

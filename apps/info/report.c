@@ -124,7 +124,7 @@ static json_t *why_gid(const struct outcome *outcome)
 static json_t *why_transport(const struct outcome *outcome, enum verve_transport transport)
 {
     const struct settings *settings = outcome->settings;
-    char names[16];
+    char names[TRANSPORTS_TEXT_SIZE];
     if (transport == VERVE_TRANSPORT_UDP && settings->session.transports != outcome->allowed)
         return json_string("this machine has no RDMA device, and the configuration names none");
     if ((outcome->allowed & TRANSPORTS_VERBS) != TRANSPORTS_VERBS)

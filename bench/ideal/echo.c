@@ -1,4 +1,4 @@
-/* The workload on Verve. VERVE_TRANSPORTS is ud or rc. */
+/* The workload on Verve. VERVE_TRANSPORTS names one link. */
 #include "workload.h"
 
 #include <verve.h>

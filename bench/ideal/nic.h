@@ -12,4 +12,7 @@ void ideal_set_late(unsigned polls);
 /* Sends posted so far, in the whole process. */
 uint64_t ideal_packets(void);
 
+/* Only on the fake mlx5, which does nothing until this is called. */
+void ideal_step(void);
+
 #endif

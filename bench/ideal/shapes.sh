@@ -9,6 +9,10 @@ read_shapes() {
     local name ud rc ud_packets rc_packets rest
     while read -r name ud rc ud_packets rc_packets rest; do
         [[ $name && $name != '#'* ]] || continue
+        if [[ $name == direct ]]; then
+            most_instructions[$ud ud_x]=$rc most_instructions[$ud rc_x]=$ud_packets
+            continue
+        fi
         shapes+=("$name")
         settings[$name]=$rest
         most_instructions[$name ud]=$ud most_instructions[$name rc]=$rc
@@ -55,10 +59,15 @@ time_shape() {
 # count_shape PROGRAM TRANSPORT SHAPE PROFILE: prints the instructions, less the NIC's, and the
 # packets of a call. Callgrind's file is left at PROFILE.
 count_shape() {
-    local words figures packets calls preload=$build/bench/libideal-nic.so
+    local words figures packets calls clock=slow preload=$build/bench/libideal-nic.so
     read -ra words <<<"$(settings_of "$3")"
+    # A kind of link is counted on the fake mlx5, whose model is slow.
+    if [[ $2 == *_[xv] ]]; then
+        preload=$build/lib/libfake-nic.so:$build/bench/libideal-mlx5.so
+        words=(calls=2000 "${words[@]}") clock=slower
+    fi
     # Sparse calls spend their time in the gaps, which callgrind does not lengthen.
-    [[ ${words[*]} == *gap_us=* ]] || preload+=:$build/bench/libslow-clock.so
+    [[ ${words[*]} == *gap_us=* ]] || preload+=:$build/bench/lib$clock-clock.so
     figures=$(VERVE_TRANSPORTS=$2 LD_PRELOAD=$preload valgrind -q --tool=callgrind --vgdb=no \
         --fair-sched=yes --instr-atstart=no --collect-atstart=no --compress-strings=no \
         --dump-instr=yes --trace-children=yes --callgrind-out-file="$4" \

@@ -8,8 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define SLOWDOWN 100
-#define SECOND   1000000000
+#define SECOND 1000000000
 
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved */
 int clock_gettime(clockid_t clock, struct timespec *now)

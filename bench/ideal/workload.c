@@ -31,6 +31,7 @@ struct shape shape = {.depth = 1, .sessions = 1, .size = 32, .links = 1, .thread
 static size_t least_calls = 1, least_ms, idle_ms;
 
 static __typeof__(ideal_packets) *packets_sent;
+static __typeof__(ideal_step) *step_nic; /* NULL on the ideal NIC */
 
 /* The client's own, on lines that the server's thread does not read. */
 static struct {
@@ -128,13 +129,22 @@ static __attribute__((noinline)) void ideal_hand_over(void)
     sem_wait(&server.done);
 }
 
-static ALWAYS_INLINE void turn(void)
+static ALWAYS_INLINE void poll_both(size_t threads, void (*after_each)(void))
 {
-    if (shape.threads == 1)
+    if (threads == 1)
         echo_poll_server();
     else if (server.lockstep)
         ideal_hand_over();
+    if (after_each)
+        after_each();
     echo_poll_client();
+    if (after_each)
+        after_each();
+}
+
+static void turn(void)
+{
+    poll_both(shape.threads, step_nic);
 }
 
 static void turn_for(int64_t span, useconds_t nap)
@@ -146,20 +156,27 @@ static void turn_for(int64_t span, useconds_t nap)
     }
 }
 
-static __attribute__((noinline)) void run_calls(size_t calls)
+static ALWAYS_INLINE void run_calls_with(size_t calls, void (*after_each)(void))
 {
     size_t end = client.completed + calls;
     if (client.chained && shape.threads == 1) {
-        while (client.completed < end) {
-            echo_poll_server();
-            echo_poll_client();
-        }
+        while (client.completed < end)
+            poll_both(1, after_each);
         return;
     }
     while (client.completed < end) {
         submit_ready();
-        turn();
+        poll_both(shape.threads, after_each);
     }
+}
+
+/* Two copies, so that neither NIC's count pays for the test. */
+static __attribute__((noinline)) void run_calls(size_t calls)
+{
+    if (step_nic)
+        run_calls_with(calls, step_nic);
+    else
+        run_calls_with(calls, NULL);
 }
 
 static void finish_calls(void)
@@ -176,6 +193,7 @@ static void open_endpoints(void)
 {
     __typeof__(ideal_set_late) *set_late = dlsym(RTLD_DEFAULT, "ideal_set_late");
     packets_sent = dlsym(RTLD_DEFAULT, "ideal_packets");
+    step_nic = dlsym(RTLD_DEFAULT, "ideal_step");
     if (!set_late || !packets_sent)
         workload_fail("libideal-nic.so is not in LD_PRELOAD");
     set_late((unsigned)shape.late);

@@ -29,6 +29,13 @@ static int parse_items(const struct config_key *key, const char *text, item_pars
     return 0;
 }
 
+/* A list names kinds of link, and has each one's TRANSPORT_BIT in the byte of its kind. */
+#define DIRECT(bits) TRANSPORTS_ONLY_DIRECT(bits)
+#define PLAIN(bits)  TRANSPORTS_ONLY_VERBS(bits)
+#define BOTH(bits)   (DIRECT(bits) | PLAIN(bits))
+#define RC           TRANSPORT_BIT(VERVE_TRANSPORT_RC)
+#define UD           TRANSPORT_BIT(VERVE_TRANSPORT_UD)
+
 struct transport_list {
     unsigned named;
     bool negated;
@@ -37,11 +44,19 @@ struct transport_list {
 static int parse_transport(char *item, void *arg)
 {
     static const struct word names[] = {
-        {.name = "rc", .value = TRANSPORT_BIT(VERVE_TRANSPORT_RC)},
-        {.name = "ud", .value = TRANSPORT_BIT(VERVE_TRANSPORT_UD)},
-        {.name = "udp", .value = TRANSPORT_BIT(VERVE_TRANSPORT_UDP)},
-        {.name = "ib", .value = TRANSPORTS_VERBS},
-        {.name = "all", .value = TRANSPORTS_ALL},
+        {.name = "rc", .value = BOTH(RC)},
+        {.name = "ud", .value = BOTH(UD)},
+        {.name = "udp", .value = BOTH(TRANSPORT_BIT(VERVE_TRANSPORT_UDP))},
+        {.name = "ib", .value = BOTH(TRANSPORTS_VERBS)},
+        {.name = "all", .value = BOTH(TRANSPORTS_ALL)},
+        {.name = "rc_x", .value = DIRECT(RC)},
+        {.name = "ud_x", .value = DIRECT(UD)},
+        {.name = "rc_v", .value = PLAIN(RC)},
+        {.name = "ud_v", .value = PLAIN(UD)},
+        {.name = "rc_mlx5", .value = DIRECT(RC)},
+        {.name = "ud_mlx5", .value = DIRECT(UD)},
+        {.name = "rc_verbs", .value = PLAIN(RC)},
+        {.name = "ud_verbs", .value = PLAIN(UD)},
     };
     struct transport_list *list = arg;
     if (*item == '^' && !list->negated)
@@ -62,7 +77,8 @@ static int parse_transport(char *item, void *arg)
     }
     nearest_offer(&nearest, "auto");
     return fail(-EINVAL,
-                "'%s' is not a transport; did you mean '%s'? There are rc, ud, udp, ib and all",
+                "'%s' is not a transport; did you mean '%s'? There are rc, rc_x, rc_v, ud, ud_x, "
+                "ud_v, udp, ib and all",
                 item, nearest.name);
 }
 
@@ -76,7 +92,10 @@ static int parse_transports(const struct config_key *key, const char *text, void
     int error = parse_items(key, text + list.negated, parse_transport, &list);
     if (error)
         return error;
-    *transports = list.negated ? TRANSPORTS_ALL & ~list.named : list.named;
+    unsigned kinds = list.negated ? BOTH(TRANSPORTS_ALL) & ~list.named : list.named;
+    unsigned direct = TRANSPORTS_OF_ANY_KIND(kinds / DIRECT(1));
+    unsigned plain = kinds / PLAIN(1);
+    *transports = direct | plain | DIRECT(direct & ~plain) | PLAIN(plain & ~direct);
     return *transports ? 0 : fail(-EINVAL, "'%s' leaves no transport; allow rc, ud or udp", text);
 }
 
@@ -84,7 +103,7 @@ static void format_transports(const struct config_key *key, const void *field, s
 {
     (void)key;
     unsigned transports = *(const unsigned *)field;
-    char names[16];
+    char names[TRANSPORTS_TEXT_SIZE];
     text_add(out, "%s", transports ? transports_format(transports, names) : "auto");
 }
 
@@ -168,7 +187,8 @@ static void format_allow_tos(const struct config_key *key, const void *field, st
 
 const struct value_type type_transports = {
     parse_transports, format_transports, NULL,
-    "auto, or a list of rc, ud, udp, ib and all; a leading ^ negates it", "#"};
+    "auto, or a list of rc, rc_x, rc_v, ud, ud_x, ud_v, udp, ib and all; a leading ^ negates it",
+    "#"};
 const struct value_type type_allow = {parse_allow, format_allow, NULL,
                                       "all, or a list of up to 32 addresses and prefixes", "#"};
 const struct value_type type_allow_tos = {parse_allow_tos, format_allow_tos, NULL,

@@ -15,9 +15,16 @@
 #define TRANSPORTS_AUTO          0u
 #define TRANSPORTS_VERBS         (TRANSPORT_BIT(VERVE_TRANSPORT_RC) | TRANSPORT_BIT(VERVE_TRANSPORT_UD))
 
+/* Beside a verbs transport's own bit: only its direct path will do, or only plain verbs. */
+#define TRANSPORTS_ONLY_DIRECT(bits) ((bits) << 8)
+#define TRANSPORTS_ONLY_VERBS(bits)  ((bits) << 16)
+#define TRANSPORTS_OF_ANY_KIND(set)  ((set)&0xffu)
+
+#define TRANSPORTS_TEXT_SIZE 40
+
 /* The keys that verve_connect's overrides may set. Times are in ns, sizes in bytes. */
 struct session_settings {
-    unsigned transports; /* TRANSPORT_BITs, or TRANSPORTS_AUTO */
+    unsigned transports; /* TRANSPORT_BITs with their kinds, or TRANSPORTS_AUTO */
     uint32_t tos, service_level, hop_limit;
     uint32_t mtu; /* 0: the link's */
     uint32_t slots;
@@ -123,7 +130,7 @@ unsigned transports_allowed(unsigned transports, const struct nic_request *nic, 
 enum verve_transport transport_preferred(unsigned allowed, const struct settings *settings,
                                          uint32_t rc_sessions);
 
-/* "rc, ud". Returns `text`. */
-const char *transports_format(unsigned allowed, char text[16]);
+/* "rc_x, ud". Returns `text`. */
+const char *transports_format(unsigned allowed, char text[TRANSPORTS_TEXT_SIZE]);
 
 #endif

@@ -14,7 +14,7 @@ unsigned transports_allowed(unsigned transports, const struct nic_request *nic, 
     bool without_rdma = !rdma_present && nic->by == NIC_BY_DEFAULT;
     if (transports == TRANSPORTS_AUTO)
         return without_rdma ? UDP : TRANSPORTS_VERBS;
-    return without_rdma && (transports & UDP) ? UDP : transports;
+    return without_rdma && (transports & UDP) ? UDP : TRANSPORTS_OF_ANY_KIND(transports);
 }
 
 enum verve_transport transport_preferred(unsigned allowed, const struct settings *settings,
@@ -29,11 +29,21 @@ enum verve_transport transport_preferred(unsigned allowed, const struct settings
     return allowed & UDP ? VERVE_TRANSPORT_UDP : VERVE_TRANSPORT_NONE;
 }
 
-const char *transports_format(unsigned allowed, char text[16])
+const char *transports_format(unsigned allowed, char text[TRANSPORTS_TEXT_SIZE])
 {
-    char list[16];
-    int len = snprintf(list, sizeof(list), "%s%s%s", allowed & RC ? ", rc" : "",
-                       allowed & UD ? ", ud" : "", allowed & UDP ? ", udp" : "");
-    snprintf(text, 16, "%s", len ? list + 2 : "none");
+    static const struct {
+        unsigned bit;
+        const char *name;
+    } names[] = {{RC, "rc"}, {UD, "ud"}, {UDP, "udp"}};
+    int len = 0;
+    snprintf(text, TRANSPORTS_TEXT_SIZE, "none");
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *kind = allowed & TRANSPORTS_ONLY_DIRECT(names[i].bit) ? "_x" : "";
+        if (allowed & TRANSPORTS_ONLY_VERBS(names[i].bit))
+            kind = "_v";
+        if (allowed & names[i].bit)
+            len += snprintf(text + len, (size_t)(TRANSPORTS_TEXT_SIZE - len), "%s%s%s",
+                            len ? ", " : "", names[i].name, kind);
+    }
     return text;
 }

@@ -82,6 +82,8 @@ struct link_options {
     struct page_policy pages;
     uint32_t receive_ring; /* packets; 0: as many as suit the memlock limit */
     uint16_t udp_port;     /* 0: any */
+    uint32_t paths;        /* the most that will be open, for queues that cannot grow */
+    int64_t peer_timeout;  /* ns; for queue pairs that paths share */
 };
 
 struct link_ops {
@@ -146,6 +148,7 @@ struct link {
 
     /* Fixed when the link opens. */
     enum verve_transport transport;
+    bool direct;           /* it drives the NIC's rings itself */
     bool reliable;         /* packets on a path arrive once and in order, or it fails */
     int fd;                /* for epoll; see `arm` */
     uint32_t receive_ring; /* packets that can wait for `poll`, given enough `incoming` */

@@ -143,6 +143,8 @@ int verve_describe(verve_endpoint *endpoint, struct verve_endpoint_info *info, s
         .preferred = preferred,
         .page_size = endpoint->links[preferred] ? endpoint->links[preferred]->page_size : 0,
     };
+    for (int i = 0; i < TRANSPORT_COUNT; i++)
+        all.direct |= endpoint->links[i] && endpoint->links[i]->direct ? TRANSPORT_BIT(i) : 0;
     memcpy(all.address, endpoint->address, sizeof(all.address));
     if (endpoint->nic) {
         struct nic_choice choice;

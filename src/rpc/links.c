@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "udp/udp.h"
+#include "verbs/mlx5/self_test.h"
 #include "verbs/rc/rc.h"
 #include "verbs/ud/ud.h"
 
@@ -12,7 +13,42 @@
 /* Of a limited memlock, bytes left to rings and the application before the library takes any. */
 #define MEMLOCK_RESERVE (16 * MIB)
 
-static int open_link(struct verve_endpoint *endpoint, enum verve_transport transport)
+/* `asked` is the `transports` that names it, with their kinds. */
+static int open_verbs_link(struct verve_endpoint *endpoint, enum verve_transport transport,
+                           unsigned asked, const struct link_options *options)
+{
+    struct link **link = &endpoint->links[transport];
+    unsigned bit = TRANSPORT_BIT(transport);
+    bool is_ud = transport == VERVE_TRANSPORT_UD;
+    link_opener *verbs = is_ud ? ud_link_open : rc_link_open;
+    if (asked & TRANSPORTS_ONLY_VERBS(bit))
+        return verbs(link, endpoint->nic, options);
+    const char *name = verve_transport_name(transport);
+    bool insists = asked & TRANSPORTS_ONLY_DIRECT(bit);
+    int error =
+        direct_link_open(link, endpoint->nic, options, transport,
+                         is_ud ? ud_direct_link_open : rc_direct_link_open, insists ? NULL : verbs);
+    if (error && insists)
+        return fail(error, "cannot use %s_x: %s; %s takes plain verbs where it must", name,
+                    verve_errmsg(), name);
+    return error;
+}
+
+/* An endpoint has one link for each transport. */
+static int check_kind(const struct link *link, unsigned asked)
+{
+    unsigned bit = TRANSPORT_BIT(link->transport);
+    if (!(asked & (link->direct ? TRANSPORTS_ONLY_VERBS(bit) : TRANSPORTS_ONLY_DIRECT(bit))))
+        return 0;
+    const char *name = verve_transport_name(link->transport);
+    return fail(-EPROTONOSUPPORT,
+                "the session asks for %s_%c, but its endpoint already uses %s_%c; ask for %s, or "
+                "set transports on the endpoint",
+                name, link->direct ? 'v' : 'x', name, link->direct ? 'x' : 'v', name);
+}
+
+static int open_link(struct verve_endpoint *endpoint, enum verve_transport transport,
+                     unsigned asked)
 {
     struct link **link = &endpoint->links[transport];
     bool sealed = seals_calls(&endpoint->settings.credential);
@@ -22,12 +58,14 @@ static int open_link(struct verve_endpoint *endpoint, enum verve_transport trans
         .pages = endpoint->settings.pages,
         .receive_ring = endpoint->settings.receive_ring,
         .udp_port = (uint16_t)endpoint->settings.udp_port,
+        .paths = endpoint->settings.rc_max_sessions,
+        .peer_timeout = endpoint->settings.peer_timeout,
     };
     if (*link)
-        return 0;
-    int error = transport == VERVE_TRANSPORT_UDP  ? udp_link_open(link, &options)
-                : transport == VERVE_TRANSPORT_UD ? ud_link_open(link, endpoint->nic, &options)
-                                                  : rc_link_open(link, endpoint->nic, &options);
+        return check_kind(*link, asked);
+    int error = transport == VERVE_TRANSPORT_UDP
+                    ? udp_link_open(link, &options)
+                    : open_verbs_link(endpoint, transport, asked, &options);
     if (!error && sealed)
         link_seal(*link, &endpoint->sealed_ops[transport]);
     if (error)
@@ -38,12 +76,12 @@ static int open_link(struct verve_endpoint *endpoint, enum verve_transport trans
     return error;
 }
 
-static int open_links(struct verve_endpoint *endpoint, unsigned transports)
+static int open_links(struct verve_endpoint *endpoint, unsigned transports, unsigned asked)
 {
     int error = 0;
     for (int transport = VERVE_TRANSPORT_RC; transport < TRANSPORT_COUNT && !error; transport++)
         if (transports & TRANSPORT_BIT(transport))
-            error = open_link(endpoint, transport);
+            error = open_link(endpoint, transport, asked);
     return error;
 }
 
@@ -103,7 +141,7 @@ int links_open(struct verve_endpoint *endpoint)
 
     int error = endpoint->transports & TRANSPORTS_VERBS ? open_nic(endpoint) : 0;
     if (!error)
-        error = open_links(endpoint, endpoint->transports);
+        error = open_links(endpoint, endpoint->transports, wanted);
     if (!error)
         error = make_heaps(endpoint);
     if (!error && !endpoint->nic && needs_survey && !atomic_flag_test_and_set(&said_udp))
@@ -115,13 +153,13 @@ int links_for_session(struct verve_endpoint *endpoint, unsigned transports)
 {
     if (transports == TRANSPORTS_AUTO || transports == endpoint->settings.session.transports)
         return (int)endpoint->transports;
-    unsigned usable = endpoint->nic ? transports : transports & ~TRANSPORTS_VERBS;
-    char asked[16];
+    unsigned usable = TRANSPORTS_OF_ANY_KIND(transports) & ~(endpoint->nic ? 0 : TRANSPORTS_VERBS);
+    char asked[TRANSPORTS_TEXT_SIZE];
     if (!usable)
         return fail(-EPROTONOSUPPORT,
                     "the session asks for transports %s, but its endpoint was opened without a NIC",
                     transports_format(transports, asked));
-    int error = open_links(endpoint, usable);
+    int error = open_links(endpoint, usable, transports);
     return error ? error : (int)usable;
 }
 

@@ -36,7 +36,7 @@ static int choose_transport(const struct parameters *client, const struct parame
     unsigned common = client->transports & server->transports;
     unsigned either = client->flags | server->flags;
     bool both_prefer_rc = client->flags & server->flags & PARAMETER_PREFERS_RC;
-    char lists[2][16];
+    char lists[2][TRANSPORTS_TEXT_SIZE];
     if (common & UD && !(common & RC && both_prefer_rc && !(either & PARAMETER_RC_FULL)))
         return UD;
     if (common & RC && either & PARAMETER_RC_FULL)

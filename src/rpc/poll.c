@@ -7,14 +7,15 @@
 
 #include "transport/engine/receive.h"
 #include "transport/engine/transmit.h"
-#include "verbs/rc/rc.h"
-#include "verbs/ud/ud.h"
+#include "verbs/rc/direct.h"
+#include "verbs/ud/direct.h"
 
 /* Few enough that a storm of handshakes adds little to the latency of calls. */
 #define TASKS_PER_POLL 16
 
-#define UD TRANSPORT_BIT(VERVE_TRANSPORT_UD)
-#define RC TRANSPORT_BIT(VERVE_TRANSPORT_RC)
+#define UD           TRANSPORT_BIT(VERVE_TRANSPORT_UD)
+#define RC           TRANSPORT_BIT(VERVE_TRANSPORT_RC)
+#define DIRECT(bits) TRANSPORTS_ONLY_DIRECT(bits)
 
 static ALWAYS_INLINE void begin(struct verve_endpoint *endpoint, int64_t now)
 {
@@ -74,8 +75,30 @@ static unsigned peek(const atomic_uint *word)
     return atomic_load_explicit(word, memory_order_relaxed);
 }
 
-/* `inlined` is a constant: the TRANSPORT_BITs of the links in use. */
-static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned inlined)
+static ALWAYS_INLINE int receive_ud(struct link *link, bool direct)
+{
+    return direct ? ud_direct_poll_cq(ud_link_of(link), receive_datagram)
+                  : ud_poll_cq(ud_link_of(link), receive_datagram);
+}
+
+static ALWAYS_INLINE int receive_rc(struct link *link, bool direct)
+{
+    return direct ? rc_direct_poll_cq(rc_link_of(link), receive_reliably)
+                  : rc_poll_cq(rc_link_of(link), receive_reliably);
+}
+
+static ALWAYS_INLINE void flush_inlined(struct link *ud, struct link *rc, unsigned inlined,
+                                        bool direct)
+{
+    if (inlined & UD)
+        (direct ? ud_direct_post_queued : ud_post_queued)(ud);
+    if (inlined & RC)
+        (direct ? rc_direct_flush : rc_flush)(rc);
+}
+
+/* The constants are the TRANSPORT_BITs of the links in use, and whether they all are direct. */
+static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned inlined,
+                                      bool direct)
 {
     struct link *ud = endpoint->in_use[VERVE_TRANSPORT_UD];
     struct link *rc = endpoint->in_use[VERVE_TRANSPORT_RC];
@@ -85,8 +108,8 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
     if (unlikely(news))
         return poll_any(endpoint);
     begin(endpoint, clock_from_counter());
-    int work = inlined & UD ? ud_poll_cq(ud_link_of(ud), receive_datagram) : 0;
-    work += inlined & RC ? rc_poll_cq(rc_link_of(rc), receive_reliably) : 0;
+    int work = inlined & UD ? receive_ud(ud, direct) : 0;
+    work += inlined & RC ? receive_rc(rc, direct) : 0;
     /* The same again, so that it takes no register while handlers run. */
     endpoint =
         container_of(verbs_link_of(inlined & UD ? ud : rc)->arg, struct verve_endpoint, engine);
@@ -96,30 +119,42 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
         return finish(endpoint, work, false);
     do {
         if (inlined == UD || (inlined & UD && !path->reliable))
-            transmit_top(scheduler, path, ud, false, ud_send);
+            transmit_top(scheduler, path, ud, false, direct ? ud_direct_send : ud_send);
         else
-            transmit_top(scheduler, path, rc, true, rc_send);
+            transmit_top(scheduler, path, rc, true, direct ? rc_direct_send : rc_send);
     } while (unlikely(path = scheduler->dirty));
-    if (inlined & UD)
-        ud_post_queued(ud);
-    if (inlined & RC)
-        rc_flush(rc);
+    flush_inlined(ud, rc, inlined, direct);
     return finish(endpoint, work, false);
 }
 
 static __attribute__((flatten)) int poll_ud(struct verve_endpoint *endpoint)
 {
-    return poll_inlined(endpoint, UD);
+    return poll_inlined(endpoint, UD, false);
 }
 
 static __attribute__((flatten)) int poll_rc(struct verve_endpoint *endpoint)
 {
-    return poll_inlined(endpoint, RC);
+    return poll_inlined(endpoint, RC, false);
 }
 
 static __attribute__((flatten)) int poll_ud_and_rc(struct verve_endpoint *endpoint)
 {
-    return poll_inlined(endpoint, UD | RC);
+    return poll_inlined(endpoint, UD | RC, false);
+}
+
+static __attribute__((flatten)) int poll_direct_ud(struct verve_endpoint *endpoint)
+{
+    return poll_inlined(endpoint, UD, true);
+}
+
+static __attribute__((flatten)) int poll_direct_rc(struct verve_endpoint *endpoint)
+{
+    return poll_inlined(endpoint, RC, true);
+}
+
+static __attribute__((flatten)) int poll_direct_ud_and_rc(struct verve_endpoint *endpoint)
+{
+    return poll_inlined(endpoint, UD | RC, true);
 }
 
 void poll_choose(struct verve_endpoint *endpoint)
@@ -128,7 +163,8 @@ void poll_choose(struct verve_endpoint *endpoint)
     bool sealed = seals_calls(&endpoint->settings.credential); /* an inlined loop would not seal */
     for (struct link **link = endpoint->engine.links; *link; link++) {
         endpoint->in_use[(*link)->transport] = *link;
-        used |= TRANSPORT_BIT((*link)->transport);
+        unsigned bit = TRANSPORT_BIT((*link)->transport);
+        used |= (*link)->direct ? DIRECT(bit) : bit;
     }
     switch (clock_scale && !sealed ? used : 0) {
     case UD:
@@ -139,6 +175,15 @@ void poll_choose(struct verve_endpoint *endpoint)
         break;
     case UD | RC:
         endpoint->poll = poll_ud_and_rc;
+        break;
+    case DIRECT(UD):
+        endpoint->poll = poll_direct_ud;
+        break;
+    case DIRECT(RC):
+        endpoint->poll = poll_direct_rc;
+        break;
+    case DIRECT(UD | RC):
+        endpoint->poll = poll_direct_ud_and_rc;
         break;
     default:
         endpoint->poll = poll_any;

@@ -12,6 +12,9 @@ Test(lists, verve_config_set__reads_what_people_type)
         {"transports", "^ rc, udp", "ud"},
         {"transports", "^ud,^udp", "rc"},
         {"transports", "^ib", "udp"},
+        {"transports", "rc_x,UD_V", "rc_x, ud_v"},
+        {"transports", "rc_mlx5 rc_verbs", "rc"},
+        {"transports", "^rc_x,ud_v", "rc_v, ud_x, udp"},
         {"allow", "10.0.0.0/8 192.0.2.1,::1,", "10.0.0.0/8, 192.0.2.1/32, ::1/128"},
         {"allow_tos", "0x6a, 104-105, 0", "0, 104-106"},
     };

@@ -4,7 +4,7 @@ CONFIG_SUITE(transports);
 
 static const char *allowed(const char *transports, bool rdma_present)
 {
-    static char text[16];
+    static char text[TRANSPORTS_TEXT_SIZE];
     must_set("transports", transports);
     return transports_format(
         transports_allowed(settings->session.transports, &settings->nic, rdma_present), text);

@@ -7,7 +7,8 @@ foreach(function malloc calloc realloc aligned_alloc strdup)
 endforeach()
 verve_lab_test(e2e ${CMAKE_CURRENT_SOURCE_DIR}/in-lab $<TARGET_FILE:test-e2e>)
 
-verve_test_program(e2e-simulated USES verve_rpc simnic SOURCES ${every_link} costs.c nic_faults.c)
+verve_test_program(e2e-simulated USES verve_rpc simnic SOURCES ${every_link} costs.c direct.c
+                                                       nic_faults.c)
 target_compile_definitions(test-e2e-simulated PRIVATE SIMULATED_NIC)
 foreach(profile mlx5-roce mlx5-ib bnxt_re irdma)
     foreach(transport ud rc)
@@ -26,7 +27,7 @@ foreach(transport ud rc)
                          "SIMNIC_PROFILE=mlx5-roce;VERVE_TRANSPORTS=${transport};E2E_KEY_FILE=${key_file}")
 endforeach()
 
-verve_fake_nic_test(e2e VERVE_TRANSPORTS USES verve_rpc RUNS mlx5-roce:ud mlx5-ib:rc bnxt_re:ud)
+verve_fake_nic_test(e2e VERVE_TRANSPORTS USES verve_rpc RUNS mlx5-roce:ud_x mlx5-ib:rc_x bnxt_re:ud)
 
 add_executable(test-unload unload.c)
 target_include_directories(test-unload PRIVATE ${PROJECT_SOURCE_DIR}/include)

@@ -51,8 +51,10 @@ Test(nic_faults, late_completions__no_buffer_is_handed_back_early)
 Test(nic_faults, a_dead_data_path__is_named)
 {
     struct tracked call;
+    start_server(HASTY);
     set_fault(black_hole, true);
-    start_pair(HASTY, HASTY);
+    start_client(HASTY);
+    run_until(describe(rig.session).transport);
     start_call(rig.session, &call, ECHO);
     await_status(&call, -EHOSTUNREACH);
     assert_mentions(call.reason, "GID");
@@ -139,9 +141,9 @@ Test(nic_faults, an_unreachable_gid__is_named)
 {
     skip_unless_handles_are_seen();
     struct tracked call;
+    start_server("");
     set_fault(ah_error, ETIMEDOUT);
     set_fault(rtr_error, ETIMEDOUT);
-    start_server("");
     start_client("");
     start_call(rig.session, &call, ECHO);
     await_status(&call, -EHOSTUNREACH);

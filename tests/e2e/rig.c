@@ -297,7 +297,9 @@ enum verve_transport link_under_test(void)
 {
     const char *wanted = getenv("VERVE_TRANSPORTS");
     enum verve_transport transport = VERVE_TRANSPORT_RC;
-    while (!wanted || strcmp(wanted, verve_transport_name(transport)) != 0)
+    char name[8] = "";
+    sscanf(wanted ? wanted : "", "%7[^_]", name);
+    while (strcmp(name, verve_transport_name(transport)) != 0)
         cr_assert_leq(++transport, VERVE_TRANSPORT_UDP, "VERVE_TRANSPORTS must name one link");
     return transport;
 }

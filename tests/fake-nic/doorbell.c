@@ -11,10 +11,13 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#define REX_W_MASK    0xf8
-#define REX_W         0x48
-#define REX_R         0x04
-#define MOV_TO_MEMORY 0x89
+#define REX_MASK         0xf0
+#define REX              0x40
+#define REX_W            0x08
+#define REX_R            0x04
+#define MOV_TO_MEMORY    0x89
+#define ESCAPE           0x0f
+#define MOVAPS_TO_MEMORY 0x29
 
 static struct list pages = {&pages, &pages};
 static struct sigaction previous;
@@ -28,21 +31,31 @@ static size_t operand_size(const uint8_t *code)
     return 1 + has_index + (mode == 1) + (mode == 2 || no_base ? 4 : 0);
 }
 
-/* Steps over a 64-bit store from a register, and returns its value. */
-static uint64_t decode_store(greg_t *registers)
+/* Steps over a 64-bit mov or a movaps, from a register. Returns how many words it stores. */
+static size_t decode_store(mcontext_t *machine, uint64_t words[2])
 {
+    greg_t *registers = machine->gregs;
     static const int by_number[] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP,
                                     REG_RSI, REG_RDI, REG_R8,  REG_R9,  REG_R10, REG_R11,
                                     REG_R12, REG_R13, REG_R14, REG_R15};
     const uint8_t *code = fake_pointer((uint64_t)registers[REG_RIP]);
-    if ((code[0] & REX_W_MASK) != REX_W || code[1] != MOV_TO_MEMORY)
-        sim_misuse("a doorbell takes only 64-bit stores, and the code at %p is %02x %02x %02x",
+    uint8_t rex = (code[0] & REX_MASK) == REX ? code[0] : 0;
+    const uint8_t *opcode = code + (rex != 0);
+    bool is_vector = opcode[0] == ESCAPE && opcode[1] == MOVAPS_TO_MEMORY;
+    if (!is_vector && (!(rex & REX_W) || opcode[0] != MOV_TO_MEMORY))
+        sim_misuse("a doorbell takes no such store: the code at %p is %02x %02x %02x",
                    (const void *)code, code[0], code[1], code[2]);
-    registers[REG_RIP] += (greg_t)(2 + operand_size(code + 2));
-    return (uint64_t)registers[by_number[(code[2] >> 3 & 7) | (code[0] & REX_R) << 1]];
+    const uint8_t *operands = opcode + 1 + is_vector;
+    unsigned source = (operands[0] >> 3 & 7) | (rex & REX_R) << 1;
+    registers[REG_RIP] = (greg_t)(operands + operand_size(operands));
+    if (is_vector)
+        memcpy(words, &machine->fpregs->_xmm[source], 2 * sizeof(*words));
+    else
+        words[0] = (uint64_t)registers[by_number[source]];
+    return 1 + is_vector;
 }
 
-static bool store(const uint8_t *address, greg_t *registers)
+static bool store(const uint8_t *address, mcontext_t *machine)
 {
     HOLD_FABRIC();
     list_for_each (node, &pages) {
@@ -50,9 +63,10 @@ static bool store(const uint8_t *address, greg_t *registers)
         uintptr_t offset = (uintptr_t)address - (uintptr_t)page->base;
         if (offset >= FAKE_PAGE_SIZE)
             continue;
-        uint64_t value = decode_store(registers);
-        if (sim_check_context(page->context->model) == 0)
-            page->context->driver->store(page, (uint32_t)offset, value);
+        uint64_t words[2];
+        size_t count = decode_store(machine, words);
+        for (size_t i = 0; i < count && sim_check_context(page->context->model) == 0; i++)
+            page->context->driver->store(page, (uint32_t)(offset + i * sizeof(*words)), words[i]);
         return true;
     }
     return false;
@@ -62,7 +76,7 @@ static bool store(const uint8_t *address, greg_t *registers)
 static void on_fault(int signal, siginfo_t *info, void *machine)
 {
     int saved = errno;
-    if (!store(info->si_addr, ((ucontext_t *)machine)->uc_mcontext.gregs))
+    if (!store(info->si_addr, &((ucontext_t *)machine)->uc_mcontext))
         sigaction(signal, &previous, NULL);
     errno = saved;
 }
@@ -88,8 +102,9 @@ void *fake_page_map(struct fake_context *context, uint32_t id)
     if (old.sa_sigaction != on_fault)
         previous = old;
 
+    int rights = fake_unwatched ? PROT_READ | PROT_WRITE : PROT_NONE;
     long address =
-        syscall(SYS_mmap, NULL, FAKE_PAGE_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        syscall(SYS_mmap, NULL, FAKE_PAGE_SIZE, rights, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (address == -1)
         return MAP_FAILED;
     struct fake_page *page = sim_alloc(sizeof(*page));

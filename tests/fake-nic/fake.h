@@ -7,6 +7,7 @@
 #ifndef VERVE_TESTS_FAKE_NIC_FAKE_H
 #define VERVE_TESTS_FAKE_NIC_FAKE_H
 
+#include "fake-nic/stepping.h"
 #include "simnic/internal.h"
 
 #include <rdma/ib_user_verbs.h>
@@ -50,6 +51,7 @@ struct fake_cq {
     struct fake_object object;
     struct list node;
     struct fake_ring ring;
+    uint32_t last_arming; /* mlx5: the command */
 };
 
 struct fake_srq {
@@ -64,10 +66,11 @@ struct fake_qp {
     struct list node;
     struct fake_ring sends, receives;
     struct fake_srq *srq;
-    uint64_t tag;     /* what the provider wants in its completions */
-    uint32_t flags;   /* mlx5: MLX5_QP_FLAG_ */
-    uint32_t page_id; /* mlx5: of its doorbell */
-    bool terminated;  /* bnxt_re: the provider has been told to flush it */
+    uint64_t tag;                              /* what the provider wants in its completions */
+    uint32_t flags;                            /* mlx5: MLX5_QP_FLAG_ */
+    uint32_t page_id;                          /* mlx5: of its doorbell */
+    bool terminated;                           /* bnxt_re: the provider has been told to flush it */
+    uint16_t records_seen[SIMNIC_LAG_MAX + 1]; /* at the latest steps */
 };
 
 /* mlx5: the last write to one doorbell register. */
@@ -186,6 +189,9 @@ void fake_sysfs_publish(void);
 /* doorbell.c */
 void *fake_page_map(struct fake_context *context, uint32_t id);
 void fake_pages_forget(struct fake_context *context);
+
+/* stepping.c */
+extern bool fake_unwatched;
 
 /* device.c */
 void fake_device_start(void);

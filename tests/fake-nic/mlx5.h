@@ -13,6 +13,8 @@
 #define RECEIVE_MAX      512
 
 void fake_mlx5_store(struct fake_page *page, uint32_t offset, uint64_t value);
+void fake_mlx5_run_sends(struct fake_qp *qp, uint32_t record);
+void fake_mlx5_arm(struct fake_cq *cq, uint32_t command);
 void fake_mlx5_fetch_receives(struct fake_qp *qp);
 void fake_mlx5_complete(struct fake_cq *cq, const struct fake_completion *completion);
 

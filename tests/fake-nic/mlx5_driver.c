@@ -69,6 +69,7 @@ static void create_cq(struct fake_cq *cq, const void *request, void *reply)
     cq->ring.base = fake_pointer(given->buf_addr);
     cq->ring.stride = given->cqe_size;
     cq->ring.record = fake_pointer(given->db_addr);
+    cq->last_arming = UINT32_MAX;
     ((struct mlx5_ib_create_cq_resp *)reply)->cqn = cq->object.handle;
 }
 

@@ -147,16 +147,22 @@ static bool read_data(struct ibv_send_wr *wr, const uint8_t *data, const uint8_t
     return true;
 }
 
+static bool has_immediate(const struct mlx5_wqe_ctrl_seg *control)
+{
+    return (uint8_t)be32toh(control->opmod_idx_opcode) == MLX5_OPCODE_SEND_IMM;
+}
+
 static bool check_control(const struct fake_qp *qp, const struct mlx5_wqe_ctrl_seg *control)
 {
-    uint32_t expected = (qp->sends.next & COUNTER_MASK) << 8 | MLX5_OPCODE_SEND;
+    uint32_t opcode = has_immediate(control) ? MLX5_OPCODE_SEND_IMM : MLX5_OPCODE_SEND;
+    uint32_t expected = (qp->sends.next & COUNTER_MASK) << 8 | opcode;
     if (be32toh(control->opmod_idx_opcode) != expected)
         return fake_refuse("a request starts with %#x, and a SEND here starts with %#x",
                            be32toh(control->opmod_idx_opcode), expected);
     if (be32toh(control->qpn_ds) >> 8 != fake_model_of(qp)->verbs.qp_num)
         return fake_refuse("a request names queue pair %#x", be32toh(control->qpn_ds) >> 8);
-    if (control->signature || control->dci_stream_channel_id || control->imm ||
-        (control->fm_ce_se & ~KNOWN_FLAGS))
+    if (control->signature || control->dci_stream_channel_id ||
+        (control->imm && !has_immediate(control)) || (control->fm_ce_se & ~KNOWN_FLAGS))
         return fake_refuse("a request has flags %#x, or stray bits", control->fm_ce_se);
     return true;
 }
@@ -172,7 +178,8 @@ static bool execute(struct fake_qp *qp, const union request *request, size_t siz
     struct ibv_send_wr wr = {
         .wr_id = (uint64_t)blocks << 32 | qp->sends.next,
         .sg_list = sges,
-        .opcode = IBV_WR_SEND,
+        .opcode = has_immediate(&request->control) ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND,
+        .imm_data = request->control.imm,
         .send_flags = (flags & MLX5_WQE_CTRL_CQ_UPDATE ? IBV_SEND_SIGNALED : 0) |
                       (flags & MLX5_WQE_CTRL_SOLICITED ? IBV_SEND_SOLICITED : 0),
     };
@@ -195,11 +202,10 @@ static bool execute(struct fake_qp *qp, const union request *request, size_t siz
     return true;
 }
 
-/* Runs the requests up to the doorbell record, and returns the size of the last, in its blocks. */
-static uint32_t fetch_sends(struct fake_qp *qp, union request *request)
+/* Runs the requests in the next blocks, and returns the size of the last, in its blocks. */
+static uint32_t fetch_sends(struct fake_qp *qp, union request *request, uint32_t left)
 {
     struct fake_ring *ring = &qp->sends;
-    uint32_t left = newly_posted(ring);
     if (fake_model_of(qp)->attr.qp_state < IBV_QPS_RTS)
         return fake_refuse("a doorbell rang before RTS");
     if (!left)
@@ -222,6 +228,12 @@ static uint32_t fetch_sends(struct fake_qp *qp, union request *request)
     return blocks * MLX5_SEND_WQE_BB;
 }
 
+void fake_mlx5_run_sends(struct fake_qp *qp, uint32_t record)
+{
+    union request request;
+    fetch_sends(qp, &request, (record - qp->sends.next) & COUNTER_MASK);
+}
+
 /* ---- Doorbells ---- */
 
 static void ring_send_doorbell(struct fake_page *page, struct fake_blueflame *last, uint32_t offset,
@@ -242,7 +254,7 @@ static void ring_send_doorbell(struct fake_page *page, struct fake_blueflame *la
     }
     union request request;
     sim.counters.doorbells++;
-    last->size = fetch_sends(qp, &request);
+    last->size = fetch_sends(qp, &request, newly_posted(&qp->sends));
     memcpy(last->request, &request, MIN(last->size, sizeof(last->request)));
     if (last->size && memcmp(&request, &value, sizeof(value)) != 0)
         (void)fake_refuse("a doorbell differs from the start of the last request");
@@ -257,14 +269,9 @@ static void continue_blueflame(struct fake_blueflame *last, uint32_t offset, uin
     last->written += sizeof(value);
 }
 
-static void arm(struct fake_page *page, uint64_t value)
+void fake_mlx5_arm(struct fake_cq *cq, uint32_t command)
 {
-    struct fake_cq *cq = fake_object_find(page->context, (uint32_t)be64toh(value), SIMNIC_CQ);
-    uint32_t command = (uint32_t)(be64toh(value) >> 32);
-    if (!cq || be32toh(cq->ring.record[1]) != command) {
-        (void)fake_refuse("a CQ's doorbell differs from its record");
-        return;
-    }
+    cq->last_arming = command;
     if (command >> 28 != cq->object.cq_events % 4)
         (void)fake_refuse("a CQ is armed with sequence number %u after %u events", command >> 28,
                           cq->object.cq_events);
@@ -272,6 +279,16 @@ static void arm(struct fake_page *page, uint64_t value)
     sim_req_notify_cq(&model->verbs, (command & MLX5_CQ_DB_REQ_NOT_SOL) != 0);
     if (model->arming == ARMED && ((cq->ring.next - command) & MASK_24_BITS))
         sim_cq_notify(model); /* for entries that the program has not seen */
+}
+
+static void arm(struct fake_page *page, uint64_t value)
+{
+    struct fake_cq *cq = fake_object_find(page->context, (uint32_t)be64toh(value), SIMNIC_CQ);
+    uint32_t command = (uint32_t)(be64toh(value) >> 32);
+    if (cq && be32toh(cq->ring.record[1]) == command)
+        fake_mlx5_arm(cq, command);
+    else
+        (void)fake_refuse("a CQ's doorbell differs from its record");
 }
 
 void fake_mlx5_store(struct fake_page *page, uint32_t offset, uint64_t value)
@@ -341,7 +358,9 @@ static void retire(const struct fake_completion *completion)
 static void describe_receive(struct mlx5_cqe64 *entry, const struct fake_completion *completion)
 {
     const struct ibv_wc *wc = &completion->wc;
-    entry->op_own = MLX5_CQE_RESP_SEND << 4;
+    entry->op_own = (wc->wc_flags & IBV_WC_WITH_IMM ? MLX5_CQE_RESP_SEND_IMM : MLX5_CQE_RESP_SEND)
+                    << 4;
+    entry->imm_inval_pkey = wc->imm_data;
     entry->byte_cnt = htobe32(wc->byte_len);
     entry->slid = htobe16(wc->slid);
     entry->flags_rqpn = htobe32((wc->wc_flags & IBV_WC_GRH ? CQE_HAS_GRH : 0) |

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "udp/udp.h"
+#include "verbs/mlx5/self_test.h"
 #include "verbs/rc/rc.h"
 #include "verbs/ud/ud.h"
 
@@ -35,8 +36,16 @@ enum verve_transport transport_under_test(void)
     const char *name = getenv("LINK_TRANSPORT");
     if (!name || strcmp(name, "udp") == 0)
         return VERVE_TRANSPORT_UDP;
-    cr_assert(strcmp(name, "ud") == 0 || strcmp(name, "rc") == 0, "LINK_TRANSPORT is %s", name);
-    return strcmp(name, "ud") == 0 ? VERVE_TRANSPORT_UD : VERVE_TRANSPORT_RC;
+    if (strcmp(name, "ud") == 0 || strcmp(name, "ud_x") == 0)
+        return VERVE_TRANSPORT_UD;
+    cr_assert(strcmp(name, "rc") == 0 || strcmp(name, "rc_x") == 0, "LINK_TRANSPORT is %s", name);
+    return VERVE_TRANSPORT_RC;
+}
+
+bool is_direct(void)
+{
+    const char *name = getenv("LINK_TRANSPORT");
+    return name && strstr(name, "_x");
 }
 
 void only_on(enum verve_transport one, enum verve_transport other)
@@ -103,6 +112,8 @@ void harness_init(void)
     options.local_ip = options.peer_ip;
     request = (struct nic_request){.gid_index = -1, .pkey = -1};
     link_options = (struct link_options){.upcalls = &upcalls, .pages.numa_node = -1};
+    link_options.paths = 1024;
+    link_options.peer_timeout = PATIENCE;
     link_options.receive_ring = 256; /* large rings make simulated NICs slow to start */
 }
 
@@ -115,8 +126,10 @@ int end_open(struct end *end, enum verve_transport transport)
     int error = nic_open(&end->nic, &request);
     if (error)
         return error;
-    return (transport == VERVE_TRANSPORT_UD ? ud_link_open : rc_link_open)(&end->link, end->nic,
-                                                                           &link_options);
+    link_opener *open = is_direct() ? rc_direct_link_open : rc_link_open;
+    if (transport == VERVE_TRANSPORT_UD)
+        open = is_direct() ? ud_direct_link_open : ud_link_open;
+    return open(&end->link, end->nic, &link_options);
 }
 
 void end_close(struct end *end)

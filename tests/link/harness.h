@@ -1,4 +1,5 @@
-/* Two ends in one process, on the link that $LINK_TRANSPORT names: udp (the default), ud or rc. */
+/* Two ends in one process, on the link that $LINK_TRANSPORT names: udp (the default), ud, rc,
+ * ud_x or rc_x. */
 #ifndef VERVE_TESTS_LINK_HARNESS_H
 #define VERVE_TESTS_LINK_HARNESS_H
 
@@ -54,6 +55,7 @@ extern struct link_options link_options;
 
 int64_t now(void);
 enum verve_transport transport_under_test(void);
+bool is_direct(void);
 void only_on(enum verve_transport one, enum verve_transport other);
 void only_on_verbs(void);
 

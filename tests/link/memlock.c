@@ -19,6 +19,7 @@ void limit_memlock(size_t bytes)
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
     cr_assert_eq(syscall(SYS_capset, &header, none), 0);
     cr_assert_eq(memlock_limit(), bytes);
+    link_options.paths = 128; /* the default rc_max_sessions */
 #ifdef SIMULATED_NIC
     struct simnic_faults faults = simnic_faults();
     faults.memlock = bytes;

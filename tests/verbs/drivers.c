@@ -279,6 +279,7 @@ Test(drivers, rc_open__a_cq_starts_small_or_else_holds_128_paths)
 {
     only_on(VERVE_TRANSPORT_RC, VERVE_TRANSPORT_RC);
     if (!simnic_model(NULL).no_cq_resize) {
+        link_options.paths = 64;
         start();
         cr_assert_lt(nth_qp(0).cq_entries, 4096);
         return;
@@ -306,7 +307,8 @@ Test(drivers, open__names_an_old_provider_once_it_costs)
     cr_assert_eq(rdma_core_release(), RDMA_CORE_INSTALLED);
     const char *profile = simnic_model(NULL).profile;
     bool locks = strcmp(profile, "bnxt_re") == 0;
-    bool slow_srq = strstr(profile, "mlx5") && transport_under_test() == VERVE_TRANSPORT_RC;
+    bool slow_srq =
+        strstr(profile, "mlx5") && transport_under_test() == VERVE_TRANSPORT_RC && !is_direct();
     bool old = RDMA_CORE_INSTALLED < RDMA_CORE_RECOMMENDED;
     count_messages_with("use rdma-core 48 or later");
     start();

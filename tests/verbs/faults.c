@@ -297,6 +297,8 @@ Test(faults, path_close__an_idle_link_frees_the_handle_after_its_last_send)
 {
     skip_unless_handles_are_seen();
     only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);
+    if (is_direct())
+        cr_skip_test("a direct request needs no handle");
     simnic_freeze(first_qp().number, SIMNIC_FROM);
     queue_packet(connection.near, 32);
     disconnect(connection);

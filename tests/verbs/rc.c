@@ -155,10 +155,14 @@ Test(rc, send__stalled_peers_leave_buffers_for_the_others)
 Test(rc, path_open__two_thousand_carry_traffic)
 {
     static struct connection connections[2000];
-    connections[0] = connect_rc();
+    only_on(VERVE_TRANSPORT_RC, VERVE_TRANSPORT_RC);
     if (memlock_limit() < 256 * MIB)
         cr_skip_test("needs a higher memlock limit");
-    for (size_t i = 1; i < COUNT_OF(connections); i++)
+    close_all();
+    link_options.paths = COUNT_OF(connections);
+    assert_ok(end_open(&near, VERVE_TRANSPORT_RC));
+    assert_ok(end_open(&far, VERVE_TRANSPORT_RC));
+    for (size_t i = 0; i < COUNT_OF(connections); i++)
         connections[i] = connect_ends();
     for (uint32_t i = 0; i < COUNT_OF(connections); i++) {
         pump_until(i - far.received < 100);

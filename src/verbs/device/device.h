@@ -27,6 +27,7 @@ struct device {
     atomic_bool refused;          /* the kernel no longer lets this process use the context */
     atomic_bool reports_last_wqe; /* it has raised that event, which some never do */
     atomic_bool class_warned, provider_noted;
+    atomic_uint direct_passed, direct_failed; /* its self-test; a bit for each transport */
 
     struct regions regions;    /* what nic_register has registered */
     atomic_bool has_read_only; /* some of it is, or was */

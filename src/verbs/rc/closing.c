@@ -9,7 +9,7 @@
 static void await_drain(struct rc_link *rc, struct rc_queue *queue, enum rc_stage stage)
 {
     queue->stage = stage;
-    queue->stage_end = rc->drained + rc->cq_reserved;
+    queue->stage_end = rc->drained + rc->cq_reserved + rc->direct_cq_reserved;
 }
 
 static void submit(struct rc_link *rc, struct rc_queue *queue, enum rc_stage stage,
@@ -56,7 +56,7 @@ void rc_path_close(struct link *link, struct path *path)
     struct rc_link *rc = rc_link_of(link);
     struct rc_queue *queue = rc_queue_of_path(path);
     if (queue->first_queued)
-        rc_flush(link);
+        link->ops->flush(link);
     begin_closing(rc, queue);
 
     if (rc->srq)
@@ -70,6 +70,7 @@ void rc_bulk_qp_close(struct link *link, struct bulk_qp *bulk_qp)
     struct rc_link *rc = rc_link_of(link);
     struct rc_queue *queue = rc_queue_of_bulk_qp(bulk_qp);
     begin_closing(rc, queue);
+    rc->chunks_out -= queue->sent - queue->confirmed;
     if (queue->sent == queue->confirmed) {
         submit(rc, queue, RC_DESTROYING, run_destroy);
         return;

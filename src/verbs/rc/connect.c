@@ -1,7 +1,7 @@
 /* Opens and connects paths and bulk QPs. All of it runs off the endpoint's thread. */
 #include "base/error.h"
 #include "base/log.h"
-#include "verbs/rc/rc.h"
+#include "verbs/rc/direct.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -44,6 +44,28 @@ static uint8_t read_depth_of(const struct device *device)
     return (uint8_t)MIN(depth, READ_DEPTH_MAX);
 }
 
+static bool is_direct(const struct rc_link *rc, const struct rc_queue *queue)
+{
+    return rc->base.link.direct && queue->base.role == ROLE_RC_PATH;
+}
+
+static atomic_uint *reservation_of(struct rc_link *rc, const struct rc_queue *queue)
+{
+    return is_direct(rc, queue) ? &rc->direct_cq_reserved : &rc->cq_reserved;
+}
+
+/* Only the provider could resize it, and that no longer knows where it is being read. */
+static int check_direct_cq(const struct rc_link *rc)
+{
+    int size = rc->direct.verbs_cq->cqe;
+    if (rc->direct_cq_reserved <= (unsigned)size)
+        return 0;
+    return fail(-ENOSPC,
+                "%s has no room for another RC queue pair: the direct path's completion queue has "
+                "%d entries; raise rc_max_sessions, allow UD or use rc_v",
+                rc->base.device->name, size);
+}
+
 /* The caller has added the entries to cq_reserved. Providers lock a CQ while they resize it. */
 static int fit_cq(struct rc_link *rc)
 {
@@ -79,10 +101,12 @@ static int create_queue_pair(struct rc_link *rc, struct rc_queue *queue)
                 .max_inline_data = role == ROLE_RC_PATH ? rc->base.inline_max : 0},
         .qp_type = IBV_QPT_RC,
     };
-    /* The thread that connects a path without an SRQ posts its first receives. */
-    queue->qp = ibv_create_qp(rc->srq ? rc->base.nic->pd : device->pd, &attributes);
+    if (is_direct(rc, queue))
+        queue->qp = direct_create_qp(&rc->direct, &attributes, NULL);
+    else /* the thread that connects a path without an SRQ posts its first receives */
+        queue->qp = ibv_create_qp(rc->srq ? rc->base.nic->pd : device->pd, &attributes);
     if (queue->qp)
-        return 0;
+        return is_direct(rc, queue) ? direct_adopt_qp(queue->qp, &queue->sq, NULL, NULL) : 0;
     /* The link has made one like it before, and drivers report a shortage with almost any errno. */
     int error = creation_error(device, "an RC queue pair", QUEUE_PAIR_SIZE);
     if (error == -ENODEV || error == -EACCES)
@@ -110,9 +134,10 @@ void rc_queue_free(struct rc_link *rc, struct rc_queue *queue)
 {
     if (queue->base.role == ROLE_RC_PATH) {
         rc_pool_return(rc, queue);
+        rc_direct_forget(rc, queue);
         rc->deep_paths -= queue->deep;
     }
-    rc->cq_reserved -= queue->cq_entries;
+    *reservation_of(rc, queue) -= queue->cq_entries;
     free(queue);
 }
 
@@ -129,9 +154,9 @@ static int queue_open(struct rc_link *rc, const struct rc_queue *plan, struct rc
     queue->first_psn = random_word() & QP_NUMBER_MASK;
     bool is_path = queue->base.role == ROLE_RC_PATH;
     rc->deep_paths += queue->deep;
-    rc->cq_reserved += queue->cq_entries;
+    *reservation_of(rc, queue) += queue->cq_entries;
 
-    int error = fit_cq(rc);
+    int error = is_direct(rc, queue) ? check_direct_cq(rc) : fit_cq(rc);
     if (!error && is_path && !rc->srq)
         error = rc_pool_take(rc, queue);
     if (!error)
@@ -158,8 +183,9 @@ static int queue_open(struct rc_link *rc, const struct rc_queue *plan, struct rc
 static void note_slow_srq(struct rc_link *rc)
 {
     struct device *device = rc->base.device;
-    if (device->quirks->old_provider_has_slow_srq && rc->deep_paths >= SLOW_SRQ_PATHS &&
-        !atomic_exchange(&device->provider_noted, true) && rdma_core_is_old())
+    if (device->quirks->old_provider_has_slow_srq && !rc->base.link.direct &&
+        rc->deep_paths >= SLOW_SRQ_PATHS && !atomic_exchange(&device->provider_noted, true) &&
+        rdma_core_is_old())
         log_info("with rdma-core %d, the shared receive queue of %s slows down RC from several "
                  "peers at once; use rdma-core %d or later",
                  rdma_core_release(), device->name, RDMA_CORE_RECOMMENDED);
@@ -167,7 +193,8 @@ static void note_slow_srq(struct rc_link *rc)
 
 static bool has_room_for_deep_path(const struct rc_link *rc)
 {
-    return rc->deep_paths < RC_DEEP_PATHS && rc->cq_reserved < rc->cq_for_deep_paths;
+    unsigned reserved = rc->base.link.direct ? rc->direct_cq_reserved : rc->cq_reserved;
+    return rc->deep_paths < RC_DEEP_PATHS && reserved < rc->cq_for_deep_paths;
 }
 
 int rc_path_open(struct link *link, const struct path_options *options, struct path **path,
@@ -271,7 +298,7 @@ static void fit_peer_receives(struct rc_queue *queue, uint8_t peer_depth)
     } else if (peer_depth) {
         queue->send_depth = MIN(queue->send_depth, peer_depth);
     }
-    queue->signal_due = queue->send_depth / 2;
+    queue->signal_due = queue->sq.blocks ? 0 : queue->send_depth / 2;
     rc_set_send_limit(queue);
 }
 

@@ -85,6 +85,13 @@ static ALWAYS_INLINE void queue_send(struct rc_link *rc, struct rc_queue *queue,
     }
 }
 
+void rc_queue_packet(struct rc_link *rc, struct rc_queue *queue, size_t len)
+{
+    rc->building->sge.length = (uint32_t)len;
+    rc_count_send(queue);
+    queue_send(rc, queue, rc->building);
+}
+
 /* Each queue pair needs a doorbell of its own, and a short packet is its path's last for now. So
  * that goes at once, and the next packet is built in the same buffer. */
 void rc_send(struct link *link, struct path *path, size_t len)
@@ -96,8 +103,7 @@ void rc_send(struct link *link, struct path *path, size_t len)
     struct rc_slot *slot = rc->building;
     slot->sge.length = (uint32_t)len;
     slot->wr.wr_id = rc_wr_id(queue, queue->sent);
-    if (unlikely(++queue->sent == queue->send_limit))
-        path->full = true;
+    rc_count_send(queue);
     if (likely((uint32_t)len <= rc->base.inline_max && !queue->first_queued)) {
         slot->wr.send_flags = IBV_SEND_INLINE;
         post_sends(rc, queue, &slot->wr, &slot->wr);
@@ -155,6 +161,7 @@ void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sg
     }
     uint64_t wr_id = rc_wr_id(queue, queue->sent);
     queue->chunk_len[queue->sent++ % BULK_QP_DEPTH] = len;
+    rc_link_of(link)->chunks_out++;
 
     int error;
     if (queue->base.role == ROLE_SENDING_BULK_QP) {
@@ -181,7 +188,7 @@ static ALWAYS_INLINE void update_room(const struct rc_link *rc, struct rc_queue 
         (queue->held_count && queue->held_count * RC_SHARE_DIVISOR >= rc->unheld_count);
 }
 
-static void complete_send(struct rc_link *rc, struct rc_queue *queue, uint64_t wr_id)
+void rc_complete_send(struct rc_link *rc, struct rc_queue *queue, uint64_t wr_id)
 {
     if (unlikely(queue->stage == RC_DESTROYED))
         return;
@@ -194,6 +201,7 @@ static void complete_send(struct rc_link *rc, struct rc_queue *queue, uint64_t w
 static void complete_chunk(struct rc_link *rc, struct rc_queue *queue, uint32_t received)
 {
     uint32_t len = queue->chunk_len[queue->confirmed++ % BULK_QP_DEPTH];
+    rc->chunks_out -= queue->base.fault != FAULT_CLOSED;
     if (!queue->base.fault && queue->base.bulk_qp.owner)
         rc->base.upcalls.chunk_done(queue->base.bulk_qp.owner,
                                     queue->base.role == ROLE_SENDING_BULK_QP ? len : received);
@@ -215,7 +223,7 @@ NOINLINE void rc_complete_other(struct rc_link *rc, const struct ibv_wc *complet
     if (unlikely(completion->status != IBV_WC_SUCCESS))
         qp_base_fail(&rc->base, &queue->base, completion->status);
     if (queue->base.role == ROLE_RC_PATH)
-        complete_send(rc, queue, wr_id);
+        rc_complete_send(rc, queue, wr_id);
     else
         complete_chunk(rc, queue, completion->byte_len);
 }

@@ -2,29 +2,36 @@
 #include "verbs/rc/rc.h"
 
 #include "base/error.h"
+#include "verbs/rc/direct.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #define USUAL_RING       128 /* packets */
-#define RC_INLINE_WANTED 236 /* bytes: four 64-byte blocks on mlx5 */
-#define SRQ_ENTRY_SIZE   32  /* bytes, on most NICs */
+#define RC_INLINE_WANTED DIRECT_INLINE_MAX(DIRECT_CONNECTED)
+#define SRQ_ENTRY_SIZE   32 /* bytes, on most NICs */
 
 /* The NIC goes round the whole CQ, so a small one stays in the cache. NICs add one entry and round
  * up to a power of two. */
 #define FIRST_CQ_ENTRIES 2047
 
+/* The direct CQ cannot grow. It has room for a quarter more paths, which may be closing. */
+#define DIRECT_CQ_ENTRIES_MAX 131071
+#define SPARE_PATHS           8
+#define FIRST_BULK_CQ_ENTRIES 255
+
 struct sizes {
-    uint32_t slots, bounce_buffers, own_receives;
+    uint32_t slots, bounce_buffers, own_receives, deep_direct_paths;
     int fixed_cq_entries; /* where the CQ may be unable to grow */
 };
 
-static const struct sizes small = {96, 8, RC_OWN_RECEIVES / 2, 4095};
-static const struct sizes large = {256, 32, RC_OWN_RECEIVES, 32767};
+static const struct sizes small = {96, 8, RC_OWN_RECEIVES / 2, RC_DEEP_PATHS / 8, 4095};
+static const struct sizes large = {256, 32, RC_OWN_RECEIVES, RC_DEEP_PATHS, 32767};
 
 static int poll_cq(struct rc_link *rc)
 {
-    return rc_poll_cq(rc, rc->base.upcalls.packet);
+    packet_upcall *deliver = rc->base.upcalls.packet;
+    return rc->base.link.direct ? rc_direct_poll_cq(rc, deliver) : rc_poll_cq(rc, deliver);
 }
 
 /* The CQ comes first: a completion says more about a failure than an event does. */
@@ -52,6 +59,10 @@ NOINLINE int rc_poll(struct link *link)
 /* Posts the ring's buffers from `first` on. Returns 0, or a positive errno. */
 static int post_ring(struct rc_link *rc, uint32_t first)
 {
+    if (rc->base.link.direct) {
+        rc_direct_post_ring(rc, first);
+        return 0;
+    }
     uint32_t end = rc->base.ring_used = verbs_link_ring_needed(&rc->base);
     struct receive_buffer *ring = rc->base.ring;
     for (uint32_t i = first; i < end; i++)
@@ -74,9 +85,11 @@ static void rc_close(struct link *link)
     rc_closing_finish(rc);
     if (rc->srq)
         ibv_destroy_srq(rc->srq);
+    direct_close(&rc->direct);
     verbs_link_close(&rc->base);
     rc_pool_free(rc);
     pthread_mutex_destroy(&rc->growth_lock);
+    free(rc->by_number);
     free(rc->slots);
     free(rc);
 }
@@ -86,6 +99,23 @@ static const struct link_ops rc_ops = {
     .send = rc_send,
     .flush = rc_flush,
     .arm = verbs_link_arm,
+    .grow = rc_grow,
+    .find_key = verbs_link_find_key,
+    .path_open = rc_path_open,
+    .path_connect = rc_path_connect,
+    .path_close = rc_path_close,
+    .bulk_qp_open = rc_bulk_qp_open,
+    .bulk_qp_connect = rc_bulk_qp_connect,
+    .bulk_qp_post = rc_bulk_qp_post,
+    .bulk_qp_close = rc_bulk_qp_close,
+    .close = rc_close,
+};
+
+static const struct link_ops rc_direct_ops = {
+    .poll = rc_poll,
+    .send = rc_direct_send,
+    .flush = rc_direct_flush,
+    .arm = rc_direct_arm,
     .grow = rc_grow,
     .find_key = verbs_link_find_key,
     .path_open = rc_path_open,
@@ -142,7 +172,9 @@ static int create_srq(struct rc_link *rc)
     if (!rc->srq)
         return creation_error(base->device, "a shared receive queue",
                               (size_t)base->ring_size * SRQ_ENTRY_SIZE);
-    rc->cq_reserved = base->ring_size;
+    if (base->link.direct && direct_adopt_srq(rc->srq, &rc->direct_srq))
+        return -ENOTSUP;
+    *(base->link.direct ? &rc->direct_cq_reserved : &rc->cq_reserved) = base->ring_size;
     errno = post_ring(rc, 0);
     return errno ? fail_errno("cannot post receives on %s", base->device->name) : 0;
 }
@@ -168,12 +200,49 @@ static int probe_inline_size(struct rc_link *rc)
     return error;
 }
 
+/* A queue pair is the only way to find the doorbell. */
+static int find_doorbell(struct rc_link *rc)
+{
+    atomic_uint events = 0;
+    rc->base.inline_max = RC_INLINE_WANTED;
+    struct ibv_qp_init_attr attributes = {
+        .qp_context = &events,
+        .srq = rc->srq,
+        .cap = {.max_send_wr = 1, .max_send_sge = 1, .max_inline_data = RC_INLINE_WANTED},
+        .qp_type = IBV_QPT_RC,
+    };
+    struct ibv_qp *qp = direct_create_qp(&rc->direct, &attributes, NULL);
+    if (!qp)
+        return creation_error(rc->base.device, "a queue pair", 0);
+    int error = direct_adopt_qp(qp, NULL, NULL, &rc->direct.doorbell);
+    ibv_destroy_qp(qp);
+    return error;
+}
+
+static int open_direct(struct rc_link *rc, const struct sizes *sizes, uint32_t paths)
+{
+    uint32_t deep = MIN(paths, sizes->deep_direct_paths);
+    rc->cq_for_deep_paths = rc->base.ring_size + deep * RC_DEEP_SENDS;
+    uint64_t entries = rc->cq_for_deep_paths +
+                       ((uint64_t)paths + paths / 4 + SPARE_PATHS - deep) * RC_SHALLOW_SENDS;
+    entries = MIN(entries, (uint64_t)MIN(DIRECT_CQ_ENTRIES_MAX, rc->base.device->limits.max_cqe));
+    int error = direct_open(&rc->direct, &rc->base, (uint32_t)entries);
+    if (error)
+        return error;
+    rc->number_mask = (uint32_t)rc->direct.verbs_cq->cqe / RC_SHALLOW_SENDS;
+    rc->by_number = calloc(rc->number_mask + 1, sizeof(struct rc_queue *));
+    rc->on_direct_send = rc_direct_complete_send;
+    return rc->by_number ? 0 : fail(-ENOMEM, "out of memory for the RC link");
+}
+
 static int set_up(struct rc_link *rc, const struct link_options *options)
 {
     struct verbs_link *base = &rc->base;
     const struct ibv_device_attr *limits = &base->device->limits;
     const struct sizes *sizes = memlock_is_large() ? &large : &small;
     bool has_srq = limits->max_srq > 0 && limits->max_srq_wr > REFILL_LIMIT;
+    if (base->link.direct && !has_srq)
+        return fail(-ENOTSUP, "%s has no shared receive queue", base->device->name);
     if (has_srq)
         verbs_link_size_ring(base, options->receive_ring, USUAL_RING,
                              MIN(limits->max_srq_wr, limits->max_cqe / 2));
@@ -184,23 +253,30 @@ static int set_up(struct rc_link *rc, const struct link_options *options)
     base->link.bulk_qp_sges = MIN(BULK_QP_SGES, limits->max_sge);
 
     int cq_entries = base->device->quirks->resizes_cq ? FIRST_CQ_ENTRIES : sizes->fixed_cq_entries;
-    cq_entries = MAX(cq_entries, 2 * (int)base->ring_size);
+    cq_entries =
+        base->link.direct ? FIRST_BULK_CQ_ENTRIES : MAX(cq_entries, 2 * (int)base->ring_size);
     rc->cq_for_deep_paths = base->device->quirks->resizes_cq ? UINT32_MAX : cq_entries / 4U * 3;
     int error = map_buffers(rc, sizes);
     if (!error)
         error = verbs_link_open_cq(base, MIN(cq_entries, limits->max_cqe));
+    if (!error && base->link.direct)
+        error = open_direct(rc, sizes, options->paths);
     if (!error && has_srq)
         error = create_srq(rc);
-    return error ? error : probe_inline_size(rc);
+    if (error)
+        return error;
+    return base->link.direct ? find_doorbell(rc) : probe_inline_size(rc);
 }
 
-int rc_link_open(struct link **link, struct nic *nic, const struct link_options *options)
+static int open_link(struct link **link, struct nic *nic, const struct link_options *options,
+                     bool direct)
 {
     struct rc_link *rc = calloc(1, sizeof(*rc));
     if (!rc)
         return fail(-ENOMEM, "out of memory for the RC link");
     verbs_link_init(&rc->base, nic, options);
-    rc->base.link.ops = &rc_ops;
+    rc->base.link.ops = direct ? &rc_direct_ops : &rc_ops;
+    rc->base.link.direct = direct;
     rc->base.link.transport = VERVE_TRANSPORT_RC;
     rc->base.link.reliable = true;
     rc->pages = options->pages;
@@ -214,4 +290,14 @@ int rc_link_open(struct link **link, struct nic *nic, const struct link_options 
     }
     *link = &rc->base.link;
     return 0;
+}
+
+int rc_link_open(struct link **link, struct nic *nic, const struct link_options *options)
+{
+    return open_link(link, nic, options, false);
+}
+
+int rc_direct_link_open(struct link **link, struct nic *nic, const struct link_options *options)
+{
+    return open_link(link, nic, options, true);
 }

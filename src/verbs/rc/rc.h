@@ -1,5 +1,5 @@
 /*
- * What the parts of the RC link share. All paths and bulk QPs use one CQ.
+ * What the parts of the RC link share. On verbs, all paths and bulk QPs use one CQ.
  *
  * A queue pair reserves room in the CQ for all of its work requests, since even unsignalled ones
  * complete when it fails. The reservation and the struct that wr_ids point to both last until the
@@ -9,6 +9,7 @@
 #define VERVE_VERBS_RC_RC_H
 
 #include "verbs/device/address.h"
+#include "verbs/mlx5/direct.h"
 
 #include <stdalign.h>
 
@@ -60,6 +61,11 @@ struct rc_queue {
     uint32_t send_limit;      /* the path is full when `sent` gets here */
     uint32_t send_depth;
 
+    struct direct_sq sq;
+    uint32_t signalled; /* direct: a bit for each such send that is out, by its number */
+    bool listed;        /* direct: in the link's `by_number` */
+    struct rc_queue *next_by_number;
+
     struct rc_slot *first_held, *last_held; /* buffers that the NIC may still read */
     uint32_t held_count;
 
@@ -93,13 +99,20 @@ struct rc_link {
     uint32_t unheld_count;         /* slots that no queue holds */
     struct ibv_srq *srq;           /* NULL: the device has none */
     struct ibv_recv_wr *to_repost; /* the SRQ's used buffers, the warmest first */
+    uint32_t chunks_out;           /* on all open bulk QPs */
+
+    struct direct_srq direct_srq;
+    struct direct direct;
+    void (*on_direct_send)(struct rc_link *rc, const struct direct_completion *completion);
+    struct rc_queue **by_number; /* direct: a hash table of the paths that have sent */
+    uint32_t number_mask;
 
     struct rc_slot *slots;
     struct list closing; /* of rc_queue, by base.node */
     int64_t drained;     /* completions polled while some queue was waiting for that */
 
     pthread_mutex_t growth_lock; /* held while the CQ or the pool grows, which is slow */
-    atomic_uint cq_reserved;     /* entries */
+    atomic_uint cq_reserved, direct_cq_reserved; /* entries */
     atomic_uint deep_paths;
     uint32_t cq_for_deep_paths; /* entries; the rest is for shallow ones and bulk QPs */
 
@@ -144,6 +157,12 @@ static inline uint64_t rc_wr_id(const struct rc_queue *queue, uint32_t number)
     return (uintptr_t)queue + (uint64_t)(number % RC_DEEP_SENDS) * 2 + WR_ID_OTHER;
 }
 
+static ALWAYS_INLINE void rc_count_send(struct rc_queue *queue)
+{
+    if (unlikely(++queue->sent == queue->send_limit))
+        queue->base.path.full = true;
+}
+
 /* At the next refill. */
 static ALWAYS_INLINE void rc_repost(struct rc_link *rc, struct receive_buffer *buffer)
 {
@@ -154,10 +173,19 @@ static ALWAYS_INLINE void rc_repost(struct rc_link *rc, struct receive_buffer *b
 
 int rc_link_open(struct link **link, struct nic *nic, const struct link_options *options);
 
+/* On mlx5 only. Sessions get theirs through direct_link_open. */
+int rc_direct_link_open(struct link **link, struct nic *nic, const struct link_options *options);
+
 int rc_poll(struct link *link);
 void rc_send(struct link *link, struct path *path, size_t len);
 void rc_flush(struct link *link);
 void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sge *sges, int count);
+
+/* Leaves link->packet on the path's list for `flush`, and holds its buffer. */
+void rc_queue_packet(struct rc_link *rc, struct rc_queue *queue, size_t len);
+
+/* A path's sends are over, up to the one with this wr_id. */
+void rc_complete_send(struct rc_link *rc, struct rc_queue *queue, uint64_t wr_id);
 
 /* On the SRQ; those that it refuses join `to_repost`. Returns 0, or a positive errno. */
 int rc_post_receives(struct rc_link *rc, struct ibv_recv_wr *first);

@@ -17,14 +17,10 @@ static COLD void post_failed(struct ud_link *ud, int result)
 static ALWAYS_INLINE struct ud_slot *take_slot(struct ud_link *ud, struct ibv_ah *ah,
                                                uint32_t qp_number, uint32_t q_key)
 {
-    struct ud_slot *slot = ud->building;
-    struct ud_slot *next = slot->next;
+    struct ud_slot *slot = ud_take_slot(ud);
     slot->wr.wr.ud.ah = ah;
     slot->wr.wr.ud.remote_qpn = qp_number;
     slot->wr.wr.ud.remote_qkey = q_key;
-    ud->last_queued = slot;
-    ud->building = next;
-    ud->base.link.packet = likely(next != ud->oldest) ? next->packet : NULL;
     return slot;
 }
 

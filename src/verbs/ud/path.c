@@ -62,6 +62,8 @@ static int entry_create(struct ud_link *ud, const struct ud_path *path, const st
         free(entry);
         return error;
     }
+    if (ud->base.link.direct)
+        direct_copy_address(entry->ah, &entry->av);
     ud->handle_count++;
     entry->key = *key;
     entry->created = clock_from_kernel();
@@ -196,6 +198,7 @@ void ud_ah_cache_reap(struct ud_link *ud)
         struct ah_entry *renewal = container_of(node, struct ah_entry, node);
         struct ibv_ah *old = renewal->renews->ah;
         renewal->renews->ah = renewal->ah;
+        renewal->renews->av = renewal->av;
         renewal->ah = old;
         entry_release_locked(ud, renewal->renews);
     }
@@ -204,7 +207,8 @@ void ud_ah_cache_reap(struct ud_link *ud)
 
     list_for_each (node, &ud->retired) {
         struct ah_entry *entry = container_of(node, struct ah_entry, node);
-        if (!ud_still_sending(ud, entry->ah)) {
+        /* A direct request carries its whole address. */
+        if (ud->base.link.direct || !ud_still_sending(ud, entry->ah)) {
             list_remove(node);
             slow_job_submit(&ud->base.events, &entry->destruction, destroy_retired);
         }
@@ -249,6 +253,8 @@ int ud_path_connect(struct link *link, struct path *opened, const struct link_ad
     opened->mtu = path->base.wire_mtu;
     path->qp_number = peer.queue.qp_number;
     path->q_key = peer.queue.key;
+    if (link->direct)
+        path->target = direct_target(peer.queue.qp_number, peer.queue.key);
     return entry_acquire(ud, path, &peer);
 }
 

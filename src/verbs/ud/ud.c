@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "verbs/ud/direct.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -10,9 +11,9 @@
 #define USUAL_RING       256 /* packets */
 #define SLOTS_SMALL      64
 #define SLOTS_LARGE      128
-#define SIGNAL_INTERVAL  32  /* slots */
-#define UD_INLINE_WANTED 188 /* bytes: four 64-byte blocks on mlx5 */
-#define STARTS_MAX       20  /* in a row, some milliseconds apart */
+#define SIGNAL_INTERVAL  32 /* slots */
+#define UD_INLINE_WANTED DIRECT_INLINE_MAX(DIRECT_ADDRESSED)
+#define STARTS_MAX       20 /* in a row, some milliseconds apart */
 
 /* An IPv4 header fills the last 20 bytes of the GRH's place, and the first 20 may hold anything. */
 static void locate_ecn_field(struct ud_link *ud, const struct nic_choice *choice)
@@ -57,7 +58,21 @@ static int create_queue_pair(struct ud_link *ud)
                 .max_recv_sge = 1},
         .qp_type = IBV_QPT_UD,
     };
-    return verbs_link_probe_qp(&ud->base, attributes, UD_INLINE_WANTED, &ud->qp);
+    if (!ud->base.link.direct)
+        return verbs_link_probe_qp(&ud->base, attributes, UD_INLINE_WANTED, &ud->qp);
+    attributes.cap.max_inline_data = UD_INLINE_WANTED;
+    ud->qp = direct_create_qp(&ud->direct, &attributes, NULL);
+    size_t bytes = (size_t)ud->slot_count * DIRECT_BLOCKS_MAX * DIRECT_BLOCK;
+    return ud->qp ? 0 : creation_error(ud->base.device, "a queue pair", bytes);
+}
+
+/* Returns 0, or a positive errno. */
+static int post_ring(struct ud_link *ud, uint32_t first)
+{
+    if (!ud->base.link.direct)
+        return ud_post_ring(ud, first);
+    ud_direct_post_ring(ud, first);
+    return 0;
 }
 
 /* Bytes in the largest packet that a queue pair which starts now will ever send. */
@@ -76,6 +91,8 @@ static int start(struct ud_link *ud)
 {
     bool fresh = !ud->qp;
     int error = fresh ? create_queue_pair(ud) : 0;
+    if (!error && ud->base.link.direct)
+        error = direct_adopt_qp(ud->qp, &ud->sq, &ud->rq, &ud->direct.doorbell);
     if (error)
         return error;
     ud->qp_mtu = lasting_mtu(ud);
@@ -86,7 +103,7 @@ static int start(struct ud_link *ud)
     ud->pkey_index = ud->base.nic->current->choice.pkey_index;
     int cause = move_to(ud, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
     if (!cause)
-        cause = ud_post_ring(ud, 0);
+        cause = post_ring(ud, 0);
     if (!cause)
         cause = move_to(ud, IBV_QPS_RTR, 0);
     if (!cause)
@@ -112,6 +129,8 @@ static void stop(struct ud_link *ud)
     }
     while (!ud->base.dead && ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions) > 0)
         ;
+    if (!ud->base.dead && ud->base.link.direct)
+        direct_cq_discard(&ud->direct.cq);
     ud->qp_events = 0;
     ud->base.repost_count = ud->base.repost_bias;
     forget_sends(ud);
@@ -161,14 +180,17 @@ NOINLINE int ud_poll(struct link *link)
 {
     struct ud_link *ud = ud_link_of(link);
     int work = unlikely(async_events_pending(&ud->base.events)) ? handle_events(ud) : 0;
-    return ud->base.dead ? work : work + ud_poll_cq(ud, ud->base.upcalls.packet);
+    if (ud->base.dead)
+        return work;
+    packet_upcall *deliver = ud->base.upcalls.packet;
+    return work + (link->direct ? ud_direct_poll_cq(ud, deliver) : ud_poll_cq(ud, deliver));
 }
 
 static void ud_grow(struct link *link)
 {
     struct ud_link *ud = ud_link_of(link);
     if (!ud->base.dead && !ud->needs_restart)
-        ud_post_ring(ud, ud->base.ring_used);
+        post_ring(ud, ud->base.ring_used);
 }
 
 static void ud_close(struct link *link)
@@ -181,6 +203,7 @@ static void ud_close(struct link *link)
         stop(ud);
         ud_ah_cache_reap(ud);
     }
+    direct_close(&ud->direct);
     verbs_link_close(&ud->base);
     free(ud->slots);
     free(ud);
@@ -192,6 +215,20 @@ static const struct link_ops ud_ops = {
     .send_from = ud_send_from,
     .flush = ud_flush,
     .arm = verbs_link_arm,
+    .grow = ud_grow,
+    .find_key = verbs_link_find_key,
+    .path_open = ud_path_open,
+    .path_connect = ud_path_connect,
+    .path_close = ud_path_close,
+    .close = ud_close,
+};
+
+static const struct link_ops ud_direct_ops = {
+    .poll = ud_poll,
+    .send = ud_direct_send,
+    .send_from = ud_direct_send_from,
+    .flush = ud_direct_flush,
+    .arm = ud_direct_arm,
     .grow = ud_grow,
     .find_key = verbs_link_find_key,
     .path_open = ud_path_open,
@@ -240,18 +277,23 @@ static int set_up(struct ud_link *ud, const struct link_options *options)
                                &slot_memory);
     if (!error)
         error = create_slots(ud, slot_memory);
+    uint32_t cq_entries = base->ring_size + ud->slot_count;
     if (!error)
-        error = verbs_link_open_cq(base, base->ring_size + ud->slot_count);
+        error = verbs_link_open_cq(base, base->link.direct ? 1 : cq_entries);
+    if (!error && base->link.direct)
+        error = direct_open(&ud->direct, base, cq_entries);
     return error ? error : start(ud);
 }
 
-int ud_link_open(struct link **link, struct nic *nic, const struct link_options *options)
+static int open_link(struct link **link, struct nic *nic, const struct link_options *options,
+                     bool direct)
 {
     struct ud_link *ud = calloc(1, sizeof(*ud));
     if (!ud)
         return fail(-ENOMEM, "out of memory for the UD link");
     verbs_link_init(&ud->base, nic, options);
-    ud->base.link.ops = &ud_ops;
+    ud->base.link.ops = direct ? &ud_direct_ops : &ud_ops;
+    ud->base.link.direct = direct;
     ud->base.link.transport = VERVE_TRANSPORT_UD;
     ud->q_key = random_word() & Q_KEY_MASK;
     ud->first_flow_label = random_word();
@@ -266,4 +308,14 @@ int ud_link_open(struct link **link, struct nic *nic, const struct link_options 
     }
     *link = &ud->base.link;
     return 0;
+}
+
+int ud_link_open(struct link **link, struct nic *nic, const struct link_options *options)
+{
+    return open_link(link, nic, options, false);
+}
+
+int ud_direct_link_open(struct link **link, struct nic *nic, const struct link_options *options)
+{
+    return open_link(link, nic, options, true);
 }

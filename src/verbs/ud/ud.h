@@ -3,6 +3,7 @@
 #define VERVE_VERBS_UD_UD_H
 
 #include "verbs/device/address.h"
+#include "verbs/mlx5/direct.h"
 
 #define UD_GRH_SIZE 40 /* bytes that the NIC keeps in front of each received packet */
 
@@ -20,6 +21,7 @@ struct ud_slot {
     void *packet;
     uint64_t posted; /* when this slot completes, link->completed is at least this */
     unsigned flags;  /* IBV_SEND_INLINE, and SIGNALED at intervals, so a full ring always drains */
+    uint32_t first_block; /* direct: of its request */
 };
 
 /* Compared as bytes, so it has no padding. */
@@ -35,7 +37,8 @@ struct ah_key {
  */
 struct ah_entry {
     struct ah_key key;
-    struct ibv_ah *ah; /* only the endpoint's thread reads it once the entry is shared */
+    struct ibv_ah *ah;     /* only the endpoint's thread reads it once the entry is shared */
+    struct mlx5_wqe_av av; /* direct: what is in `ah` */
 
     /* Under the link's lock. */
     uint32_t users;
@@ -49,7 +52,12 @@ struct ah_entry {
 struct ud_path {
     struct qp_base base;
     struct ah_entry *entry; /* NULL until connected */
-    uint32_t qp_number, q_key;
+    union {
+        struct {
+            uint32_t qp_number, q_key;
+        };
+        struct direct_target target; /* the same, for a direct link */
+    };
 };
 
 struct ud_link {
@@ -68,6 +76,10 @@ struct ud_link {
     ptrdiff_t mark_offset; /* of the byte with the ECN field, from the packet */
     uint8_t mark_mask;
     bool needs_restart;
+
+    struct direct_sq sq;
+    struct direct_rq rq;
+    struct direct direct;
 
     struct ud_slot *slots;
     uint32_t slot_count;
@@ -96,6 +108,20 @@ static inline struct ud_path *ud_path_of(struct path *path)
 }
 
 int ud_link_open(struct link **link, struct nic *nic, const struct link_options *options);
+
+/* On mlx5 only. Sessions get theirs through direct_link_open. */
+int ud_direct_link_open(struct link **link, struct nic *nic, const struct link_options *options);
+
+/* Queues the slot behind link->packet, and moves that on. */
+static ALWAYS_INLINE struct ud_slot *ud_take_slot(struct ud_link *ud)
+{
+    struct ud_slot *slot = ud->building;
+    struct ud_slot *next = slot->next;
+    ud->last_queued = slot;
+    ud->building = next;
+    ud->base.link.packet = likely(next != ud->oldest) ? next->packet : NULL;
+    return slot;
+}
 
 int ud_poll(struct link *link);
 void ud_send(struct link *link, struct path *path, size_t len);
@@ -128,14 +154,20 @@ void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion);
 /* A good receive that is marked, or has a strange length. */
 void ud_receive_slow(struct ud_link *ud, const struct ibv_wc *completion);
 
+/* Whether a receive needs none of that. `len` counts the GRH. */
+static ALWAYS_INLINE bool ud_is_plain(const struct ud_link *ud, const uint8_t *packet, size_t len)
+{
+    bool looks_marked = !(uint8_t)(~packet[ud->mark_offset] & ud->mark_mask);
+    /* The lower bound lets the compiler drop the protocol's own test for a header cut short. */
+    return len >= CACHE_LINE && len <= UD_GRH_SIZE + LINK_MTU_MAX && !looks_marked;
+}
+
 static ALWAYS_INLINE void ud_receive(struct ud_link *ud, const struct ibv_wc *completion,
                                      packet_upcall *deliver)
 {
     const uint8_t *packet = ud->last_received = wr_id_pointer(completion->wr_id);
     size_t len = (uint16_t)completion->byte_len; /* cheaper than UD_LENGTH_MASK */
-    bool looks_marked = !(uint8_t)(~packet[ud->mark_offset] & ud->mark_mask);
-    /* The lower bound lets the compiler drop the protocol's own test for a header cut short. */
-    if (likely(len >= CACHE_LINE && len <= UD_GRH_SIZE + LINK_MTU_MAX && !looks_marked))
+    if (likely(ud_is_plain(ud, packet, len)))
         deliver(ud->base.arg, packet, len - UD_GRH_SIZE, false);
     else
         ud_receive_slow(ud, completion);
