@@ -21,11 +21,14 @@ static const struct transport {
     {"ud_x", true}, {"dc", true},   {"shm", false}, {"udp", false},
 };
 
-/* What would keep two endpoints of one host from trying every size. */
+/* What would keep two endpoints of one host from trying every size, or from doing so without
+ * a copy. A certificate would not name the loopback address. */
 static const char *const overrides[][2] = {
     {"allow", "127.0.0.1"}, {"allow_tos", "all"},     {"udp_port", "0"},
     {"peer_endpoint", ""},  {"max_message", "64MiB"}, {"max_reassembly", "1GiB"},
-    {"max_queued", "1024"},
+    {"max_queued", "1024"}, {"key_file", ""},         {"accept_key_file", ""},
+    {"cert_file", ""},      {"cert_key_file", ""},    {"ca_file", ""},
+    {"encrypt", "auto"},    {"allow_identities", ""}, {"peer_identity", ""},
 };
 
 /* Shared with the child. */
