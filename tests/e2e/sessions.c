@@ -140,6 +140,7 @@ Test(sessions, connect__with_the_right_key_and_others)
 {
     char paths[2][32] = {"/tmp/verve-key-XXXXXX", "/tmp/verve-key-XXXXXX"};
     char settings[2][64];
+    unsetenv("E2E_KEY_FILE");
     key_setting(settings[0], 64, paths[0], "the secret that both ends hold, long enough");
     key_setting(settings[1], 64, paths[1], "the secret of some other service altogether");
     start_pair(settings[0], settings[0]);

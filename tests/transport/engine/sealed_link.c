@@ -92,7 +92,10 @@ Test(sealed_link, receive_sealed__forgeries_change_nothing_but_their_count)
     taken.data[0] = id;
     deliver(pair->server_node, taken.len);
     deliver(pair->server_node, taken.len);
-    cr_assert(handled == 1 && counter_get(counters, VERVE_DROPS_DUPLICATE) == 1);
+    sim_wake(pair->server_node);
+    sim_run_for(&sim, MILLISECOND);
+    cr_assert_eq(handled, 1);
+    cr_assert_eq(counter_get(counters, VERVE_DROPS_DUPLICATE), 1);
     sim_finish(&sim);
 }
 
