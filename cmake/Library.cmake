@@ -1,6 +1,6 @@
 # libverve.so (verve::verve) and libverve.a (verve::verve_static). Both are made from one set of
 # objects, compiled from the layers' sources so that link-time optimisation can cross the layers.
-set(VERVE_LAYERS base memory crypto transport udp verbs config control rpc)
+set(VERVE_LAYERS base memory crypto transport udp shm verbs config control rpc)
 set(VERVE_SYMBOL_MAP ${CMAKE_CURRENT_LIST_DIR}/verve.map)
 set(VERVE_SOVERSION 0)
 

@@ -95,9 +95,10 @@ enum verve_transport {
     VERVE_TRANSPORT_RC,
     VERVE_TRANSPORT_UD,
     VERVE_TRANSPORT_UDP,
+    VERVE_TRANSPORT_SHM,
 };
 
-/* "rc", "ud", "udp" or "none". Any thread. */
+/* "rc", "ud", "udp", "shm" or "none". Any thread. */
 const char *verve_transport_name(enum verve_transport transport);
 
 /* Info structs grow at the end: pass sizeof as `size`. */
@@ -108,7 +109,7 @@ struct verve_endpoint_info {
     int32_t port;       /* counts from 1 */
     int32_t gid_index;  /* -1 without a NIC */
     int32_t numa_node;  /* of the NIC, or as configured; -1 if unknown */
-    uint32_t preferred; /* the enum verve_transport it would choose for a session */
+    uint32_t preferred; /* the enum verve_transport it would choose for a peer on another host */
     uint64_t page_size; /* bytes, of the pages behind its rings */
     uint64_t direct;    /* has bit 1 << transport for each that drives the NIC's rings itself */
 };

@@ -59,8 +59,9 @@ static uint64_t share_of(const struct caller *caller, uint64_t total)
 static bool open_sessions(struct caller *caller, uint32_t count)
 {
     while (caller->session_count < count) {
-        int error = verve_connect(caller->worker->endpoint, caller->address, NULL,
-                                  &caller->sessions[caller->session_count]);
+        int error =
+            verve_connect(caller->worker->endpoint, caller->address, caller->worker->session_keys,
+                          &caller->sessions[caller->session_count]);
         if (error) {
             give_up(caller, error == -EINVAL ? APP_BAD_USAGE : APP_FAILED, "%s", verve_errmsg());
             return false;

@@ -96,7 +96,7 @@ static json_t *transport_names(unsigned transports)
 {
     char names[32] = "";
 
-    for (unsigned i = 0; i <= VERVE_TRANSPORT_UDP; i++)
+    for (unsigned i = 0; i <= VERVE_TRANSPORT_SHM; i++)
         if (transports & 1u << i)
             snprintf(names + strlen(names), sizeof(names) - strlen(names), "%s%s",
                      names[0] ? "," : "", verve_transport_name((enum verve_transport)i));
@@ -113,7 +113,8 @@ static json_t *text_or_null(const char *text)
 static json_t *describe_endpoint(const struct caller *caller)
 {
     const struct verve_endpoint_info *info = &caller->worker->info;
-    bool on_nic = info->device[0] && caller->transports != 1u << VERVE_TRANSPORT_UDP;
+    bool on_nic = info->device[0] &&
+                  caller->transports & ~(1u << VERVE_TRANSPORT_UDP | 1u << VERVE_TRANSPORT_SHM);
     json_t *endpoint = json_object();
 
     set(&endpoint, "transport", transport_names(caller->transports));

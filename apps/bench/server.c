@@ -106,7 +106,8 @@ static int announce(const struct worker *workers, const struct options *options)
             printf("Serving at %s on %s:%d, GID %s\n", info->address, info->device, info->port,
                    info->gid);
         else
-            printf("Serving at %s on UDP\n", info->address);
+            printf("Serving at %s on %s\n", info->address,
+                   info->preferred == VERVE_TRANSPORT_SHM ? "shared memory" : "UDP");
     }
     json_t *line = json_pack("{s:o}", "addresses", addresses);
     if (options->format == FORMAT_JSON && json_dumpf(line, stdout, JSON_COMPACT) == 0)

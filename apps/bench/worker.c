@@ -19,6 +19,19 @@ static int refused(int error)
     return misconfigured ? APP_BAD_USAGE : APP_FAILED;
 }
 
+/* A benchmark measures the network, also to a server on this host, unless it is asked for shm. */
+static int keep_to_network(struct worker *worker, const verve_config *config)
+{
+    char transports[8] = "";
+    verve_config_get(config, "transports", transports, sizeof(transports));
+    if (strcmp(transports, "auto") != 0)
+        return 0;
+    worker->session_keys = verve_config_new();
+    return worker->session_keys ? verve_config_set(worker->session_keys, "transports",
+                                                   worker->info.device[0] ? "ib" : "udp")
+                                : -ENOMEM;
+}
+
 int workers_open(struct worker **workers, const struct options *options)
 {
     size_t bytes = (size_t)options->threads * sizeof(**workers);
@@ -29,9 +42,12 @@ int workers_open(struct worker **workers, const struct options *options)
     memset(*workers, 0, bytes);
     for (int i = 0; i < options->threads; i++) {
         struct worker *worker = &(*workers)[i];
-        int error = verve_open(&worker->endpoint, options->nics[i % options->nic_count]);
+        const verve_config *config = options->nics[i % options->nic_count];
+        int error = verve_open(&worker->endpoint, config);
         if (!error)
             error = verve_describe(worker->endpoint, &worker->info, sizeof(worker->info));
+        if (!error)
+            error = keep_to_network(worker, config);
         if (error)
             return refused(error);
         worker->core = NO_CORE;
@@ -43,6 +59,7 @@ int workers_open(struct worker **workers, const struct options *options)
 void workers_close(struct worker *workers, int count)
 {
     for (int i = 0; workers && i < count && workers[i].endpoint; i++) {
+        verve_config_free(workers[i].session_keys);
         reply_format_clear(&workers[i].service.format);
         verve_close(workers[i].endpoint);
     }

@@ -11,7 +11,8 @@ struct worker {
     _Alignas(64) verve_endpoint *endpoint;
     struct service service;
     struct verve_endpoint_info info;
-    int core; /* or NO_CORE */
+    verve_config *session_keys; /* for verve_connect; may be NULL */
+    int core;                   /* or NO_CORE */
     pthread_t thread;
     void (*job)(void *arg);
     void *arg;

@@ -71,7 +71,7 @@ void check_memlock(json_t *checks, const struct outcome *outcome, size_t limit)
                                "LimitMEMLOCK=infinity in systemd or --ulimit memlock=-1 in Docker";
     size_t need = endpoint_pinned(outcome);
     if (!(outcome->allowed & TRANSPORTS_VERBS))
-        check_add(checks, "memlock", CHECK_OK, "UDP pins no memory");
+        check_add(checks, "memlock", CHECK_OK, "only verbs pin memory");
     else if (limit == SIZE_MAX)
         check_add(checks, "memlock", CHECK_OK, "this process has no limit");
     else if (limit < need)

@@ -125,7 +125,8 @@ static json_t *why_transport(const struct outcome *outcome, enum verve_transport
 {
     const struct settings *settings = outcome->settings;
     char names[TRANSPORTS_TEXT_SIZE];
-    if (transport == VERVE_TRANSPORT_UDP && settings->session.transports != outcome->allowed)
+    if (transport == VERVE_TRANSPORT_UDP &&
+        (settings->session.transports & ~TRANSPORTS_SHM) != outcome->allowed)
         return json_string("this machine has no RDMA device, and the configuration names none");
     if ((outcome->allowed & TRANSPORTS_VERBS) != TRANSPORTS_VERBS)
         return json_sprintf(

@@ -72,8 +72,8 @@ const struct config_key config_keys[] = {
      RANGE(1, 255), .flags = KEY_SESSION},
 
     {"transports", FIELD(session.transports), &type_transports, "auto",
-     "The transports that a session may use. auto is rc and ud, or udp on a machine with no RDMA "
-     "device when no NIC is named.",
+     "The transports that a session may use. auto is shm for a peer on this host; else rc and ud, or "
+     "udp on a machine with no RDMA device when no NIC is named.",
      .flags = KEY_SESSION, .heading = "Transport"},
     {"expected_peers", FIELD(expected_peers), &type_count, "1",
      "How many peers the endpoint will have. Above rc_max_sessions, it prefers UD from the start.",
@@ -97,6 +97,9 @@ const struct config_key config_keys[] = {
     {"udp_port", FIELD(udp_port), &type_count, "0",
      "The port of the UDP transport's data socket. 0 picks a free one.",
      RANGE(0, 65535)},
+    {"shm_dir", FIELD(shm_dir), &type_text, "",
+     "A folder that containers share, so that shm works between their network namespaces.",
+     .flags = 0},
 
     {"slots", FIELD(session.slots), &type_count, "32",
      "The most calls that a session has in flight. Further ones queue.",

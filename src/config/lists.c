@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define TRANSPORTS_ALL (TRANSPORTS_VERBS | TRANSPORT_BIT(VERVE_TRANSPORT_UDP))
+#define TRANSPORTS_ALL (TRANSPORTS_VERBS | TRANSPORT_BIT(VERVE_TRANSPORT_UDP) | TRANSPORTS_SHM)
 #define TOS_COUNT      256
 #define TOS_SET_SIZE   (TOS_COUNT / 8)
 
@@ -47,6 +47,8 @@ static int parse_transport(char *item, void *arg)
         {.name = "rc", .value = BOTH(RC)},
         {.name = "ud", .value = BOTH(UD)},
         {.name = "udp", .value = BOTH(TRANSPORT_BIT(VERVE_TRANSPORT_UDP))},
+        {.name = "shm", .value = BOTH(TRANSPORTS_SHM)},
+        {.name = "sm", .value = BOTH(TRANSPORTS_SHM)},
         {.name = "ib", .value = BOTH(TRANSPORTS_VERBS)},
         {.name = "all", .value = BOTH(TRANSPORTS_ALL)},
         {.name = "rc_x", .value = DIRECT(RC)},
@@ -78,7 +80,7 @@ static int parse_transport(char *item, void *arg)
     nearest_offer(&nearest, "auto");
     return fail(-EINVAL,
                 "'%s' is not a transport; did you mean '%s'? There are rc, rc_x, rc_v, ud, ud_x, "
-                "ud_v, udp, ib and all",
+                "ud_v, udp, shm, ib and all",
                 item, nearest.name);
 }
 
@@ -96,7 +98,8 @@ static int parse_transports(const struct config_key *key, const char *text, void
     unsigned direct = TRANSPORTS_OF_ANY_KIND(kinds / DIRECT(1));
     unsigned plain = kinds / PLAIN(1);
     *transports = direct | plain | DIRECT(direct & ~plain) | PLAIN(plain & ~direct);
-    return *transports ? 0 : fail(-EINVAL, "'%s' leaves no transport; allow rc, ud or udp", text);
+    return *transports ? 0
+                       : fail(-EINVAL, "'%s' leaves no transport; allow rc, ud, udp or shm", text);
 }
 
 static void format_transports(const struct config_key *key, const void *field, struct text *out)
@@ -185,10 +188,10 @@ static void format_allow_tos(const struct config_key *key, const void *field, st
     }
 }
 
-const struct value_type type_transports = {
-    parse_transports, format_transports, NULL,
-    "auto, or a list of rc, rc_x, rc_v, ud, ud_x, ud_v, udp, ib and all; a leading ^ negates it",
-    "#"};
+const struct value_type type_transports = {parse_transports, format_transports, NULL,
+                                           "auto, or a list of rc, rc_x, rc_v, ud, ud_x, ud_v, "
+                                           "udp, shm, ib and all; a leading ^ negates it",
+                                           "#"};
 const struct value_type type_allow = {parse_allow, format_allow, NULL,
                                       "all, or a list of up to 32 addresses and prefixes", "#"};
 const struct value_type type_allow_tos = {parse_allow_tos, format_allow_tos, NULL,

@@ -12,6 +12,7 @@
 #define ALLOW_MAX          32
 
 #define TRANSPORT_BIT(transport) (1u << (transport))
+#define TRANSPORTS_SHM           TRANSPORT_BIT(VERVE_TRANSPORT_SHM)
 #define TRANSPORTS_AUTO          0u
 #define TRANSPORTS_VERBS         (TRANSPORT_BIT(VERVE_TRANSPORT_RC) | TRANSPORT_BIT(VERVE_TRANSPORT_UD))
 
@@ -96,6 +97,7 @@ struct settings {
     uint32_t expected_peers, rc_max_sessions;
     uint32_t receive_ring; /* packets; 0: automatic */
     uint32_t udp_port;
+    char shm_dir[256];
     uint32_t workers;
     int64_t peer_timeout;
     int64_t spin; /* how long verve_wait polls before it sleeps */

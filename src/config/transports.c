@@ -14,7 +14,10 @@ unsigned transports_allowed(unsigned transports, const struct nic_request *nic, 
     bool without_rdma = !rdma_present && nic->by == NIC_BY_DEFAULT;
     if (transports == TRANSPORTS_AUTO)
         return without_rdma ? UDP : TRANSPORTS_VERBS;
-    return without_rdma && (transports & UDP) ? UDP : TRANSPORTS_OF_ANY_KIND(transports);
+    unsigned network = TRANSPORTS_OF_ANY_KIND(transports) & ~TRANSPORTS_SHM;
+    if (without_rdma && transports & (UDP | TRANSPORTS_SHM))
+        network &= UDP;
+    return network ? network : TRANSPORTS_SHM;
 }
 
 enum verve_transport transport_preferred(unsigned allowed, const struct settings *settings,
@@ -26,7 +29,9 @@ enum verve_transport transport_preferred(unsigned allowed, const struct settings
         return VERVE_TRANSPORT_RC;
     if (allowed & UD)
         return VERVE_TRANSPORT_UD;
-    return allowed & UDP ? VERVE_TRANSPORT_UDP : VERVE_TRANSPORT_NONE;
+    if (allowed & UDP)
+        return VERVE_TRANSPORT_UDP;
+    return allowed & TRANSPORTS_SHM ? VERVE_TRANSPORT_SHM : VERVE_TRANSPORT_NONE;
 }
 
 const char *transports_format(unsigned allowed, char text[TRANSPORTS_TEXT_SIZE])
@@ -34,7 +39,7 @@ const char *transports_format(unsigned allowed, char text[TRANSPORTS_TEXT_SIZE])
     static const struct {
         unsigned bit;
         const char *name;
-    } names[] = {{RC, "rc"}, {UD, "ud"}, {UDP, "udp"}};
+    } names[] = {{RC, "rc"}, {UD, "ud"}, {UDP, "udp"}, {TRANSPORTS_SHM, "shm"}};
     int len = 0;
     snprintf(text, TRANSPORTS_TEXT_SIZE, "none");
     for (size_t i = 0; i < COUNT_OF(names); i++) {

@@ -42,6 +42,7 @@ struct path_options {
     uint32_t mtu;                          /* cap in bytes; 0: none */
     int64_t peer_timeout;                  /* ns; RC gives up retrying at about this */
     struct sockaddr_in6 local_ip, peer_ip; /* of the control connection; UDP and RoCE follow it */
+    bool is_server;
 };
 
 /* The link embeds these two in its own structs. */
@@ -82,6 +83,7 @@ struct link_options {
     struct page_policy pages;
     uint32_t receive_ring; /* packets; 0: as many as suit the memlock limit */
     uint16_t udp_port;     /* 0: any */
+    const char *shm_dir;   /* may be empty; outlives the link */
     uint32_t paths;        /* the most that will be open, for queues that cannot grow */
     int64_t peer_timeout;  /* ns; for queue pairs that paths share */
 };
@@ -95,7 +97,7 @@ struct link_ops {
     void (*send)(struct link *link, struct path *path, size_t len);
 
     /* The same with `payload` appended, which the link reads until `completed` reaches the value
-     * that `posted` has on return. NULL on a reliable link. */
+     * that `posted` has on return. May be NULL. */
     void (*send_from)(struct link *link, struct path *path, size_t len, const struct sge *payload);
 
     /* Transmits all that is queued, chunks too. */
@@ -117,6 +119,9 @@ struct link_ops {
     int (*path_open)(struct link *link, const struct path_options *options, struct path **path,
                      struct link_address *local);
     int (*path_connect)(struct link *link, struct path *path, const struct link_address *remote);
+
+    /* May be NULL. Both ends have connected, and the path is about to get its owner. */
+    int (*path_start)(struct link *link, struct path *path);
 
     /* Packets already queued may still leave, and `completed` still advances. */
     void (*path_close)(struct link *link, struct path *path);

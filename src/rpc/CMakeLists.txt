@@ -1,1 +1,1 @@
-verve_layer(rpc USES verve_transport verve_udp verve_verbs verve_config verve_control)
+verve_layer(rpc USES verve_transport verve_udp verve_shm verve_verbs verve_config verve_control)

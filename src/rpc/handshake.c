@@ -1,6 +1,7 @@
 #include "rpc/handshake.h"
 
 #include "base/error.h"
+#include "base/log.h"
 #include "rpc/message.h"
 #include "transport/engine/lifecycle.h"
 #include "transport/packet/path_keys.h"
@@ -90,9 +91,8 @@ int handshake_begin(struct verve_session *session, handshake_callback *after_wor
         (struct handshake){.session = session, .after_work = after_work, .awaited = MESSAGE_HELLO};
     if (!session->connector)
         return HANDSHAKE_WAITS;
-    handshake->hello = own_parameters(session, session->connector->avoid_rc
-                                                   ? TRANSPORT_BIT(VERVE_TRANSPORT_UD)
-                                                   : session->connector->settings.transports);
+    handshake->hello = own_parameters(session, session->connector->settings.transports &
+                                                   ~session->connector->avoid);
     /* Counted from now, so that a burst of connects cannot overshoot rc_max_sessions. */
     session_count_as_rc(session, handshake->hello.flags == PARAMETER_PREFERS_RC);
     return send_message(handshake, MESSAGE_HELLO);
@@ -149,6 +149,7 @@ static int open_path(struct handshake *handshake)
         .hop_limit = agreed->hop_limit,
         .mtu = agreed->mtu,
         .peer_timeout = endpoint->settings.peer_timeout,
+        .is_server = !session->connector,
     };
     channel_addresses(session->channel, &handshake->options.local_ip, &handshake->options.peer_ip);
     session_count_as_rc(session, transport == VERVE_TRANSPORT_RC);
@@ -191,6 +192,8 @@ static int go_up(struct verve_session *session)
     };
     engine_set_time(&session_endpoint(session)->engine, clock_now());
     int error = link_is_sealed(handshake->link) ? make_keys(handshake, &parameters.keys) : 0;
+    if (!error && handshake->link->ops->path_start)
+        error = handshake->link->ops->path_start(handshake->link, handshake->path);
     if (!error)
         error =
             connection_start(&session->connection, handshake->link, handshake->path, &parameters);
@@ -207,23 +210,49 @@ static int go_up(struct verve_session *session)
     return HANDSHAKE_DONE;
 }
 
-/* A device that is out of queue pairs can still serve the session on UD. */
+/* The transports that are left to try after `error`. Any may follow shared memory, and a device
+ * that is out of queue pairs can still serve the session on UD. */
+static unsigned fallbacks(const struct handshake *handshake, int error)
+{
+    const struct verve_session *session = handshake->session;
+    unsigned allowed = handshake->hello.transports &
+                       (session->connector ? ~0u : session_endpoint(session)->transports);
+    if (handshake->agreed.transports == TRANSPORTS_SHM)
+        return allowed & ~TRANSPORTS_SHM;
+    bool lacks_qp = error == -ENOSPC && !handshake->path &&
+                    handshake->agreed.transports == TRANSPORT_BIT(VERVE_TRANSPORT_RC);
+    return lacks_qp ? allowed & TRANSPORT_BIT(VERVE_TRANSPORT_UD) : 0;
+}
+
+static void note_fallback(const struct handshake *handshake)
+{
+    log_debug("the session with %s cannot use %s: %s", handshake->session->connection.path.name,
+              verve_transport_name(parameters_transport(&handshake->agreed)), verve_errmsg());
+}
+
+bool handshake_falls_back(struct verve_session *session, int error)
+{
+    unsigned left =
+        session->connector && session->handshake ? fallbacks(session->handshake, error) : 0;
+    if (!left)
+        return false;
+    note_fallback(session->handshake);
+    session->connector->avoid = ~left;
+    return true;
+}
+
 static int after_failure(struct handshake *handshake)
 {
-    struct verve_session *session = handshake->session;
-    unsigned ud = TRANSPORT_BIT(VERVE_TRANSPORT_UD);
-    unsigned allowed = handshake->hello.transports &
-                       (session->connector ? ud : session_endpoint(session)->transports);
     error_set("%s", handshake->reason ? handshake->reason : "cannot set up the data path");
     if (handshake->error == -ETIMEDOUT) /* resolving the GID; to a call it means its own timeout */
         return -EHOSTUNREACH;
-    if (handshake->error != -ENOSPC || handshake->path || !(allowed & ud) ||
-        parameters_transport(&handshake->agreed) != VERVE_TRANSPORT_RC)
+    unsigned left = handshake->session->connector || handshake->path
+                        ? 0
+                        : fallbacks(handshake, handshake->error);
+    if (!left)
         return handshake->error;
-    if (!session->connector)
-        return choose(handshake, ud);
-    session->connector->avoid_rc = true;
-    return HANDSHAKE_RESTART;
+    note_fallback(handshake);
+    return choose(handshake, left);
 }
 
 static int step_after_work(struct handshake *handshake)

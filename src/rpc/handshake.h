@@ -9,16 +9,18 @@
 
 /* Each step gives one of these, or a negative errno. */
 enum handshake_verdict {
-    HANDSHAKE_WAITS,   /* for the peer */
-    HANDSHAKE_WORKS,   /* its callback follows */
-    HANDSHAKE_DONE,    /* the connection is up, and the handshake is gone */
-    HANDSHAKE_RESTART, /* a client is to make a new attempt */
+    HANDSHAKE_WAITS, /* for the peer */
+    HANDSHAKE_WORKS, /* its callback follows */
+    HANDSHAKE_DONE,  /* the connection is up, and the handshake is gone */
 };
 
 typedef void handshake_callback(struct verve_session *session, int verdict);
 
 int handshake_begin(struct verve_session *session, handshake_callback *after_work);
 int handshake_on_message(struct verve_session *session, const void *data, size_t len);
+
+/* Whether a client's attempt that ended with `error` is worth another, on other transports. */
+bool handshake_falls_back(struct verve_session *session, int error);
 
 /* Harmless if there is none. */
 void handshake_abandon(struct verve_session *session);

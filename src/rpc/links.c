@@ -2,6 +2,7 @@
 #include "rpc/endpoint.h"
 
 #include "base/error.h"
+#include "shm/shm.h"
 #include "udp/udp.h"
 #include "verbs/mlx5/self_test.h"
 #include "verbs/rc/rc.h"
@@ -58,13 +59,15 @@ static int open_link(struct verve_endpoint *endpoint, enum verve_transport trans
         .pages = endpoint->settings.pages,
         .receive_ring = endpoint->settings.receive_ring,
         .udp_port = (uint16_t)endpoint->settings.udp_port,
+        .shm_dir = endpoint->settings.shm_dir,
         .paths = endpoint->settings.rc_max_sessions,
         .peer_timeout = endpoint->settings.peer_timeout,
     };
     if (*link)
         return check_kind(*link, asked);
-    int error = transport == VERVE_TRANSPORT_UDP
-                    ? udp_link_open(link, &options)
+    int error = transport == VERVE_TRANSPORT_UDP ? udp_link_open(link, &options)
+                : transport == VERVE_TRANSPORT_SHM
+                    ? shm_link_open(link, &options)
                     : open_verbs_link(endpoint, transport, asked, &options);
     if (!error && sealed)
         link_seal(*link, &endpoint->sealed_ops[transport]);
@@ -135,9 +138,10 @@ int links_open(struct verve_endpoint *endpoint)
     static atomic_flag said_udp = ATOMIC_FLAG_INIT;
     const struct settings *settings = &endpoint->settings;
     unsigned wanted = settings->session.transports;
-    bool needs_survey = wanted != TRANSPORT_BIT(VERVE_TRANSPORT_UDP);
+    bool needs_survey = wanted == TRANSPORTS_AUTO || wanted & TRANSPORTS_VERBS;
     endpoint->transports =
         transports_allowed(wanted, &settings->nic, needs_survey && nic_any_present());
+    endpoint->transports |= wanted == TRANSPORTS_AUTO ? TRANSPORTS_SHM : wanted & TRANSPORTS_SHM;
 
     int error = endpoint->transports & TRANSPORTS_VERBS ? open_nic(endpoint) : 0;
     if (!error)

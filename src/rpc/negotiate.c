@@ -1,6 +1,7 @@
 #include "rpc/negotiate.h"
 
 #include "base/error.h"
+#include "shm/shm.h"
 
 #include <errno.h>
 
@@ -23,6 +24,7 @@ struct parameters parameters_wanted(const struct session_settings *session,
         .tos = (uint8_t)session->tos,
         .service_level = (uint8_t)session->service_level,
         .hop_limit = (uint8_t)session->hop_limit,
+        .host = transports & TRANSPORTS_SHM ? shm_host_hint() : 0,
         .mtu = session->mtu,
         .slots = session->slots,
         .window = session->window,
@@ -37,6 +39,9 @@ static int choose_transport(const struct parameters *client, const struct parame
     unsigned either = client->flags | server->flags;
     bool both_prefer_rc = client->flags & server->flags & PARAMETER_PREFERS_RC;
     char lists[2][TRANSPORTS_TEXT_SIZE];
+    bool may_be_local = !client->host || !server->host || client->host == server->host;
+    if (common & TRANSPORTS_SHM && may_be_local)
+        return TRANSPORTS_SHM;
     if (common & UD && !(common & RC && both_prefer_rc && !(either & PARAMETER_RC_FULL)))
         return UD;
     if (common & RC && either & PARAMETER_RC_FULL)
@@ -46,10 +51,13 @@ static int choose_transport(const struct parameters *client, const struct parame
                     client->flags & PARAMETER_RC_FULL ? "client" : "server");
     if (common & (RC | UDP))
         return common & RC ? RC : UDP;
+    if (common & TRANSPORTS_SHM)
+        return fail(-EPROTONOSUPPORT, "the two ends have only shm in common, and are on different "
+                                      "hosts; see the transports setting");
     return fail(-EPROTONOSUPPORT,
                 "no transport in common: the client allows [%s] and the server [%s]; see the "
                 "transports setting",
-                transports_format(client->transports & (RC | UD | UDP), lists[0]),
+                transports_format(client->transports, lists[0]),
                 transports_format(server->transports, lists[1]));
 }
 

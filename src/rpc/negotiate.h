@@ -1,4 +1,4 @@
-/* What the two ends of a session ask for and agree on. Pure: no I/O and no state. */
+/* What the two ends of a session ask for and agree on. */
 #ifndef VERVE_RPC_NEGOTIATE_H
 #define VERVE_RPC_NEGOTIATE_H
 
@@ -16,6 +16,7 @@ struct parameters {
     uint8_t tos, service_level, hop_limit;
     uint32_t mtu; /* cap in bytes; 0: none */
     uint32_t slots, window, max_message;
+    uint64_t host; /* shm_host_hint; 0: unknown */
 };
 
 /* What an end with these settings asks for, while it has `rc_sessions` on RC. */

@@ -1,10 +1,11 @@
 /*
- * One poll of the loop. Each kind of verbs link has a copy into which its own functions and the
+ * One poll of the loop. Each kind of fast link has a copy into which its own functions and the
  * protocol are inlined together: calls between the layers would cost a small RPC a fifth of its
  * instructions.
  */
 #include "rpc/endpoint.h"
 
+#include "shm/shm.h"
 #include "transport/engine/receive.h"
 #include "transport/engine/transmit.h"
 #include "verbs/rc/direct.h"
@@ -157,6 +158,20 @@ static __attribute__((flatten)) int poll_direct_ud_and_rc(struct verve_endpoint 
     return poll_inlined(endpoint, UD | RC, true);
 }
 
+static __attribute__((flatten)) int poll_shm(struct verve_endpoint *endpoint)
+{
+    struct scheduler *scheduler = &endpoint->engine.scheduler;
+    struct link *shm = endpoint->in_use[VERVE_TRANSPORT_SHM];
+    if (unlikely(peek(&endpoint->task_queue.has_tasks)))
+        return poll_any(endpoint);
+    begin(endpoint, clock_from_counter());
+    int work = shm_poll_rings(shm_link_of(shm), scheduler->now, receive_reliably);
+    for (struct path_state *path; (path = scheduler->dirty);)
+        transmit_top(scheduler, path, shm, true, shm_send);
+    shm_flush(shm);
+    return finish(endpoint, work, false);
+}
+
 void poll_choose(struct verve_endpoint *endpoint)
 {
     unsigned used = 0;
@@ -184,6 +199,9 @@ void poll_choose(struct verve_endpoint *endpoint)
         break;
     case DIRECT(UD | RC):
         endpoint->poll = poll_direct_ud_and_rc;
+        break;
+    case TRANSPORTS_SHM:
+        endpoint->poll = poll_shm;
         break;
     default:
         endpoint->poll = poll_any;

@@ -229,15 +229,21 @@ static bool is_passing(int error)
     return error == -ESHUTDOWN || error == -ENETDOWN || error == -EADDRNOTAVAIL;
 }
 
+static void fail_handshake(struct verve_session *session, int error)
+{
+    if (is_passing(error))
+        try_again(session, error);
+    else if (handshake_falls_back(session, error))
+        try_again(session, -EAGAIN);
+    else
+        path_fail(path_of(session), error);
+}
+
 static void after_handshake_step(struct verve_session *session, int verdict)
 {
     int64_t timeout = MAX(HANDSHAKE_TIMEOUT, 2 * path_of(session)->scheduler->peer_timeout);
-    if (verdict == HANDSHAKE_RESTART || is_passing(verdict)) {
-        try_again(session, verdict < 0 ? verdict : -EAGAIN);
-        return;
-    }
     if (verdict < 0) {
-        path_fail(path_of(session), verdict);
+        fail_handshake(session, verdict);
         return;
     }
     if (!session->liveness.heard_at)
@@ -248,7 +254,7 @@ static void after_handshake_step(struct verve_session *session, int verdict)
     session->state = SESSION_UP;
     if (session->connector) {
         session->connector->backoff = 0;
-        session->connector->avoid_rc = false;
+        session->connector->avoid = 0;
     }
     if (session->stand_in && session->connection.forward)
         dismiss_stand_in(session);
@@ -324,6 +330,8 @@ static void on_failed(struct connection *connection)
     log_debug("the session with %s ended: %s", path->name, path->reason ? path->reason : "");
     hang_up(session);
     connection_stop(connection);
+    if (session->connector)
+        session->connector->avoid = 0;
     announce(session);
 
     if (session->connector && !connection->closed && !is_dismissed(session)) {
@@ -511,8 +519,8 @@ static void on_ended(void *owner, int error, bool refused)
         session->ended_at = clock_now();
         session->polled_since_end = 0;
         set_alarm(session, session->ended_at + LAST_PACKETS_GRACE);
-    } else if (refused && !is_passing(error)) {
-        path_fail(path, error);
+    } else if (refused) {
+        fail_handshake(session, error);
     } else {
         try_again(session, error);
     }

@@ -17,7 +17,7 @@ enum session_state {
 struct connector {
     struct session_settings settings; /* `transports` is resolved */
     int64_t backoff;                  /* ns before the next attempt */
-    bool avoid_rc;                    /* the device had no queue pair for the last attempt */
+    unsigned avoid; /* TRANSPORT_BITs that could not be set up since it was last up */
     char address[];
 };
 

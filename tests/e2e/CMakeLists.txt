@@ -1,10 +1,12 @@
 set(every_link rig.c allocations.c bodies.c calls.c counters.c deadlines.c overload.c restarts.c
                sessions.c sleeping.c threads.c transports.c credentials.c ../control/pki.c)
 
-verve_test(e2e USES verve_rpc SOURCES ${every_link} processes.c)
+verve_test(e2e USES verve_rpc SOURCES ${every_link} processes.c shared_memory.c)
 foreach(function malloc calloc realloc aligned_alloc strdup)
     target_link_options(test-e2e PRIVATE LINKER:--wrap=${function})
 endforeach()
+add_test(NAME e2e-shm COMMAND test-e2e)
+set_tests_properties(e2e-shm PROPERTIES LABELS native TIMEOUT 300 ENVIRONMENT VERVE_TRANSPORTS=shm)
 verve_lab_test(e2e ${CMAKE_CURRENT_SOURCE_DIR}/in-lab $<TARGET_FILE:test-e2e>)
 
 verve_test_program(e2e-simulated USES verve_rpc simnic SOURCES ${every_link} costs.c direct.c

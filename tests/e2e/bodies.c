@@ -134,7 +134,7 @@ Test(bodies, large_data__is_not_copied_either)
 {
     struct rlimit memlock;
     getrlimit(RLIMIT_MEMLOCK, &memlock);
-    if (link_under_test() != VERVE_TRANSPORT_UDP && memlock.rlim_cur < 64 * MIB && geteuid())
+    if (is_on_verbs() && memlock.rlim_cur < 64 * MIB && geteuid())
         cr_skip_test("under this memlock limit the library pins nothing for requests");
     start_pair("", "");
     struct iovec request = slot_of(rig.client, BODY);

@@ -113,7 +113,7 @@ Test(processes, killed_clients__leave_nothing_behind)
 {
     start_pair(NO_TIMEOUTS, "");
     int descriptors = count_entries("/proc/self/fd");
-    int clients = link_under_test() == VERVE_TRANSPORT_UDP ? 200 : 4;
+    int clients = is_on_verbs() ? 4 : 200;
     for (int i = 1; i <= clients; i++) {
         uint64_t received = counter(rig.server, VERVE_BYTES_RECEIVED);
         pid_t client = spawn_caller(sizeof(large));

@@ -108,6 +108,11 @@ struct verve_session_info describe(verve_session *session);
 /* The link that this run is about. */
 enum verve_transport link_under_test(void);
 
+static inline bool is_on_verbs(void)
+{
+    return link_under_test() != VERVE_TRANSPORT_UDP && link_under_test() != VERVE_TRANSPORT_SHM;
+}
+
 /* The entries in a folder, such as /proc/self/fd. */
 int count_entries(const char *folder);
 

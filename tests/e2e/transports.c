@@ -7,7 +7,7 @@
 static void need_verbs(void)
 {
     rig_init();
-    if (link_under_test() == VERVE_TRANSPORT_UDP)
+    if (!is_on_verbs())
         cr_skip_test("this needs verbs; the lab and the simulated NIC run it");
 }
 
@@ -37,13 +37,13 @@ Test(transports, ud__wins_if_the_server_prefers_it)
 {
     start_pair("transports=ib expected_peers=1000", "transports=ib");
     cr_assert_eq(transport_of(rig.session), VERVE_TRANSPORT_UD);
-    cr_assert_eq(transport_of(dial(rig.client, rig.address, "transports=^ud,udp")),
+    cr_assert_eq(transport_of(dial(rig.client, rig.address, "transports=^ud,udp,shm")),
                  VERVE_TRANSPORT_RC);
 }
 
 Test(transports, past_rc_max_sessions__ud_and_never_udp)
 {
-    start_pair("transports=all rc_max_sessions=2", "transports=all");
+    start_pair("transports=^shm rc_max_sessions=2", "transports=^shm");
     verve_session *second = dial(rig.client, rig.address, "");
     cr_assert_eq(transport_of(second), VERVE_TRANSPORT_RC);
     cr_assert_eq(transport_of(dial(rig.client, rig.address, "")), VERVE_TRANSPORT_UD);

@@ -6,7 +6,7 @@
 static const struct handshake_message choice = {
     .type = MESSAGE_CHOICE,
     .version = PROTOCOL_VERSION,
-    .parameters = {4, 1, 106, 3, 64, 1024, 32, 256, 1 << 26},
+    .parameters = {4, 1, 106, 3, 64, 1024, 32, 256, 1 << 26, 77},
     .has_address = true,
     .address = {0x1122334455667788, {{9, 8, 7}}},
 };
@@ -47,7 +47,7 @@ Test(message, a_field_that_is_cut_or_has_the_wrong_size__is_malformed)
     struct handshake_message read;
     uint8_t bytes[MESSAGE_SIZE_MAX];
     size_t len = message_encode(&choice, bytes);
-    for (size_t cut = 1; cut < 2 + sizeof(choice.address); cut++)
+    for (size_t cut = 1; cut < 2 + sizeof(choice.parameters.host); cut++)
         cr_assert_not(message_decode(&read, bytes, len - cut));
     cr_assert_not(message_decode(&read, (uint8_t[]){1, PROTOCOL_VERSION, 7, 1, 32}, 5));
     cr_assert_not(message_decode(&read, bytes, 1));

@@ -7,7 +7,7 @@
 
 #include "transport/call/call.h"
 
-/* Due at context->tick_at. With nothing in context->recent, it is not worth waking for. */
+/* Due at context->tick_at, and before a sleep. */
 void calls_tick(struct call_context *context);
 
 /* The loop has paused since the clock read `before`, so the calls that took that time may be much

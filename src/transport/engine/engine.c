@@ -134,8 +134,10 @@ int64_t engine_next_deadline(struct engine *engine)
         !list_empty(&server->cancelled) || !list_empty(&engine->scheduler.failed) ||
         !list_empty(&engine->calls.finished))
         return 0;
-    int64_t first = first_timer(&engine->scheduler);
-    return list_empty(&engine->calls.recent) ? first : MIN(first, engine->calls.tick_at);
+    /* Now, since a sleep with a near timeout costs the kernel two settings of its timer. */
+    if (!list_empty(&engine->calls.recent))
+        calls_tick(&engine->calls);
+    return first_timer(&engine->scheduler);
 }
 
 void engine_run_deferred(struct engine *engine, int64_t polled_at, int polled)

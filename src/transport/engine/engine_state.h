@@ -16,7 +16,7 @@ struct engine_hooks {
     int (*start_blocking)(struct bulk_context *context, struct blocking_work *work);
 };
 
-#define ENGINE_LINKS 3
+#define ENGINE_LINKS 4
 
 struct engine {
     struct scheduler scheduler;

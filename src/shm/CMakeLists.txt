@@ -1,0 +1,1 @@
+verve_layer(shm USES verve_memory)

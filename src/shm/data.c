@@ -1,0 +1,113 @@
+/* Producing records, and the accounts of room. */
+#include "shm/shm.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+static ALWAYS_INLINE void touch(struct shm_link *shm, struct shm_path *path)
+{
+    if (unlikely(path->touched))
+        return;
+    path->touched = true;
+    path->next_touched = shm->touched;
+    shm->touched = path;
+}
+
+static ALWAYS_INLINE void clear_header(const struct shm_path *path, uint64_t position)
+{
+    atomic_store_explicit(record_at(&path->out, position), 0, memory_order_relaxed);
+}
+
+static ALWAYS_INLINE void publish(struct shm_link *shm, struct shm_path *path,
+                                  _Atomic uint64_t *header, size_t len)
+{
+    uint64_t next = path->produced += record_span(len);
+    if (unlikely(next > path->cleared))
+        clear_header(path, path->cleared = next);
+    atomic_store_explicit(header, len, memory_order_release);
+    while (len < CLEAR_AHEAD && path->cleared < next + CLEAR_AHEAD)
+        clear_header(path, path->cleared += CACHE_LINE);
+    if (unlikely(next >= path->full_at))
+        path->path.full = !shm_has_room(path);
+    path->busy = true;
+    touch(shm, path);
+}
+
+void shm_send(struct link *link, struct path *opened, size_t len)
+{
+    struct shm_link *shm = shm_link_of(link);
+    struct shm_path *path = shm_path_of(opened);
+    _Atomic uint64_t *header = record_at(&path->out, path->produced);
+    uint64_t *packet = (uint64_t *)(header + 1);
+    if (likely(len <= CACHE_LINE - RECORD_HEADER && len % 8 == 0)) {
+        for (size_t i = 0; i < len / 8; i++) {
+            uint64_t word = shm->building[i];
+            OPAQUE(word); /* a wider load would wait for the stores that built it */
+            packet[i] = word;
+        }
+    } else {
+        memcpy(packet, shm->building, len);
+    }
+    publish(shm, path, header, len);
+}
+
+void shm_send_from(struct link *link, struct path *opened, size_t len, const struct sge *payload)
+{
+    struct shm_link *shm = shm_link_of(link);
+    struct shm_path *path = shm_path_of(opened);
+    _Atomic uint64_t *header = record_at(&path->out, path->produced);
+    memcpy(header + 1, shm->building, len);
+    memcpy((char *)(header + 1) + len, payload->base, payload->len);
+    publish(shm, path, header, len + payload->len);
+    link->completed = ++link->posted;
+}
+
+/* After a fence. A sleeper raises its count and then looks, so one of the two sees the other. */
+static ALWAYS_INLINE void wake_peer(struct shm_path *path)
+{
+    uint64_t sleeps = atomic_load_explicit(&path->in.region->sleeps, memory_order_relaxed);
+    if (likely(sleeps == path->peer_sleeps))
+        return;
+    path->peer_sleeps = sleeps;
+    send(path->socket, "", 1, MSG_NOSIGNAL); /* if that fails, it is awake or gone */
+}
+
+void shm_flush(struct link *link)
+{
+    struct shm_link *shm = shm_link_of(link);
+    if (!shm->touched)
+        return;
+    shm_fence();
+    for (struct shm_path *path = shm->touched; path; path = path->next_touched) {
+        wake_peer(path);
+        path->touched = false;
+        if (unlikely(path->dozing)) /* an answer is likely */
+            shm_start_polling(shm, path);
+    }
+    shm->touched = NULL;
+}
+
+NOINLINE void shm_tell_consumed(struct shm_path *path)
+{
+    atomic_store_explicit(&path->out.region->consumed, path->consumed, memory_order_release);
+    path->tell_at = path->consumed + path->in.ring_size / 4;
+    shm_fence();
+    wake_peer(path);
+}
+
+/* A false count makes us overwrite only what the peer has yet to read. */
+NOINLINE bool shm_has_room(struct shm_path *path)
+{
+    uint64_t consumed = atomic_load_explicit(&path->in.region->consumed, memory_order_acquire);
+    path->full_at = MIN(consumed, path->produced) + path->out.ring_size - RECORD_MAX - CLEAR_AHEAD;
+    return path->produced < path->full_at;
+}
+
+void shm_reject(struct shm_link *shm, struct shm_path *path)
+{
+    shm_stop_polling(shm, path);
+    shm->upcalls.path_failed(path->path.owner,
+                             fail(-EPROTO, "the peer has corrupted its shared memory"));
+}

@@ -1,0 +1,5 @@
+verve_test(shm USES verve_shm)
+if(VERVE_APPS)
+    add_test(NAME shm-containers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/containers $<TARGET_FILE:verve-bench>)
+    set_tests_properties(shm-containers PROPERTIES LABELS native TIMEOUT 120 SKIP_RETURN_CODE 77)
+endif()
