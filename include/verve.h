@@ -149,9 +149,10 @@ int verve_post(verve_endpoint *endpoint, verve_task *task, void *arg);
 void *verve_alloc(verve_endpoint *endpoint, size_t len);
 int verve_free(verve_endpoint *endpoint, void *slot);
 
-/* Registers writable memory for every endpoint of this process on the same device, until it is
- * unregistered or the last of them closes. Nothing may be in flight from it when it is
- * unregistered. Peers get no access to it. Both may block. Any thread. */
+/* Registers the pages that are there now, for every endpoint of this process on the same device,
+ * until it is unregistered or the last of them closes. Nothing may be in flight from it when it is
+ * unregistered. Read-only memory serves only for sending: as the place of a body it gets -EFAULT.
+ * Peers get no access to it. Both may block. Any thread. */
 int verve_register(verve_endpoint *endpoint, void *memory, size_t len);
 int verve_unregister(verve_endpoint *endpoint, void *memory);
 

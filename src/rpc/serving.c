@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "transport/call/cancel.h"
 #include "transport/call/reply.h"
+#include "verbs/device/nic.h"
 
 #include <errno.h>
 
@@ -112,7 +113,9 @@ int verve_receive(verve_request *request, const struct iovec *place, int count,
         return refuse_thread(endpoint);
     if (!received)
         return fail(-EINVAL, "verve_receive needs a callback");
-    int error = request_claim_body(request, place, count);
+    int error = nic_check_destination(endpoint->nic, place, count);
+    if (!error)
+        error = request_claim_body(request, place, count);
     if (error)
         return error;
     if (loop_take_work(endpoint))

@@ -9,6 +9,7 @@
 #include "transport/call/goaway.h"
 #include "transport/call/submit.h"
 #include "transport/engine/lifecycle.h"
+#include "verbs/device/nic.h"
 
 #include <errno.h>
 
@@ -381,12 +382,19 @@ static int start_blocking(struct bulk_context *context, struct blocking_work *wo
     return blocking_work_start(container_of(context, struct verve_endpoint, engine.bulk), work);
 }
 
+static int check_destination(const struct connection *connection, const struct verve_call *call)
+{
+    return nic_check_destination(endpoint_of(connection)->nic, call->response_body,
+                                 call->response_body_count);
+}
+
 const struct engine_hooks session_hooks = {
     .failed = on_failed,
     .stalled = on_stalled,
     .read_clock = read_clock,
     .start_worker = worker_start,
     .released = on_released,
+    .check_destination = check_destination,
     .start_blocking = start_blocking,
 };
 

@@ -280,3 +280,26 @@ Test(bodies, cancel__the_other_transfers_go_on)
     await_status(&calls[0], -ECANCELED);
     await_status(&calls[1], 0);
 }
+
+Test(bodies, read_only_memory__is_refused_as_a_destination)
+{
+    if (link_under_test() != VERVE_TRANSPORT_RC && link_under_test() != VERVE_TRANSPORT_UD)
+        cr_skip_test("only a NIC registers memory");
+    start_pair("", "");
+    struct iovec pages = {mmap(NULL, BODY, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), BODY};
+    assert_ok(verve_register(rig.client, pages.iov_base, BODY));
+    struct verve_call refused = {.method = ECHO, .response_body = &pages, .response_body_count = 1};
+    cr_assert_eq(verve_invoke(rig.session, &refused), -EFAULT);
+
+    struct tracked call = {.call = {.body = &pages, .body_count = 1}};
+    verve_request *request = held_call(rig.session, &call);
+    cr_assert_eq(verve_receive(request, &pages, 1, note_arrival, NULL), -EFAULT);
+    assert_mentions(verve_errmsg(), "serve only for sending");
+    struct iovec place = slot_of(rig.server, BODY);
+    memset(place.iov_base, 1, BODY);
+    assert_ok(verve_receive(request, &place, 1, note_arrival, NULL));
+    run_until(arrivals.count);
+    cr_assert_eq(memcmp(place.iov_base, pages.iov_base, BODY), 0);
+    assert_ok(verve_reply(request, NULL, 0));
+    await_status(&call, 0);
+}

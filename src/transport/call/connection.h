@@ -26,6 +26,8 @@ struct call_context {
     bool (*retry)(struct verve_call *call);
     /* The last hold is gone, and the connection is the owner's to free. */
     void (*released)(struct connection *connection);
+    /* Refuses a response_body that cannot be written. May be NULL. */
+    int (*check_destination)(const struct connection *connection, const struct verve_call *call);
 };
 
 struct slot {

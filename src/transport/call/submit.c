@@ -236,7 +236,8 @@ static int check_call(const struct connection *connection, struct verve_call *ca
         table->waiting_count >= connection->max_queued)
         return fail(-ENOBUFS, "%u calls already wait for %s, which is the limit max_queued",
                     table->waiting_count, name);
-    return 0;
+    bool has_place = call->response_body_count && table->context->check_destination;
+    return has_place ? table->context->check_destination(connection, call) : 0;
 }
 
 /* Any call at all goes through the queue, if only for a moment. */

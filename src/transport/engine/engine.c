@@ -68,6 +68,7 @@ int engine_init(struct engine *engine, const struct engine_hooks *hooks,
         .buffers = &engine->bulk.buffers,
         .retry = call_retry,
         .released = hooks->released,
+        .check_destination = hooks->check_destination,
     };
     list_init(&engine->bulk.settling);
     list_init(&engine->bulk.starved);

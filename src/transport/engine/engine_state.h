@@ -13,6 +13,7 @@ struct engine_hooks {
     int64_t (*read_clock)(struct server *server);
     void (*start_worker)(verve_request *request);
     void (*released)(struct connection *connection);
+    int (*check_destination)(const struct connection *connection, const struct verve_call *call);
     int (*start_blocking)(struct bulk_context *context, struct blocking_work *work);
 };
 
