@@ -111,7 +111,8 @@ struct link_ops {
      */
     void (*grow)(struct link *link);
 
-    /* Whether all of the range can be an SGE, and with which key. Takes a lock. */
+    /* Whether all of the range can be an SGE, and with which key. Locks only for a region's first
+     * use. */
     bool (*find_key)(struct link *link, const void *base, size_t len, uint32_t *key);
 
     /* May block. Nothing is sent on a path before path_connect has returned, but packets can

@@ -6,15 +6,16 @@ Test(lists, verve_config_set__reads_what_people_type)
 {
     static const char *const cases[][3] = {
         {"transports", "UD,RC", "rc, ud"},
+        {"transports", "SM", "shm"},
         {"transports", "ib", "rc, ud"},
-        {"transports", "all", "rc, ud, udp"},
-        {"transports", "^rc", "ud, udp"},
-        {"transports", "^ rc, udp", "ud"},
-        {"transports", "^ud,^udp", "rc"},
-        {"transports", "^ib", "udp"},
+        {"transports", "all", "rc, ud, udp, shm"},
+        {"transports", "^rc", "ud, udp, shm"},
+        {"transports", "^ rc, udp", "ud, shm"},
+        {"transports", "^ud,^udp", "rc, shm"},
+        {"transports", "^ib", "udp, shm"},
         {"transports", "rc_x,UD_V", "rc_x, ud_v"},
         {"transports", "rc_mlx5 rc_verbs", "rc"},
-        {"transports", "^rc_x,ud_v", "rc_v, ud_x, udp"},
+        {"transports", "^rc_x,ud_v", "rc_v, ud_x, udp, shm"},
         {"allow", "10.0.0.0/8 192.0.2.1,::1,", "10.0.0.0/8, 192.0.2.1/32, ::1/128"},
         {"allow_tos", "0x6a, 104-105, 0", "0, 104-106"},
     };

@@ -165,7 +165,7 @@ Test(nic_faults, a_slow_connect__stalls_no_other_session)
 
 Test(nic_faults, out_of_queue_pairs__falls_back_to_ud)
 {
-    start_pair("transports=all", "transports=all");
+    start_pair("transports=^shm", "transports=^shm");
     for (int spare = 0; spare < 2; spare++) {
         set_fault(max_qp, (int)simnic_counters().live[SIMNIC_QP] + spare);
         verve_session *session = dial(rig.client, rig.address, "");
