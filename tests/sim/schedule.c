@@ -29,6 +29,7 @@ struct world {
     struct story stories[CALLS];
     int64_t horizon; /* ns within which things are made to happen */
     bool restarts, honest;
+    bool authentic; /* a meddler can then only lose packets, so what arrives is true */
 };
 
 enum stream {
@@ -46,14 +47,14 @@ static uint8_t byte_at(const struct story *story, enum stream stream, size_t off
 static struct iovec written(const struct story *story, enum stream stream, size_t len)
 {
     uint8_t *bytes = sim_allocate(len);
-    for (size_t i = 0; i < len && story->world->honest; i++)
+    for (size_t i = 0; i < len && story->world->authentic; i++)
         bytes[i] = byte_at(story, stream, i);
     return (struct iovec){bytes, len};
 }
 
 static void check_bytes(struct story *story, enum stream stream, const uint8_t *bytes, size_t len)
 {
-    for (size_t i = 0; i < len && story->world->honest; i++)
+    for (size_t i = 0; i < len && story->world->authentic; i++)
         SIM_REQUIRE(&story->world->sim, bytes[i] == byte_at(story, stream, i));
 }
 
@@ -128,11 +129,11 @@ static void handle(verve_request *request, const void *data, size_t len, void *a
     struct world *world = story->world;
     (void)data;
     if (story->runs++) {
-        SIM_REQUIRE(&world->sim, !world->honest);
+        SIM_REQUIRE(&world->sim, !world->authentic);
         sim_reply(request, NULL, 0, NULL);
         return;
     }
-    SIM_REQUIRE(&world->sim, len == story->call.request_len || !world->honest);
+    SIM_REQUIRE(&world->sim, len == story->call.request_len || !world->authentic);
     story->request = request;
     if (sim_chance(&world->sim, 0.2))
         story->pair->server_node->handler_time += some_time(world);
@@ -232,10 +233,8 @@ static void build_network(struct world *world)
     struct sim *sim = &world->sim;
     sim->network.reliable = sim_chance(sim, 0.3);
     sim->network.sealed = sim->seed % 4 == 3;
-    if (sim->network.sealed) {
-        sim->network.tampering = some_rate(sim);
-        world->honest |= !sim->network.reliable; /* to meddle is then only to lose packets */
-    }
+    sim->network.tampering = sim->network.sealed ? some_rate(sim) : 0;
+    world->authentic = world->honest || sim->network.sealed;
     sim->network.mtu = 256u << sim_below(sim, 5);
     sim->network.gbps = sim_chance(sim, 0.5) ? 100 : 2;
     sim->network.loss = some_rate(sim);
