@@ -96,9 +96,10 @@ enum verve_transport {
     VERVE_TRANSPORT_UD,
     VERVE_TRANSPORT_UDP,
     VERVE_TRANSPORT_SHM,
+    VERVE_TRANSPORT_DC,
 };
 
-/* "rc", "ud", "udp", "shm" or "none". Any thread. */
+/* "rc", "ud", "udp", "shm", "dc" or "none". Any thread. */
 const char *verve_transport_name(enum verve_transport transport);
 
 /* Info structs grow at the end: pass sizeof as `size`. */

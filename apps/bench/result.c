@@ -96,7 +96,7 @@ static json_t *transport_names(unsigned transports)
 {
     char names[32] = "";
 
-    for (unsigned i = 0; i <= VERVE_TRANSPORT_SHM; i++)
+    for (unsigned i = 0; i <= VERVE_TRANSPORT_DC; i++)
         if (transports & 1u << i)
             snprintf(names + strlen(names), sizeof(names) - strlen(names), "%s%s",
                      names[0] ? "," : "", verve_transport_name((enum verve_transport)i));

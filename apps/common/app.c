@@ -30,7 +30,7 @@ static const struct flag {
     {{"gid-index", required_argument, NULL, FLAG_SHORTHAND + 2}, "-x", "gid_index", "N",
      "entry of the GID table, or auto"},
     {{"connection", required_argument, NULL, FLAG_SHORTHAND + 3}, "-c", "transports", "TYPE",
-     "RC, UD, UDP or SHM"},
+     "RC, UD, DC, UDP or SHM"},
     {{"tclass", required_argument, NULL, FLAG_SHORTHAND + 4}, NULL, "tos", "TOS",
      "the whole TOS byte"},
     {{"config", required_argument, NULL, FLAG_CONFIG}, NULL, NULL, "FILE",

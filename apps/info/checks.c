@@ -70,7 +70,7 @@ void check_memlock(json_t *checks, const struct outcome *outcome, size_t limit)
     static const char cure[] = "raise it with `ulimit -l unlimited`, memlock in limits.conf, "
                                "LimitMEMLOCK=infinity in systemd or --ulimit memlock=-1 in Docker";
     size_t need = endpoint_pinned(outcome);
-    if (!(outcome->allowed & TRANSPORTS_VERBS))
+    if (!(outcome->allowed & TRANSPORTS_ON_NIC))
         check_add(checks, "memlock", CHECK_OK, "only verbs pin memory");
     else if (limit == SIZE_MAX)
         check_add(checks, "memlock", CHECK_OK, "this process has no limit");

@@ -11,7 +11,7 @@ void outcome_decide(struct outcome *outcome, const struct settings *settings,
     *outcome = (struct outcome){.settings = settings, .survey = survey};
     outcome->allowed =
         transports_allowed(settings->session.transports, &settings->nic, survey->count > 0);
-    if (outcome->allowed & TRANSPORTS_VERBS)
+    if (outcome->allowed & TRANSPORTS_ON_NIC)
         outcome->error = choose_nic(survey, &settings->nic, NULL, &outcome->selection);
     if (outcome->error) {
         text_add(&outcome->reason, "%s", verve_errmsg());

@@ -34,6 +34,7 @@ static int parse_items(const struct config_key *key, const char *text, item_pars
 #define PLAIN(bits)  TRANSPORTS_ONLY_VERBS(bits)
 #define BOTH(bits)   (DIRECT(bits) | PLAIN(bits))
 #define RC           TRANSPORT_BIT(VERVE_TRANSPORT_RC)
+#define DC           TRANSPORT_BIT(VERVE_TRANSPORT_DC)
 #define UD           TRANSPORT_BIT(VERVE_TRANSPORT_UD)
 
 struct transport_list {
@@ -51,6 +52,9 @@ static int parse_transport(char *item, void *arg)
         {.name = "sm", .value = BOTH(TRANSPORTS_SHM)},
         {.name = "ib", .value = BOTH(TRANSPORTS_VERBS)},
         {.name = "all", .value = BOTH(TRANSPORTS_ALL)},
+        {.name = "dc", .value = BOTH(DC)},
+        {.name = "dc_x", .value = BOTH(DC)},
+        {.name = "dc_mlx5", .value = BOTH(DC)},
         {.name = "rc_x", .value = DIRECT(RC)},
         {.name = "ud_x", .value = DIRECT(UD)},
         {.name = "rc_v", .value = PLAIN(RC)},
@@ -64,8 +68,6 @@ static int parse_transport(char *item, void *arg)
     if (*item == '^' && !list->negated)
         return fail(-EINVAL, "'^' negates the whole list, so it comes first, as in ^rc,udp");
     item += *item == '^';
-    if (strcasecmp(item, "dc") == 0)
-        return fail(-EINVAL, "dc is unsupported; ud serves any number of peers on every NIC");
     if (strcasecmp(item, "auto") == 0)
         return fail(-EINVAL, "auto stands alone; in a list, ib means rc and ud");
 
@@ -80,7 +82,7 @@ static int parse_transport(char *item, void *arg)
     nearest_offer(&nearest, "auto");
     return fail(-EINVAL,
                 "'%s' is not a transport; did you mean '%s'? There are rc, rc_x, rc_v, ud, ud_x, "
-                "ud_v, udp, shm, ib and all",
+                "ud_v, dc, udp, shm, ib and all",
                 item, nearest.name);
 }
 
@@ -190,7 +192,7 @@ static void format_allow_tos(const struct config_key *key, const void *field, st
 
 const struct value_type type_transports = {parse_transports, format_transports, NULL,
                                            "auto, or a list of rc, rc_x, rc_v, ud, ud_x, ud_v, "
-                                           "udp, shm, ib and all; a leading ^ negates it",
+                                           "dc, udp, shm, ib and all; a leading ^ negates it",
                                            "#"};
 const struct value_type type_allow = {parse_allow, format_allow, NULL,
                                       "all, or a list of up to 32 addresses and prefixes", "#"};

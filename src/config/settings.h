@@ -15,6 +15,7 @@
 #define TRANSPORTS_SHM           TRANSPORT_BIT(VERVE_TRANSPORT_SHM)
 #define TRANSPORTS_AUTO          0u
 #define TRANSPORTS_VERBS         (TRANSPORT_BIT(VERVE_TRANSPORT_RC) | TRANSPORT_BIT(VERVE_TRANSPORT_UD))
+#define TRANSPORTS_ON_NIC        (TRANSPORTS_VERBS | TRANSPORT_BIT(VERVE_TRANSPORT_DC))
 
 /* Beside a verbs transport's own bit: only its direct path will do, or only plain verbs. */
 #define TRANSPORTS_ONLY_DIRECT(bits) ((bits) << 8)

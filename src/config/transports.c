@@ -6,6 +6,7 @@
 
 #define RC  TRANSPORT_BIT(VERVE_TRANSPORT_RC)
 #define UD  TRANSPORT_BIT(VERVE_TRANSPORT_UD)
+#define DC  TRANSPORT_BIT(VERVE_TRANSPORT_DC)
 #define UDP TRANSPORT_BIT(VERVE_TRANSPORT_UDP)
 
 unsigned transports_allowed(unsigned transports, const struct nic_request *nic, bool rdma_present)
@@ -25,8 +26,10 @@ enum verve_transport transport_preferred(unsigned allowed, const struct settings
 {
     bool rc_suits = settings->expected_peers <= settings->rc_max_sessions &&
                     rc_sessions < settings->rc_max_sessions;
-    if ((allowed & RC) && (rc_suits || !(allowed & UD)))
+    if ((allowed & RC) && (rc_suits || !(allowed & (UD | DC))))
         return VERVE_TRANSPORT_RC;
+    if (allowed & DC)
+        return VERVE_TRANSPORT_DC;
     if (allowed & UD)
         return VERVE_TRANSPORT_UD;
     if (allowed & UDP)
@@ -39,7 +42,7 @@ const char *transports_format(unsigned allowed, char text[TRANSPORTS_TEXT_SIZE])
     static const struct {
         unsigned bit;
         const char *name;
-    } names[] = {{RC, "rc"}, {UD, "ud"}, {UDP, "udp"}, {TRANSPORTS_SHM, "shm"}};
+    } names[] = {{RC, "rc"}, {UD, "ud"}, {DC, "dc"}, {UDP, "udp"}, {TRANSPORTS_SHM, "shm"}};
     int len = 0;
     snprintf(text, TRANSPORTS_TEXT_SIZE, "none");
     for (size_t i = 0; i < COUNT_OF(names); i++) {

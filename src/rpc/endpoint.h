@@ -5,7 +5,7 @@
 #include "transport/engine/engine.h"
 #include "transport/engine/sealed_link.h"
 
-#define TRANSPORT_COUNT (VERVE_TRANSPORT_SHM + 1)
+#define TRANSPORT_COUNT (VERVE_TRANSPORT_DC + 1)
 
 /* From verve_arm to the next poll. It fails the fast paths' test of their thread, at no cost. */
 #define ARMED 1

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "shm/shm.h"
 #include "udp/udp.h"
+#include "verbs/dc/dc.h"
 #include "verbs/mlx5/self_test.h"
 #include "verbs/rc/rc.h"
 #include "verbs/ud/ud.h"
@@ -14,6 +15,16 @@
 /* Of a limited memlock, bytes left to rings and the application before the library takes any. */
 #define MEMLOCK_RESERVE (16 * MIB)
 
+static int open_dc_link(struct verve_endpoint *endpoint, const struct link_options *options)
+{
+    int error = direct_link_open(&endpoint->links[VERVE_TRANSPORT_DC], endpoint->nic, options,
+                                 VERVE_TRANSPORT_DC, dc_link_open, NULL);
+    if (!error)
+        return 0;
+    return fail(error, "cannot use dc: %s; ud serves any number of peers on every NIC",
+                verve_errmsg());
+}
+
 /* `asked` is the `transports` that names it, with their kinds. */
 static int open_verbs_link(struct verve_endpoint *endpoint, enum verve_transport transport,
                            unsigned asked, const struct link_options *options)
@@ -22,6 +33,8 @@ static int open_verbs_link(struct verve_endpoint *endpoint, enum verve_transport
     unsigned bit = TRANSPORT_BIT(transport);
     bool is_ud = transport == VERVE_TRANSPORT_UD;
     link_opener *verbs = is_ud ? ud_link_open : rc_link_open;
+    if (transport == VERVE_TRANSPORT_DC)
+        return open_dc_link(endpoint, options);
     if (asked & TRANSPORTS_ONLY_VERBS(bit))
         return verbs(link, endpoint->nic, options);
     const char *name = verve_transport_name(transport);
@@ -138,12 +151,12 @@ int links_open(struct verve_endpoint *endpoint)
     static atomic_flag said_udp = ATOMIC_FLAG_INIT;
     const struct settings *settings = &endpoint->settings;
     unsigned wanted = settings->session.transports;
-    bool needs_survey = wanted == TRANSPORTS_AUTO || wanted & TRANSPORTS_VERBS;
+    bool needs_survey = wanted == TRANSPORTS_AUTO || wanted & TRANSPORTS_ON_NIC;
     endpoint->transports =
         transports_allowed(wanted, &settings->nic, needs_survey && nic_any_present());
     endpoint->transports |= wanted == TRANSPORTS_AUTO ? TRANSPORTS_SHM : wanted & TRANSPORTS_SHM;
 
-    int error = endpoint->transports & TRANSPORTS_VERBS ? open_nic(endpoint) : 0;
+    int error = endpoint->transports & TRANSPORTS_ON_NIC ? open_nic(endpoint) : 0;
     if (!error)
         error = open_links(endpoint, endpoint->transports, wanted);
     if (!error)
@@ -157,7 +170,7 @@ int links_for_session(struct verve_endpoint *endpoint, unsigned transports)
 {
     if (transports == TRANSPORTS_AUTO || transports == endpoint->settings.session.transports)
         return (int)endpoint->transports;
-    unsigned usable = TRANSPORTS_OF_ANY_KIND(transports) & ~(endpoint->nic ? 0 : TRANSPORTS_VERBS);
+    unsigned usable = TRANSPORTS_OF_ANY_KIND(transports) & ~(endpoint->nic ? 0 : TRANSPORTS_ON_NIC);
     char asked[TRANSPORTS_TEXT_SIZE];
     if (!usable)
         return fail(-EPROTONOSUPPORT,

@@ -7,6 +7,6 @@ const char *verve_version(void)
 
 const char *verve_transport_name(enum verve_transport transport)
 {
-    static const char *const names[TRANSPORT_COUNT] = {"none", "rc", "ud", "udp", "shm"};
+    static const char *const names[TRANSPORT_COUNT] = {"none", "rc", "ud", "udp", "shm", "dc"};
     return names[(unsigned)transport < TRANSPORT_COUNT ? transport : VERVE_TRANSPORT_NONE];
 }

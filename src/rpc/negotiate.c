@@ -7,6 +7,7 @@
 
 #define RC  TRANSPORT_BIT(VERVE_TRANSPORT_RC)
 #define UD  TRANSPORT_BIT(VERVE_TRANSPORT_UD)
+#define DC  TRANSPORT_BIT(VERVE_TRANSPORT_DC)
 #define UDP TRANSPORT_BIT(VERVE_TRANSPORT_UDP)
 
 #define LEAST_WINDOW 2
@@ -42,8 +43,8 @@ static int choose_transport(const struct parameters *client, const struct parame
     bool may_be_local = !client->host || !server->host || client->host == server->host;
     if (common & TRANSPORTS_SHM && may_be_local)
         return TRANSPORTS_SHM;
-    if (common & UD && !(common & RC && both_prefer_rc && !(either & PARAMETER_RC_FULL)))
-        return UD;
+    if (common & (UD | DC) && !(common & RC && both_prefer_rc && !(either & PARAMETER_RC_FULL)))
+        return common & DC ? DC : UD;
     if (common & RC && either & PARAMETER_RC_FULL)
         return fail(-EUSERS,
                     "the %s has reached rc_max_sessions, and ud is not allowed at both ends; raise "

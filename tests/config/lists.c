@@ -13,6 +13,7 @@ Test(lists, verve_config_set__reads_what_people_type)
         {"transports", "^ rc, udp", "ud, shm"},
         {"transports", "^ud,^udp", "rc, shm"},
         {"transports", "^ib", "udp, shm"},
+        {"transports", "DC_X,rc", "rc, dc"},
         {"transports", "rc_x,UD_V", "rc_x, ud_v"},
         {"transports", "rc_mlx5 rc_verbs", "rc"},
         {"transports", "^rc_x,ud_v", "rc_v, ud_x, udp, shm"},
@@ -25,7 +26,6 @@ Test(lists, verve_config_set__reads_what_people_type)
 Test(lists, verve_config_set__refuses_with_the_cure_and_changes_nothing)
 {
     static const char *const cases[][3] = {
-        {"transports", "rc,dc", "dc is unsupported"},
         {"transports", "^all", "leaves no transport"},
         {"transports", "rc,^ud", "comes first"},
         {"transports", "upd", "did you mean 'udp'"},

@@ -29,7 +29,11 @@ foreach(transport ud rc)
                          "SIMNIC_PROFILE=mlx5-roce;VERVE_TRANSPORTS=${transport};E2E_KEY_FILE=${key_file}")
 endforeach()
 
-verve_fake_nic_test(e2e VERVE_TRANSPORTS USES verve_rpc RUNS mlx5-roce:ud_x mlx5-ib:rc_x bnxt_re:ud)
+# Under sanitizers, the links' own suite covers the rings.
+if(NOT VERVE_SANITIZE)
+    set(fake_runs mlx5-roce:ud_x mlx5-ib:rc_x bnxt_re:ud)
+endif()
+verve_fake_nic_test(e2e VERVE_TRANSPORTS USES verve_rpc RUNS ${fake_runs})
 
 add_executable(test-unload unload.c)
 target_include_directories(test-unload PRIVATE ${PROJECT_SOURCE_DIR}/include)

@@ -108,7 +108,7 @@ static uint64_t bytes_copied(void)
 /* Datagrams land in the ring, so there the receiver copies, and the sender only a short tail. */
 static void check_copies(void)
 {
-    if (describe(rig.session).sealed)
+    if (describe(rig.session).sealed || link_under_test() == VERVE_TRANSPORT_DC)
         return;
     if (link_under_test() == VERVE_TRANSPORT_RC)
         cr_assert_eq(bytes_copied(), 0);

@@ -64,6 +64,27 @@ Test(direct, the_two_kinds__talk_to_each_other)
     verve_config_free(overrides);
 }
 
+Test(direct, dc__takes_the_place_of_ud_only_where_both_name_it)
+{
+    need_mlx5();
+    start_pair("transports=ib,dc expected_peers=1000", "transports=ib,dc");
+    cr_assert_eq(describe(rig.session).transport, VERVE_TRANSPORT_DC);
+    for (size_t len = 0; len < 4 * MIB; len = 3 * len + 1)
+        check_echo_of(rig.session, len);
+    verve_session *other = dial(rig.client, rig.address, "transports=all");
+    check_echo(other);
+    cr_assert_eq(describe(other).transport, VERVE_TRANSPORT_UD);
+}
+
+Test(direct, dc__is_refused_where_there_is_none)
+{
+    verve_endpoint *endpoint;
+    set_fault(no_dc, true);
+    cr_assert_eq(try_open(&endpoint, "transports=dc,udp"), -ENOTSUP);
+    assert_mentions(verve_errmsg(), is_on_mlx5() ? "has no DC" : "libmlx5 is not the provider");
+    assert_mentions(verve_errmsg(), "ud serves any number of peers");
+}
+
 static enum simnic_verdict damage(const struct simnic_packet *packet, void *arg)
 {
     (void)arg;

@@ -300,7 +300,7 @@ enum verve_transport link_under_test(void)
     char name[8] = "";
     sscanf(wanted ? wanted : "", "%7[^_]", name);
     while (strcmp(name, verve_transport_name(transport)) != 0)
-        cr_assert_leq(++transport, VERVE_TRANSPORT_SHM, "VERVE_TRANSPORTS must name one link");
+        cr_assert_leq(++transport, VERVE_TRANSPORT_DC, "VERVE_TRANSPORTS must name one link");
     return transport;
 }
 

@@ -144,7 +144,7 @@ static int create_qp(struct fake_context *context, const struct ib_uverbs_create
     list_append(&fake_qps, &qp->node);
     *reply = (struct ib_uverbs_create_qp_resp){
         .qp_handle = qp->object.handle,
-        .qpn = model->qp_num,
+        .qpn = model->qp_type == SIM_QPT_DCT ? 0 : model->qp_num, /* a target has none until RTR */
         .max_send_wr = request->max_send_wr,
         .max_recv_wr = request->max_recv_wr,
         .max_send_sge = request->max_send_sge,
@@ -292,6 +292,22 @@ static int run(struct fake_context *context, uint32_t command, const void *reque
     }
 }
 
+/* Only a DC target needs one. Its reply has no part that libibverbs reads. */
+static int run_extended(struct fake_context *context, const struct ib_uverbs_cmd_hdr *header)
+{
+    const struct ib_uverbs_ex_cmd_hdr *extension = (const void *)(header + 1);
+    const struct ib_uverbs_modify_qp *request = (const void *)(extension + 1);
+    if ((header->command & IB_USER_VERBS_CMD_COMMAND_MASK) != IB_USER_VERBS_EX_CMD_MODIFY_QP ||
+        !context->driver->modified_qp)
+        return EOPNOTSUPP;
+    int error = modify_qp(context, request);
+    struct ib_uverbs_ex_modify_qp_resp *reply = fake_pointer(extension->response);
+    if (!error)
+        context->driver->modified_qp(fake_object_find(context, request->qp_handle, SIMNIC_QP),
+                                     reply + 1);
+    return error;
+}
+
 int fake_command(struct fake_context *context, const void *bytes)
 {
     const struct ib_uverbs_cmd_hdr *header = bytes;
@@ -302,7 +318,7 @@ int fake_command(struct fake_context *context, const void *bytes)
     if (error)
         return error;
     if (header->command & IB_USER_VERBS_CMD_FLAG_EXTENDED)
-        return EOPNOTSUPP;
+        return run_extended(context, header);
     static uint64_t unwanted[FAKE_PAGE_SIZE / sizeof(uint64_t)];
     void *reply = header->out_words ? fake_pointer(*(const uint64_t *)request) : unwanted;
     memset(reply, 0, header->out_words * sizeof(uint32_t));

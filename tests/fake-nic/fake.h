@@ -67,6 +67,7 @@ struct fake_qp {
     struct fake_ring sends, receives;
     struct fake_srq *srq;
     uint64_t tag;                              /* what the provider wants in its completions */
+    uint64_t dc_key;                           /* mlx5: of a target */
     uint32_t flags;                            /* mlx5: MLX5_QP_FLAG_ */
     uint32_t page_id;                          /* mlx5: of its doorbell */
     bool terminated;                           /* bnxt_re: the provider has been told to flush it */
@@ -115,7 +116,8 @@ struct fake_driver {
     /* Before the model's object exists, so it may change `init`. Returns 0 or an errno. */
     int (*plan_qp)(struct fake_qp *qp, struct ibv_qp_init_attr *init, const void *request);
     void (*create_qp)(struct fake_qp *qp, void *reply);
-    void (*stop_qp)(struct fake_qp *qp); /* it was reset, or is about to go */
+    void (*modified_qp)(struct fake_qp *qp, void *reply); /* by the extended command */
+    void (*stop_qp)(struct fake_qp *qp);                  /* it was reset, or is about to go */
 
     void (*store)(struct fake_page *page, uint32_t offset, uint64_t value);
     void (*fetch_receives)(struct fake_qp *qp); /* where posting them rings no doorbell */

@@ -101,8 +101,17 @@ static void create_srq(struct fake_srq *srq, const void *request, void *reply)
 static int plan_qp(struct fake_qp *qp, struct ibv_qp_init_attr *init, const void *request)
 {
     const struct mlx5_ib_create_qp *given = request;
-    if (given->flags & ~(MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_UAR_PAGE_INDEX))
+    uint32_t dc = sim.faults.no_dc ? 0 : MLX5_QP_FLAG_TYPE_DCI | MLX5_QP_FLAG_TYPE_DCT;
+    if (given->flags & ~(MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_UAR_PAGE_INDEX | dc))
         return EOPNOTSUPP;
+    qp->tag = given->uidx;
+    if (given->flags & MLX5_QP_FLAG_TYPE_DCI)
+        init->qp_type = SIM_QPT_DCI;
+    if (given->flags & MLX5_QP_FLAG_TYPE_DCT) { /* it has no rings */
+        init->qp_type = SIM_QPT_DCT;
+        qp->dc_key = given->access_key;
+        return init->srq ? 0 : EINVAL;
+    }
     const __be32 *records = fake_pointer(given->db_addr);
     qp->receives = (struct fake_ring){.base = fake_pointer(given->buf_addr),
                                       .entries = given->rq_wqe_count,
@@ -113,7 +122,6 @@ static int plan_qp(struct fake_qp *qp, struct ibv_qp_init_attr *init, const void
                                    .entries = given->sq_wqe_count,
                                    .stride = MLX5_SEND_WQE_BB,
                                    .record = &records[MLX5_SND_DBR]};
-    qp->tag = given->uidx;
     qp->flags = given->flags;
     qp->page_id = given->bfreg_index;
     init->cap.max_recv_wr = qp->receives.entries;
@@ -125,6 +133,13 @@ static void create_qp(struct fake_qp *qp, void *reply)
     (void)reply;
     keep_copy(&qp->sends);
     keep_copy(&qp->receives);
+}
+
+static void modified_qp(struct fake_qp *qp, void *reply)
+{
+    *(struct mlx5_ib_modify_qp_resp *)reply =
+        (struct mlx5_ib_modify_qp_resp){.response_length = sizeof(struct mlx5_ib_modify_qp_resp),
+                                        .dctn = fake_model_of(qp)->verbs.qp_num};
 }
 
 /* Whoever has the register next may start with either half. */
@@ -151,6 +166,7 @@ const struct fake_driver fake_mlx5 = {
     .create_srq = create_srq,
     .plan_qp = plan_qp,
     .create_qp = create_qp,
+    .modified_qp = modified_qp,
     .stop_qp = stop_qp,
     .store = fake_mlx5_store,
     .fetch_receives = fake_mlx5_fetch_receives,

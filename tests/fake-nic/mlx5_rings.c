@@ -194,6 +194,9 @@ static bool execute(struct fake_qp *qp, const union request *request, size_t siz
         wr.wr.ud.remote_qpn = be32toh(av->dqp_dct) & ~MLX5_EXTENDED_UD_AV;
         wr.wr.ud.remote_qkey = be32toh(av->key.qkey.qkey);
     }
+    const struct fake_qp *target = ah ? fake_find_qp(wr.wr.ud.remote_qpn) : NULL;
+    if (model->verbs.qp_type == SIM_QPT_DCI && target && target->dc_key != be64toh(av->key.dc_key))
+        wr.wr.ud.remote_qpn = 0; /* no target answers */
     fake_post_send(qp, &wr);
     if (ah)
         ah->verbs.pd = NULL; /* the model frees it with its last request */

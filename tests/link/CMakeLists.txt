@@ -17,4 +17,4 @@ foreach(profile mlx5-roce mlx5-ib bnxt_re irdma rxe)
 endforeach()
 
 verve_fake_nic_test(links LINK_TRANSPORT USES verve_udp verve_verbs
-                    RUNS mlx5-ib:ud_x mlx5-roce:rc_x mlx5-roce:rc bnxt_re:rc)
+                    RUNS mlx5-ib:ud_x mlx5-roce:rc_x mlx5-ib:dc bnxt_re:rc)

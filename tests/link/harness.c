@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "udp/udp.h"
+#include "verbs/dc/dc.h"
 #include "verbs/mlx5/self_test.h"
 #include "verbs/rc/rc.h"
 #include "verbs/ud/ud.h"
@@ -36,6 +37,8 @@ enum verve_transport transport_under_test(void)
     const char *name = getenv("LINK_TRANSPORT");
     if (!name || strcmp(name, "udp") == 0)
         return VERVE_TRANSPORT_UDP;
+    if (strcmp(name, "dc") == 0)
+        return VERVE_TRANSPORT_DC;
     if (strcmp(name, "ud") == 0 || strcmp(name, "ud_x") == 0)
         return VERVE_TRANSPORT_UD;
     cr_assert(strcmp(name, "rc") == 0 || strcmp(name, "rc_x") == 0, "LINK_TRANSPORT is %s", name);
@@ -129,6 +132,8 @@ int end_open(struct end *end, enum verve_transport transport)
     link_opener *open = is_direct() ? rc_direct_link_open : rc_link_open;
     if (transport == VERVE_TRANSPORT_UD)
         open = is_direct() ? ud_direct_link_open : ud_link_open;
+    if (transport == VERVE_TRANSPORT_DC)
+        open = dc_link_open;
     return open(&end->link, end->nic, &link_options);
 }
 

@@ -1,5 +1,5 @@
 /* Two ends in one process, on the link that $LINK_TRANSPORT names: udp (the default), ud, rc,
- * ud_x or rc_x. */
+ * ud_x, rc_x or dc. */
 #ifndef VERVE_TESTS_LINK_HARNESS_H
 #define VERVE_TESTS_LINK_HARNESS_H
 

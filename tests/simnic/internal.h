@@ -22,6 +22,10 @@
 #define ECN_MASK      3
 #define ECN_CE        3
 
+/* Kinds of queue pair that only the fake mlx5 makes. */
+#define SIM_QPT_DCI ((enum ibv_qp_type)(IBV_QPT_DRIVER - 1))
+#define SIM_QPT_DCT ((enum ibv_qp_type)(IBV_QPT_DRIVER - 2))
+
 #define REMOTE_ACCESS                                                                              \
     (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC |                 \
      IBV_ACCESS_MW_BIND)
@@ -278,6 +282,11 @@ extern struct sim_fabric sim;
 static inline const struct simnic_model *model_of(struct ibv_context *context)
 {
     return &CONTEXT(context)->device->model;
+}
+
+static inline bool is_dc(enum ibv_qp_type type)
+{
+    return type == SIM_QPT_DCI || type == SIM_QPT_DCT;
 }
 
 static inline uint32_t mtu_bytes(enum ibv_mtu mtu)

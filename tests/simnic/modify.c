@@ -30,13 +30,19 @@ static const struct transition {
     {IBV_QPT_RC, IBV_QPS_INIT, IBV_QPS_RTR, RC_RTR, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX},
     {IBV_QPT_RC, IBV_QPS_RTR, IBV_QPS_RTS, RC_RTS, RC_RUNNING},
     {IBV_QPT_RC, IBV_QPS_RTS, IBV_QPS_RTS, 0, RC_RUNNING},
+    {SIM_QPT_DCI, IBV_QPS_RESET, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT, 0},
+    {SIM_QPT_DCI, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QP_PATH_MTU, IBV_QP_PKEY_INDEX | IBV_QP_AV},
+    {SIM_QPT_DCI, IBV_QPS_RTR, IBV_QPS_RTS, RC_RTS, IBV_QP_MIN_RNR_TIMER},
+    {SIM_QPT_DCT, IBV_QPS_RESET, IBV_QPS_INIT, RC_INIT, 0},
+    {SIM_QPT_DCT, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QP_MIN_RNR_TIMER | IBV_QP_AV | IBV_QP_PATH_MTU, 0},
 };
 
 static const struct transition *find_transition(const struct sim_qp *qp, enum ibv_qp_state to)
 {
     static const struct transition bare = {0};
     enum ibv_qp_state from = qp->attr.qp_state;
-    if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET))
+    bool stops = to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET);
+    if (stops && qp->verbs.qp_type != SIM_QPT_DCT)
         return &bare;
     for (const struct transition *row = transitions; row < transitions + COUNT_OF(transitions);
          row++) {
@@ -130,10 +136,12 @@ static int check_values(struct ibv_context *context, const struct ibv_qp_attr *a
 static int connect_qp(struct sim_qp *qp, const struct ibv_ah_attr *address)
 {
     struct sim_device *device = qp->port->device;
-    if (sim.faults.rtr_error)
+    if (sim.faults.rtr_error && !is_dc(qp->verbs.qp_type))
         return sim.faults.rtr_error;
     if (sim.faults.max_connected >= 0 && device->connected >= sim.faults.max_connected)
         return ENOMEM;
+    if (is_dc(qp->verbs.qp_type)) /* each request has its own destination */
+        return address->is_global || device->model.infiniband ? 0 : EINVAL;
     int error = sim_route_resolve(&qp->route, qp->verbs.context, address);
     if (error)
         return error;
@@ -163,7 +171,7 @@ static int advance(struct sim_qp *qp, const struct ibv_qp_attr *attr, int mask)
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
     HOLD_FABRIC();
-    if (attr_mask & IBV_QP_AV) {
+    if ((attr_mask & IBV_QP_AV) && qp->qp_type != SIM_QPT_DCI) { /* which resolves no neighbour */
         sim_check_may_block("the move to RTR");
         sim_sleep(sim.faults.rtr_delay);
     }

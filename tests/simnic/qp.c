@@ -137,7 +137,7 @@ static int check_request(struct ibv_context *context, const struct ibv_qp_init_a
     const struct simnic_model *model = model_of(context);
     const struct ibv_qp_cap *cap = &init->cap;
     bool datagram = init->qp_type == IBV_QPT_UD;
-    if (!datagram && init->qp_type != IBV_QPT_RC)
+    if (!datagram && init->qp_type != IBV_QPT_RC && !is_dc(init->qp_type))
         return sim_violate(SIMNIC_RULE_UNSUPPORTED, "queue pair type %d", init->qp_type);
     if (datagram ? model->iwarp : model->efa)
         return EOPNOTSUPP;

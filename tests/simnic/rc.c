@@ -140,6 +140,27 @@ static enum simnic_drop find_way(struct sim_qp *qp, struct sim_qp *peer)
     return !drop && peer->route.to != qp->port ? SIMNIC_DROP_ADDRESS : drop;
 }
 
+static enum simnic_drop find_target(struct sim_qp *qp, const struct sim_qp *peer)
+{
+    const struct sim_work *send = qp->next_send;
+    size_t mtu = mtu_bytes(qp->attr.path_mtu);
+    enum simnic_drop drop = sim_route_follow(&send->ah->route, MIN(send->len, mtu));
+    if (drop || send->dropped)
+        return drop ? drop : SIMNIC_DROP_INJECTED;
+    if (!peer || peer->verbs.qp_type != SIM_QPT_DCT || !sim_qp_receiving(peer) ||
+        peer->port != send->ah->route.to)
+        return SIMNIC_DROP_NO_QP;
+    const struct ibv_ah_attr *back = &peer->attr.ah_attr;
+    if (back->is_global && !peer->port->gids[back->grh.sgid_index].serial)
+        return SIMNIC_DROP_ADDRESS;
+    size_t peer_mtu = mtu_bytes(peer->attr.path_mtu);
+    if (mtu != peer_mtu && send->len > MIN(mtu, peer_mtu))
+        sim_violate(SIMNIC_RULE_CONNECTION, "a DC message of %zu bytes meets MTUs of %zu and %zu",
+                    send->len, mtu, peer_mtu);
+    return sim_pkeys_match(sim_qp_pkey(qp), sim_qp_pkey(peer)) ? SIMNIC_DROP_NONE
+                                                               : SIMNIC_DROP_PKEY;
+}
+
 static void deliver(struct sim_qp *qp, struct sim_qp *peer)
 {
     const struct sim_work *send = qp->next_send;
@@ -177,8 +198,8 @@ void sim_rc_transmit(struct sim_qp *qp)
     }
     if (qp->stall == STALL_OVERTAKEN && list_linked(&qp->stall_timer.node))
         return;
-    struct sim_qp *peer = sim_find_qp(qp->attr.dest_qp_num);
-    enum simnic_drop drop = find_way(qp, peer);
+    struct sim_qp *peer = sim_find_qp(qp->next_send->remote_qp);
+    enum simnic_drop drop = qp->next_send->ah ? find_target(qp, peer) : find_way(qp, peer);
     if (drop) {
         lose(qp, drop);
     } else if (peer->frozen & SIMNIC_TO) {

@@ -50,7 +50,7 @@ static int check_request(const struct sim_qp *qp, const struct ibv_send_wr *wr)
                     cap->max_send_wr);
         return ENOMEM;
     }
-    return qp->verbs.qp_type == IBV_QPT_UD ? check_datagram(qp, wr) : 0;
+    return qp->verbs.qp_type != IBV_QPT_RC ? check_datagram(qp, wr) : 0;
 }
 
 static int post_one(struct sim_qp *qp, const struct ibv_send_wr *wr)
@@ -76,7 +76,7 @@ static int post_one(struct sim_qp *qp, const struct ibv_send_wr *wr)
     send->has_immediate = wr->opcode == IBV_WR_SEND_WITH_IMM;
     send->immediate = send->has_immediate ? wr->imm_data : (__be32)sim_random();
     send->remote_qp = qp->attr.dest_qp_num;
-    if (qp->verbs.qp_type == IBV_QPT_UD) {
+    if (qp->verbs.qp_type != IBV_QPT_RC) {
         send->ah = container_of(wr->wr.ud.ah, struct sim_ah, verbs);
         send->ah->users++;
         send->remote_qp = wr->wr.ud.remote_qpn;

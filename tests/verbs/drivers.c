@@ -252,6 +252,7 @@ Test(drivers, open__each_endpoint_has_its_own_domain_and_vector)
 
 Test(drivers, path_close__leaves_slow_verbs_to_another_thread)
 {
+    only_on_verbs();
     struct connection connection = start();
     exchange(connection, 32);
     struct connection bulk_qps = near.link->reliable ? connect_bulk_qps(connection) : connection;

@@ -91,6 +91,7 @@ Test(faults, send__carries_the_class_of_its_path)
 
 Test(faults, flush__rings_once_inlines_and_seldom_signals)
 {
+    only_on_verbs();
     if (near.link->reliable && !simnic_model(NULL).max_srq)
         cr_skip_test("credit messages would count too");
     struct simnic_counters before = simnic_counters();
@@ -185,7 +186,8 @@ Test(faults, events__a_dead_device_fails_everything)
 {
     struct owner *unowned = owner_new(&near);
     assert_ok(owner_open_path(unowned));
-    struct connection bulk_qps = near.link->reliable ? connect_bulk_qps(connection) : connection;
+    struct connection bulk_qps =
+        near.link->ops->bulk_qp_open ? connect_bulk_qps(connection) : connection;
     simnic_freeze(SIMNIC_ALL_QPS, SIMNIC_FROM);
     if (!near.link->reliable) {
         struct sge payload = registered_sge(&near, 1000);
@@ -346,6 +348,7 @@ Test(faults, path_connect__an_unresolved_peer_names_device_port_and_gid)
 
 Test(faults, path_open__out_of_queue_pairs_or_handles)
 {
+    only_on_verbs();
     skip_unless_handles_are_seen();
     set_fault(max_ah, 2);
     set_fault(max_qp, 2);
@@ -416,7 +419,7 @@ static int open_everything(void)
     error = owner_open_path(path);
     if (!error)
         error = owner_connect(path, path);
-    if (!error && link->reliable)
+    if (!error && link->ops->bulk_qp_open)
         error =
             link->ops->bulk_qp_open(link, path->path, true, &bulk_qp->bulk_qp, &bulk_qp->address);
     return error ? error : nic_register(near.nic, memory, sizeof(memory));

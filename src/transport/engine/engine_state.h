@@ -17,7 +17,7 @@ struct engine_hooks {
     int (*start_blocking)(struct bulk_context *context, struct blocking_work *work);
 };
 
-#define ENGINE_LINKS 4
+#define ENGINE_LINKS 5
 
 struct engine {
     struct scheduler scheduler;

@@ -68,15 +68,16 @@ static enum fault diagnose(const struct verbs_link *base, const struct qp_base *
     return qp->qp_events ? FAULT_QUEUE_PAIR : FAULT_NONE;
 }
 
-static int queue_pair_error(const struct qp_base *qp, const char *gid)
+static int queue_pair_error(const struct qp_base *qp, const char *gid, bool dc)
 {
     const struct nic_choice *own = &qp->sgid->choice;
     if (qp->status != IBV_WC_RETRY_EXC_ERR)
-        return fail(-EIO, "an RC queue pair on %s port %u has failed: %s", own->device, own->port,
+        return fail(-EIO, "%s queue pair on %s port %u has failed: %s", dc ? "a DC" : "an RC",
+                    own->device, own->port,
                     qp->status ? ibv_wc_status_str(qp->status) : "the device stopped it");
-    error_set("the peer does not acknowledge RC packets from %s port %u (GID %s); it is down, or "
+    error_set("the peer does not acknowledge %s packets from %s port %u (GID %s); it is down, or "
               "the network drops packets of this GID, an MTU of %u or traffic class %u",
-              own->device, own->port, gid, qp->wire_mtu, qp->tos);
+              dc ? "DC" : "RC", own->device, own->port, gid, qp->wire_mtu, qp->tos);
     return nic_blame_gid(own, -EHOSTUNREACH);
 }
 
@@ -102,7 +103,7 @@ static int fault_error(const struct verbs_link *base, const struct qp_base *qp)
                     "the UD queue pair on %s port %u had an error and was replaced; a new "
                     "connection will use the new one",
                     own->device, own->port);
-    return queue_pair_error(qp, gid);
+    return queue_pair_error(qp, gid, base->link.transport == VERVE_TRANSPORT_DC);
 }
 
 void qp_base_attach(struct verbs_link *base, struct qp_base *qp)

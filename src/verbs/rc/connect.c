@@ -7,10 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RETRY_COUNT       6 /* 7 means for ever on Soft-RoCE */
-#define RNR_RETRY_ENDLESS 7 /* a busy peer is not a dead one */
-#define RNR_TIMER_160_US  8
-
 /* An acknowledgement is awaited for ACK_TIMEOUT_UNIT << ack_timeout. */
 #define ACK_TIMEOUT_UNIT 4096LL /* ns */
 #define ACK_TIMEOUT_MIN  8
@@ -21,16 +17,16 @@
 #define READ_DEPTH_MAX   16
 #define QUEUE_PAIR_SIZE  (16 * KIB) /* about what a NIC pins for one */
 
-static uint8_t ack_timeout_for(int64_t peer_timeout)
+uint8_t rc_ack_timeout_for(int64_t peer_timeout)
 {
     uint8_t exponent = ACK_TIMEOUT_MIN;
     while (exponent < ACK_TIMEOUT_MAX &&
-           (RETRY_COUNT + 1) * (ACK_TIMEOUT_UNIT << (exponent + 1)) <= peer_timeout)
+           (RC_RETRY_COUNT + 1) * (ACK_TIMEOUT_UNIT << (exponent + 1)) <= peer_timeout)
         exponent++;
     return exponent;
 }
 
-static enum ibv_mtu path_mtu_for(uint32_t bytes)
+enum ibv_mtu rc_path_mtu_for(uint32_t bytes)
 {
     enum ibv_mtu mtu = IBV_MTU_4096;
     for (uint32_t size = 4096; size > bytes && mtu > IBV_MTU_256; size /= 2)
@@ -206,7 +202,7 @@ int rc_path_open(struct link *link, const struct path_options *options, struct p
     struct rc_queue plan = {
         .send_depth = MIN(sends, (uint32_t)rc->base.device->limits.max_qp_wr - RC_CREDIT_MESSAGES),
         .deep = deep,
-        .ack_timeout = ack_timeout_for(options->peer_timeout),
+        .ack_timeout = rc_ack_timeout_for(options->peer_timeout),
     };
     plan.receive_depth = (uint8_t)MIN(rc->own_receives, deep ? RC_OWN_RECEIVES : SHALLOW_RECEIVES);
 
@@ -254,16 +250,16 @@ static int move_to_rts(struct rc_link *rc, struct rc_queue *queue, const struct 
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_RTR,
         .ah_attr = address_vector(&queue->base, peer),
-        .path_mtu = path_mtu_for(queue->base.wire_mtu),
+        .path_mtu = rc_path_mtu_for(queue->base.wire_mtu),
         .dest_qp_num = peer->queue.qp_number,
         .rq_psn = peer->queue.key,
         .max_dest_rd_atomic = read_depth,
-        .min_rnr_timer = RNR_TIMER_160_US,
+        .min_rnr_timer = RC_RNR_TIMER,
         .sq_psn = queue->first_psn,
         .max_rd_atomic = read_depth,
         .timeout = queue->ack_timeout,
-        .retry_cnt = RETRY_COUNT,
-        .rnr_retry = RNR_RETRY_ENDLESS,
+        .retry_cnt = RC_RETRY_COUNT,
+        .rnr_retry = RC_RNR_RETRY,
     };
     int result =
         ibv_modify_qp(queue->qp, &attributes,

@@ -70,18 +70,15 @@ static int post_ring(struct rc_link *rc, uint32_t first)
     return first < end ? rc_post_receives(rc, &ring[first].wr) : 0;
 }
 
-static void rc_grow(struct link *link)
+void rc_grow(struct link *link)
 {
     struct rc_link *rc = rc_link_of(link);
     if (!rc->base.dead)
         post_ring(rc, rc->base.ring_used);
 }
 
-static void rc_close(struct link *link)
+void rc_link_release(struct rc_link *rc)
 {
-    struct rc_link *rc = rc_link_of(link);
-    if (device_inherited(rc->base.device))
-        return;
     rc_closing_finish(rc);
     if (rc->srq)
         ibv_destroy_srq(rc->srq);
@@ -91,6 +88,14 @@ static void rc_close(struct link *link)
     pthread_mutex_destroy(&rc->growth_lock);
     free(rc->by_number);
     free(rc->slots);
+}
+
+static void rc_close(struct link *link)
+{
+    struct rc_link *rc = rc_link_of(link);
+    if (device_inherited(rc->base.device))
+        return;
+    rc_link_release(rc);
     free(rc);
 }
 
@@ -151,7 +156,8 @@ static int create_slots(struct rc_link *rc, char *memory, uint32_t count)
 static int map_buffers(struct rc_link *rc, const struct sizes *sizes)
 {
     size_t slot_bytes = sizes->slots * BUFFER_STRIDE;
-    uint32_t bounce_bytes = sizes->bounce_buffers * BULK_QP_BOUNCE_SIZE;
+    uint32_t bounce_bytes =
+        rc->base.link.ops->bulk_qp_open ? sizes->bounce_buffers * BULK_QP_BOUNCE_SIZE : 0;
     char *memory;
     int error = verbs_link_map(&rc->base, &rc->pages, 0, slot_bytes + bounce_bytes, &memory);
     if (error)
@@ -235,7 +241,7 @@ static int open_direct(struct rc_link *rc, const struct sizes *sizes, uint32_t p
     return rc->by_number ? 0 : fail(-ENOMEM, "out of memory for the RC link");
 }
 
-static int set_up(struct rc_link *rc, const struct link_options *options)
+static int create_queues(struct rc_link *rc, const struct link_options *options)
 {
     struct verbs_link *base = &rc->base;
     const struct ibv_device_attr *limits = &base->device->limits;
@@ -268,22 +274,26 @@ static int set_up(struct rc_link *rc, const struct link_options *options)
     return base->link.direct ? find_doorbell(rc) : probe_inline_size(rc);
 }
 
+int rc_link_set_up(struct rc_link *rc, struct nic *nic, const struct link_options *options)
+{
+    verbs_link_init(&rc->base, nic, options);
+    rc->base.link.reliable = true;
+    rc->pages = options->pages;
+    list_init(&rc->closing);
+    pthread_mutex_init(&rc->growth_lock, NULL);
+    return create_queues(rc, options);
+}
+
 static int open_link(struct link **link, struct nic *nic, const struct link_options *options,
                      bool direct)
 {
     struct rc_link *rc = calloc(1, sizeof(*rc));
     if (!rc)
         return fail(-ENOMEM, "out of memory for the RC link");
-    verbs_link_init(&rc->base, nic, options);
     rc->base.link.ops = direct ? &rc_direct_ops : &rc_ops;
     rc->base.link.direct = direct;
     rc->base.link.transport = VERVE_TRANSPORT_RC;
-    rc->base.link.reliable = true;
-    rc->pages = options->pages;
-    list_init(&rc->closing);
-    pthread_mutex_init(&rc->growth_lock, NULL);
-
-    int error = set_up(rc, options);
+    int error = rc_link_set_up(rc, nic, options);
     if (error) {
         rc_close(&rc->base.link);
         return error;

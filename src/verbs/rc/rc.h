@@ -19,6 +19,10 @@
 #define RC_DEEP_SENDS    32
 #define RC_SHALLOW_SENDS 8
 
+#define RC_RETRY_COUNT 6 /* 7 means for ever on Soft-RoCE */
+#define RC_RNR_RETRY   7 /* endless, since a busy peer is not a dead one */
+#define RC_RNR_TIMER   8 /* 160 us */
+
 /* On a device without an SRQ, a path has buffers of its own for at most this many packets. */
 #define RC_OWN_RECEIVES 16
 
@@ -176,7 +180,16 @@ int rc_link_open(struct link **link, struct nic *nic, const struct link_options 
 /* On mlx5 only. Sessions get theirs through direct_link_open. */
 int rc_direct_link_open(struct link **link, struct nic *nic, const struct link_options *options);
 
+/* For a zeroed link with its `ops`, `transport` and `direct`. Releasing undoes even a failure. */
+int rc_link_set_up(struct rc_link *rc, struct nic *nic, const struct link_options *options);
+void rc_link_release(struct rc_link *rc);
+
+/* As in ibv_qp_attr. */
+uint8_t rc_ack_timeout_for(int64_t peer_timeout);
+enum ibv_mtu rc_path_mtu_for(uint32_t bytes);
+
 int rc_poll(struct link *link);
+void rc_grow(struct link *link);
 void rc_send(struct link *link, struct path *path, size_t len);
 void rc_flush(struct link *link);
 void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sge *sges, int count);

@@ -122,6 +122,20 @@ static void open_rc(void)
     move(qp, IBV_QPS_RTS, RTS_MASK);
 }
 
+static void open_dc(void)
+{
+    header = DIRECT_ADDRESSED;
+    qp = create(IBV_QPT_DRIVER, DEPTH, &(struct mlx5dv_dc_init_attr){.dc_type = MLX5DV_DCTYPE_DCI});
+    create_srq();
+    target = create(IBV_QPT_DRIVER, 0,
+                    &(struct mlx5dv_dc_init_attr){MLX5DV_DCTYPE_DCT, {(uint64_t)KEY << 32}});
+    move(target, IBV_QPS_INIT, IBV_QP_ACCESS_FLAGS);
+    move(target, IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER);
+    move(qp, IBV_QPS_INIT, 0);
+    move(qp, IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU);
+    move(qp, IBV_QPS_RTS, RTS_MASK);
+}
+
 static void repost(size_t number)
 {
     struct ibv_sge sge = receive_buffer(number);
@@ -315,6 +329,12 @@ Test(rings, sends__ud_on_infiniband)
 Test(rings, sends__rc)
 {
     start("mlx5-roce", open_rc);
+    send_every_kind();
+}
+
+Test(rings, sends__dc)
+{
+    start("mlx5-roce", open_dc);
     send_every_kind();
 }
 
