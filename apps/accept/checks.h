@@ -2,18 +2,31 @@
 #ifndef VERVE_ACCEPT_CHECKS_H
 #define VERVE_ACCEPT_CHECKS_H
 
-#include "rack.h"
+#include <jansson.h>
 
-void describe_nics(const struct rack *rack);
-void compare_ends(const struct link *link);
+#include "cluster.h"
 
-void run_perftest(const struct rack *rack, const struct round *round, enum test test);
-void run_verve(const struct rack *rack, const struct round *round, enum test test);
+/* probe.c: asks every host about itself and its NICs. Returns whether one of them refused the
+ * devices or the configuration as bad usage. */
+bool probe_hosts(struct cluster *cluster);
 
-/* Every other host sends to the first, on all NICs at once. */
-void run_incast(const struct rack *rack);
+/* inspect.c: what is wrong with a NIC before any test */
+void inspect_card(struct nic *nic, const json_t *report, const json_t *port, bool socket_direct);
+void inspect_plan(struct nic *nic, const json_t *steps);
+void inspect_peers(const struct cluster *cluster);
 
-void report_costs(void);
-void rank_hosts(const struct rack *rack);
+/* compare.c */
+void describe_nics(const struct cluster *cluster);
+void compare_ends(struct link *link);
+void report_nics(const struct cluster *cluster);
+
+/* perftest.c, rpc.c */
+void run_perftest(const struct cluster *cluster, const struct batch *batch, enum test test);
+void run_verve(const struct cluster *cluster, const struct batch *batch, enum test test);
+void run_incast(const struct cluster *cluster, const struct batch *batch);
+
+/* rank.c, suspects.c: `links` are those of all rounds of pairs. */
+void rank_hosts(const struct cluster *cluster, const struct batch *links);
+void report_suspects(const struct cluster *cluster, const struct batch *links);
 
 #endif

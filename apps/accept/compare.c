@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "bench/fields.h"
 #include "checks.h"
 #include "verdict.h"
 
@@ -19,22 +18,22 @@ static void copy(char *value, const char *text)
 
 static void read_link_layer(const struct nic *nic, char *value)
 {
-    copy(value, field_text(nic->port, "link_layer"));
+    copy(value, nic->link_layer);
 }
 
 static void read_mtu(const struct nic *nic, char *value)
 {
-    snprintf(value, FACT_SIZE, "%.0f", field_number(nic->port, "mtu"));
+    snprintf(value, FACT_SIZE, "%d", nic->mtu);
 }
 
 static void read_version(const struct nic *nic, char *value)
 {
-    copy(value, field_text(nic->selected, "gid_type"));
+    copy(value, nic->gid_type);
 }
 
 static void read_family(const struct nic *nic, char *value)
 {
-    const char *gid = field_text(nic->selected, "gid");
+    const char *gid = nic->gid;
 
     if (strchr(gid, '.'))
         copy(value, "IPv4");
@@ -44,33 +43,23 @@ static void read_family(const struct nic *nic, char *value)
 
 static bool tos_is_overridden(const struct nic *nic)
 {
-    const json_t *forced = json_object_get(nic->port, "forced_tclass");
-
-    return json_is_integer(forced) && !json_equal(forced, json_object_get(nic->selected, "tos"));
+    return nic->forced_tos != UNSET && nic->forced_tos != nic->tos;
 }
 
 static void read_tos(const struct nic *nic, char *value)
 {
-    snprintf(value, FACT_SIZE, tos_is_overridden(nic) ? "%.0f (forced to %.0f)" : "%.0f",
-             field_number(nic->selected, "tos"), field_number(nic->port, "forced_tclass"));
-}
-
-static const json_t *find_step(const struct nic *nic, const char *setting)
-{
-    for (size_t i = 0; i < json_array_size(nic->steps); i++)
-        if (strcmp(field_text(json_array_get(nic->steps, i), "setting"), setting) == 0)
-            return json_array_get(nic->steps, i);
-    return NULL;
+    snprintf(value, FACT_SIZE, tos_is_overridden(nic) ? "%d (forced to %d)" : "%d", nic->tos,
+             nic->forced_tos);
 }
 
 static void read_pfc(const struct nic *nic, char *value)
 {
-    copy(value, field_text(find_step(nic, "pfc"), "current"));
+    copy(value, nic->pfc);
 }
 
 static void read_trust(const struct nic *nic, char *value)
 {
-    copy(value, field_text(find_step(nic, "trust"), "current"));
+    copy(value, nic->trust);
 }
 
 static const struct {
@@ -89,7 +78,7 @@ static const struct {
 
 #define SETTING_COUNT (sizeof(settings) / sizeof(settings[0]))
 
-void compare_ends(const struct link *link)
+void compare_ends(struct link *link)
 {
     char client[FACT_SIZE], server[FACT_SIZE];
     bool same = true;
@@ -111,44 +100,31 @@ void compare_ends(const struct link *link)
                       link->client->name, link->server->host->name, link->server->name);
 }
 
-/* Two ends can agree and both be wrong. */
-static void note_departures(const struct nic *nic)
+void describe_nics(const struct cluster *cluster)
 {
-    char pfc[FACT_SIZE], wanted[FACT_SIZE];
-
-    if (tos_is_overridden(nic))
-        verdict_note("the driver of %s %s forces TOS %.0f in place of the configured %.0f",
-                     nic->host->name, nic->name, field_number(nic->port, "forced_tclass"),
-                     field_number(nic->selected, "tos"));
-    read_pfc(nic, pfc);
-    copy(wanted, field_text(find_step(nic, "pfc"), "wanted"));
-    if (pfc[0] && strcmp(field_text(find_step(nic, "pfc"), "status"), "differs") == 0)
-        verdict_note("PFC on %s %s is %s, and its configuration wants %s; run verve-roce apply",
-                     nic->host->name, nic->name, pfc, wanted);
+    for (int i = 0; i < cluster_nic_count(cluster); i++) {
+        const struct nic *nic = cluster_nic(cluster, i);
+        if (!nic->probed)
+            continue;
+        verdict_print("%s %s: %g Gb/s, MTU %d, %s GID %d (%s), TOS %d, PFC %s\n", nic->host->name,
+                      nic->name, nic->rates[RATE_SPEED], nic->mtu, nic->gid_type, nic->gid_index,
+                      nic->gid, nic->tos, *nic->pfc ? nic->pfc : "unknown");
+        if (tos_is_overridden(nic))
+            verdict_note("the driver of %s %s forces TOS %d in place of the configured %d",
+                         nic->host->name, nic->name, nic->forced_tos, nic->tos);
+    }
 }
 
-void describe_nics(const struct rack *rack)
+void report_nics(const struct cluster *cluster)
 {
-    json_t *nics = json_array();
-
-    for (int i = 0; i < rack_nic_count(rack); i++) {
-        const struct nic *nic = rack_nic(rack, i);
-        char type[FACT_SIZE], gid[FACT_SIZE], pfc[FACT_SIZE];
-        read_version(nic, type);
-        copy(gid, field_text(nic->selected, "gid"));
-        read_pfc(nic, pfc);
-        verdict_print("%s %s: %g Gb/s, MTU %.0f, %s GID %.0f (%s), TOS %.0f, PFC %s\n",
-                      nic->host->name, nic->name, field_number(nic->port, "speed_gbps"),
-                      field_number(nic->port, "mtu"), type,
-                      field_number(nic->selected, "gid_index"), gid,
-                      field_number(nic->selected, "tos"), pfc[0] ? pfc : "unknown");
-        json_array_append_new(
-            nics, json_pack("{s:s,s:s,s:O,s:O?,s:s?}", "host", nic->host->name, "device", nic->name,
-                            "selected", nic->selected, "speed_gbps",
-                            json_object_get(nic->port, "speed_gbps"), "pfc", pfc[0] ? pfc : NULL));
+    verdict_section("devices");
+    for (int i = 0; i < cluster_nic_count(cluster); i++) {
+        const struct nic *nic = cluster_nic(cluster, i);
+        double speed = nic->rates[RATE_SPEED];
+        if (nic->probed)
+            verdict_item(json_pack("{s:s,s:s,s:o?,s:o?,s:s?}", "host", nic->host->name, "device",
+                                   nic->name, "selected", json_loads(nic->selected, 0, NULL),
+                                   "speed_gbps", speed > 0 ? json_real(speed) : NULL, "pfc",
+                                   *nic->pfc ? nic->pfc : NULL));
     }
-    verdict_attach("devices", nics);
-    verdict_print("\n");
-    for (int i = 0; i < rack_nic_count(rack); i++)
-        note_departures(rack_nic(rack, i));
 }

@@ -5,10 +5,13 @@
 
 #include "usage.h"
 
-#define MAX_QPS     64
-#define MAX_SECONDS 86400
-#define MAX_SIZE    (UINT64_C(1) << 31)
-#define MAX_GPU     1023
+#define MAX_QPS      64
+#define MAX_SECONDS  86400
+#define MAX_SIZE     (UINT64_C(1) << 31)
+#define MAX_GPU      1023
+#define MAX_ROUNDS   10000
+#define MAX_FAN_IN   1024 /* the most clients that verve-bench gathers */
+#define MAX_PARALLEL 65536
 
 #define PERFTESTS (BIT(TEST_VERVE_LAT) - 1)
 
@@ -22,10 +25,18 @@ enum {
     OPTION_BW_SIZES,
     OPTION_LAT_SIZES,
     OPTION_USE_CUDA,
+    OPTION_USE_CUDA_DMABUF,
     OPTION_SERVER_CUDA,
     OPTION_CLIENT_CUDA,
     OPTION_IPSEC,
     OPTION_HOSTS,
+    OPTION_DEVICES,
+    OPTION_PARALLEL,
+    OPTION_ROUNDS,
+    OPTION_SEED,
+    OPTION_SAME_RAIL,
+    OPTION_FAN_IN,
+    OPTION_WAIVE,
     OPTION_MIN_BW,
     OPTION_MAX_LAT,
     OPTION_MAX_READ_LAT,
@@ -42,6 +53,10 @@ const char *const test_names[TEST_COUNT] = {
 
 const char *const connection_names[CONNECTION_COUNT] = {"RC", "XRC", "UC", "UD", "DC"};
 
+const char *const check_names[CHECK_COUNT] = {
+    "speed", "pcie", "acs", "gpu_memory", "firmware", "plan", "faults", "device",
+};
+
 static const struct option long_options[] = {
     {"tests", required_argument, NULL, OPTION_TESTS},
     {"conn", required_argument, NULL, OPTION_CONN},
@@ -55,10 +70,18 @@ static const struct option long_options[] = {
     {"lat_message-size-list", required_argument, NULL, OPTION_LAT_SIZES},
     {"lat_message_size_list", required_argument, NULL, OPTION_LAT_SIZES},
     {"use_cuda", no_argument, NULL, OPTION_USE_CUDA},
+    {"use_cuda_dmabuf", no_argument, NULL, OPTION_USE_CUDA_DMABUF},
     {"server_cuda", required_argument, NULL, OPTION_SERVER_CUDA},
     {"client_cuda", required_argument, NULL, OPTION_CLIENT_CUDA},
     {"ipsec", no_argument, NULL, OPTION_IPSEC},
     {"hosts", required_argument, NULL, OPTION_HOSTS},
+    {"devices", required_argument, NULL, OPTION_DEVICES},
+    {"parallel", required_argument, NULL, OPTION_PARALLEL},
+    {"rounds", required_argument, NULL, OPTION_ROUNDS},
+    {"seed", required_argument, NULL, OPTION_SEED},
+    {"same-rail", no_argument, NULL, OPTION_SAME_RAIL},
+    {"fan-in", required_argument, NULL, OPTION_FAN_IN},
+    {"waive", required_argument, NULL, OPTION_WAIVE},
     {"min-bw", required_argument, NULL, OPTION_MIN_BW},
     {"max-lat", required_argument, NULL, OPTION_MAX_LAT},
     {"max-read-lat", required_argument, NULL, OPTION_MAX_READ_LAT},
@@ -78,6 +101,15 @@ unsigned connections_of(enum test test)
     if (test == TEST_WRITE_BW || test == TEST_WRITE_LAT)
         return reliable | BIT(CONNECTION_UC);
     return reliable | BIT(CONNECTION_UC) | BIT(CONNECTION_UD);
+}
+
+enum check check_named(const char *name)
+{
+    enum check check = 0;
+
+    while (check < CHECK_COUNT && strcmp(check_names[check], name) != 0)
+        check++;
+    return check;
 }
 
 static unsigned take_names(const char *flag, const char *value, const char *const *names, int count)
@@ -139,6 +171,27 @@ static void on_own_option(int code, const char *value, struct options *options)
     switch (code) {
     case OPTION_HOSTS:
         options->hosts_file = value;
+        break;
+    case OPTION_DEVICES:
+        options->devices = value;
+        break;
+    case OPTION_PARALLEL:
+        options->parallel = (int)option_count("--parallel", value, 2, MAX_PARALLEL);
+        break;
+    case OPTION_ROUNDS:
+        options->rounds = (int)option_count("--rounds", value, 1, MAX_ROUNDS);
+        break;
+    case OPTION_SEED:
+        options->seed = (uint32_t)option_count("--seed", value, 0, UINT32_MAX);
+        break;
+    case OPTION_SAME_RAIL:
+        options->same_rail = true;
+        break;
+    case OPTION_FAN_IN:
+        options->fan_in = (int)option_count("--fan-in", value, 1, MAX_FAN_IN);
+        break;
+    case OPTION_WAIVE:
+        options->waived |= take_names("--waive", value, check_names, CHECK_DEVICE);
         break;
     case OPTION_MIN_BW:
         take_min_bw(options, value);
@@ -202,6 +255,9 @@ static void on_option(int code, const char *value, void *arg)
     case OPTION_USE_CUDA:
         options->cuda = true;
         break;
+    case OPTION_USE_CUDA_DMABUF:
+        options->cuda_dmabuf = true;
+        break;
     case OPTION_SERVER_CUDA:
         options->server_gpu = (int)option_count("--server_cuda", value, 0, MAX_GPU);
         break;
@@ -209,8 +265,8 @@ static void on_option(int code, const char *value, void *arg)
         options->client_gpu = (int)option_count("--client_cuda", value, 0, MAX_GPU);
         break;
     case OPTION_IPSEC:
-        app_usage_error("--ipsec is not supported: verve-accept changes nothing on the hosts. Set "
-                        "up the IPsec offload first, then run without --ipsec");
+        options->ipsec = true;
+        break;
     default:
         on_own_option(code, value, options);
     }
@@ -239,8 +295,16 @@ static void refuse_conflicts(const struct options *options, unsigned every_test)
 
     if (options->args.operand_count != (options->hosts_file ? 0 : 4))
         app_usage_error("give CLIENT DEVICES SERVER DEVICES, or --hosts FILE");
-    if (!options->cuda && (options->client_gpu != UNSET || options->server_gpu != UNSET))
-        app_usage_error("--client_cuda and --server_cuda need --use_cuda");
+    if (!options->cuda &&
+        (options->client_gpu != UNSET || options->server_gpu != UNSET || options->cuda_dmabuf))
+        app_usage_error("--client_cuda, --server_cuda and --use_cuda_dmabuf need --use_cuda");
+    if (!options->hosts_file && (options->devices || options->fan_in != UNSET))
+        app_usage_error("--devices and --fan-in need --hosts FILE");
+    if (options->fan_in >= options->parallel)
+        app_usage_error("--fan-in %d needs --parallel %d or more", options->fan_in,
+                        options->fan_in + 1);
+    if (options->ipsec)
+        app_usage_error("--ipsec is not supported");
     if (!options->hosts_file && options->tests != every_test && options->tests & BIT(TEST_INCAST))
         app_usage_error("the incast needs --hosts FILE");
     for (int test = 0; test < TEST_COUNT; test++)
@@ -263,6 +327,10 @@ void options_parse(struct options *options, int argc, char **argv)
     const unsigned every_test = ~0U;
 
     *options = (struct options){
+        .parallel = 256,
+        .rounds = UNSET,
+        .fan_in = UNSET,
+        .seed = 1,
         .tests = every_test,
         .bw_sizes = {{65536}, 1},
         .lat_sizes = {{2}, 1},

@@ -30,10 +30,24 @@ enum connection {
     CONNECTION_COUNT
 };
 
+/* Of a NIC by itself. All before the last can be waived. */
+enum check {
+    CHECK_SPEED,
+    CHECK_PCIE,
+    CHECK_ACS,
+    CHECK_GPU_MEMORY,
+    CHECK_FIRMWARE,
+    CHECK_PLAN,
+    CHECK_FAULTS,
+    CHECK_DEVICE,
+    CHECK_COUNT
+};
+
 #define BIT(number) (1u << (number))
 
 extern const char *const test_names[TEST_COUNT];
 extern const char *const connection_names[CONNECTION_COUNT];
+extern const char *const check_names[CHECK_COUNT];
 
 struct sizes {
     uint64_t bytes[LIST_MAX];
@@ -43,16 +57,22 @@ struct sizes {
 struct options {
     struct app_args args; /* its configuration flags go to the Verve programs on each host */
     const char *hosts_file;
-    const char *path; /* searched first on each host, or NULL */
+    const char *devices; /* of the hosts that have none in that file, or NULL */
+    const char *path;    /* searched first on each host, or NULL */
 
-    unsigned tests, connections; /* BITs */
+    int parallel;       /* hosts that are logged in to at once */
+    int rounds, fan_in; /* UNSET: by the number of hosts */
+    uint32_t seed;
+    bool same_rail;
+
+    unsigned tests, connections, waived; /* BITs */
     struct sizes bw_sizes, lat_sizes;
     int seconds;
     int qps; /* UNSET: by the PCI layout */
     int first_port;
-    bool one_way, socket_direct;
+    bool one_way, socket_direct, ipsec;
 
-    bool cuda;
+    bool cuda, cuda_dmabuf;
     int client_gpu, server_gpu; /* UNSET: the one nearest the NIC */
 
     bool pinned, cores_given;
@@ -69,5 +89,8 @@ void options_parse(struct options *options, int argc, char **argv);
 
 /* The BITs of the connection types that perftest has for `test`. */
 unsigned connections_of(enum test test);
+
+/* CHECK_COUNT if there is none. */
+enum check check_named(const char *name);
 
 #endif

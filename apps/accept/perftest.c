@@ -5,15 +5,17 @@
 #include <string.h>
 
 #include "alloc.h"
-#include "bench/fields.h"
 #include "bench/stop.h"
 #include "checks.h"
 #include "placement.h"
 #include "run.h"
 #include "verdict.h"
 
+#define MAX_ATTEMPTS   4
+#define NOT_CALIBRATED "Correlation coefficient"
+
 struct trial {
-    const struct rack *rack;
+    const struct cluster *cluster;
     enum test test;
     enum connection connection;
     uint64_t size;
@@ -27,25 +29,23 @@ static bool is_bandwidth(enum test test)
 /* A datagram is one packet. */
 static uint64_t size_on(const struct trial *trial, const struct link *link)
 {
-    double mtu =
-        fmin(field_number(link->client->port, "mtu"), field_number(link->server->port, "mtu"));
+    uint64_t mtu = (uint64_t)fmin(link->client->mtu, link->server->mtu);
 
-    return trial->connection == CONNECTION_UD && (double)trial->size > mtu ? (uint64_t)mtu
-                                                                           : trial->size;
+    return trial->connection == CONNECTION_UD && trial->size > mtu ? mtu : trial->size;
 }
 
 static void add_path_flags(struct command *command, const struct nic *nic)
 {
-    const char *service_level = field_text(nic->settings, "service_level");
-
-    command_add(command, "--ib-dev=%s", field_text(nic->selected, "device"));
-    command_add(command, "--ib-port=%.0f", field_number(nic->selected, "port"));
+    command_add(command, "--ib-dev=%s", nic->device);
+    command_add(command, "--ib-port=%d", nic->port);
     if (is_roce(nic)) {
-        command_add(command, "--gid-index=%.0f", field_number(nic->selected, "gid_index"));
-        command_add(command, "--tclass=%.0f", field_number(nic->selected, "tos"));
+        command_add(command, "--gid-index=%d", nic->gid_index);
+        command_add(command, "--tclass=%d", nic->tos);
     }
-    if (*service_level && strcmp(service_level, "0") != 0)
-        command_add(command, "--sl=%s", service_level);
+    if (nic->pkey_index != UNSET)
+        command_add(command, "--pkey_index=%d", nic->pkey_index);
+    if (*nic->service_level && strcmp(nic->service_level, "0") != 0)
+        command_add(command, "--sl=%s", nic->service_level);
 }
 
 static void compose(const struct run *run, struct process *process, const struct trial *trial,
@@ -71,22 +71,26 @@ static void compose(const struct run *run, struct process *process, const struct
     command_add(command, "--output=%s", is_bandwidth(trial->test) ? "bandwidth" : "latency");
     if (is_bandwidth(trial->test)) {
         command_add(command, "--report_gbits");
-        command_add(command, "--qp=%d", queue_pairs_for(trial->rack, link));
+        command_add(command, "--qp=%d", queue_pairs_for(trial->cluster, link));
         if (!options->one_way)
             command_add(command, "--bidirectional");
     }
     if (options->cuda)
         command_add(command, "--use_cuda=%d", gpu == UNSET ? process->nic->gpu : gpu);
+    if (options->cuda_dmabuf)
+        command_add(command, "--use_cuda_dmabuf");
+    if (strchr(server_address(link->client, link->server, true, address), ':'))
+        command_add(command, "--ipv6-addr");
     if (process->server) {
         command_add(command, "--");
-        command_add(command, "%s", server_address(link, address));
+        command_add(command, "%s", address);
     }
 }
 
-/* --output prints the figure alone on a line, among whatever CUDA and login scripts print. */
+/* --output prints the figure alone on a line, among whatever CUDA prints. */
 static double last_figure(const struct job *job)
 {
-    char *output = job_output(job), *rest = output;
+    char *output = text_of("%s", job->output), *rest = output;
     double figure = NAN;
 
     while (rest) {
@@ -105,9 +109,9 @@ static char *collect(const struct process *client, double *sum)
     const struct job *job = client->job;
     double figure = last_figure(job);
 
-    if (job->status || !isfinite(figure))
+    if (job->status || isnan(figure) || strstr(job->errors, NOT_CALIBRATED))
         return run_error(client);
-    if (figure <= 0)
+    if (figure <= 0 || isinf(figure)) /* the latency of no message is infinite */
         return text_of("%s on %s completed no message", job->program, job->host->name);
     *sum += figure;
     return NULL;
@@ -116,8 +120,9 @@ static char *collect(const struct process *client, double *sum)
 static void set_threshold(struct measurement *measurement, const struct trial *trial,
                           const struct link *link)
 {
-    const struct options *options = trial->rack->options;
-    double line_rate = field_number(link->client->port, "speed_gbps") * (options->one_way ? 1 : 2);
+    const struct options *options = trial->cluster->options;
+    double line_rate = fmin(link->client->rates[RATE_SPEED], link->server->rates[RATE_SPEED]) *
+                       (options->one_way ? 1 : 2);
 
     if (!is_bandwidth(trial->test)) {
         measurement->unit = "us";
@@ -134,46 +139,90 @@ static void set_threshold(struct measurement *measurement, const struct trial *t
         measurement->error = "the port reports no line rate; give --min-bw in Gb/s";
 }
 
-static void judge(const struct run *run, const struct round *round, const struct trial *trial)
+/* Socket Direct: adds the figure of the link through the second half of this link's card. */
+static char *collect_half(const struct run *run, const struct batch *batch, int index, int half,
+                          double *sum)
 {
-    int width = trial->rack->width;
-    bool halves = run->options->socket_direct && is_bandwidth(trial->test);
+    for (int i = index + 1; i < batch->count; i++)
+        if (batch->links[i].client == batch->links[index].client + half)
+            return collect(&run->clients[i], sum);
+    return text_of("the second half of the card could not be tested");
+}
 
-    for (int i = 0; i < round->count; i++) {
-        if (halves && i % width >= width / 2)
+static void keep_figure(struct link *link, const struct trial *trial,
+                        const struct measurement *measurement)
+{
+    struct raw_figure figure = {measurement->value, measurement->size};
+    struct raw_figure *latency = &link->send_latency[trial->connection];
+
+    if (trial->test == TEST_SEND_LAT && (!latency->value || figure.size < latency->size))
+        *latency = figure;
+    if (trial->test == TEST_WRITE_BW && trial->connection == CONNECTION_RC &&
+        figure.size > link->write_bandwidth.size)
+        link->write_bandwidth = figure;
+}
+
+static void judge(const struct run *run, const struct batch *batch, const struct trial *trial)
+{
+    int half =
+        run->options->socket_direct && is_bandwidth(trial->test) ? trial->cluster->width / 2 : 0;
+
+    for (int i = 0; i < batch->count; i++) {
+        struct link *link = &batch->links[i];
+        if (half && nic_position(link->client) >= half)
             continue;
         struct measurement measurement = {
             .test = test_names[trial->test],
             .connection = connection_names[trial->connection],
-            .size = size_on(trial, &round->links[i]),
+            .size = size_on(trial, link),
         };
         char *error = collect(&run->clients[i], &measurement.value);
-        if (halves && !error)
-            error = collect(&run->clients[i + width / 2], &measurement.value);
+        if (half && !error)
+            error = collect_half(run, batch, i, half, &measurement.value);
+        if (!error)
+            keep_figure(link, trial, &measurement);
         measurement.error = error;
-        set_threshold(&measurement, trial, &round->links[i]);
-        verdict_add(&round->links[i], &measurement);
+        set_threshold(&measurement, trial, link);
+        verdict_add(link, &measurement);
         free(error);
     }
 }
 
-static void run_trial(const struct round *round, const struct trial *trial)
+/* perftest times the CPU's counter first. If it is preempted meanwhile it says so, and goes on to
+ * print nonsense, which says nothing about the link. */
+static bool lost_calibration(const struct run *run)
 {
-    struct run run;
-
-    run_create(&run, trial->rack->options, round);
-    for (int i = 0; i < round->count; i++) {
-        compose(&run, run.clients[i].server, trial, &round->links[i]);
-        compose(&run, &run.clients[i], trial, &round->links[i]);
-    }
-    if (run_execute(&run, test_names[trial->test], "Couldn't connect to"))
-        judge(&run, round, trial);
-    run_destroy(&run);
+    for (int i = 0; i < run->count; i++)
+        if (strstr(run->processes[i].job->errors, NOT_CALIBRATED))
+            return true;
+    return false;
 }
 
-void run_perftest(const struct rack *rack, const struct round *round, enum test test)
+static void run_trial(const struct batch *batch, const struct trial *trial)
 {
-    const struct options *options = rack->options;
+    bool again = true;
+
+    for (int attempt = 1; again; attempt++) {
+        struct run run;
+        run_create(&run, trial->cluster->options, batch);
+        for (int i = 0; i < batch->count; i++) {
+            compose(&run, run.clients[i].server, trial, &batch->links[i]);
+            compose(&run, &run.clients[i], trial, &batch->links[i]);
+        }
+        bool finished = run_execute(&run, test_names[trial->test], "Couldn't connect to");
+        again = finished && attempt < MAX_ATTEMPTS && lost_calibration(&run);
+        if (again)
+            verdict_note("%s was repeated: perftest could not time a busy CPU",
+                         test_names[trial->test]);
+        else if (finished)
+            judge(&run, batch, trial);
+        run_destroy(&run);
+    }
+}
+
+void run_perftest(const struct cluster *cluster, const struct batch *batch, enum test test)
+{
+    const struct options *options = cluster->options;
     const struct sizes *sizes = is_bandwidth(test) ? &options->bw_sizes : &options->lat_sizes;
     unsigned connections = options->connections & connections_of(test);
 
@@ -186,5 +235,5 @@ void run_perftest(const struct rack *rack, const struct round *round, enum test 
         verdict_note("%s is skipped: it has none of the chosen connection types", test_names[test]);
     for (int connection = 0; connection < CONNECTION_COUNT; connection++)
         for (int i = 0; connections & BIT(connection) && i < sizes->count && !stop_requested(); i++)
-            run_trial(round, &(struct trial){rack, test, connection, sizes->bytes[i]});
+            run_trial(batch, &(struct trial){cluster, test, connection, sizes->bytes[i]});
 }

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "alloc.h"
-#include "bench/fields.h"
 
 #define LONGEST_SLICE 32
 #define MAX_NODES     64
@@ -18,16 +17,7 @@
 
 static bool same_machine(const struct host *one, const struct host *other)
 {
-    char first[FACT_SIZE], second[FACT_SIZE];
-
-    return one == other || (*host_fact(one, first, "machine") &&
-                            strcmp(first, host_fact(other, second, "machine")) == 0);
-}
-
-/* Null, for a host that does not say, counts as 0. */
-static int node_of(const struct nic *nic)
-{
-    return (int)field_number(nic->port, "numa_node");
+    return one == other || (one->machine == other->machine && *one->machine);
 }
 
 /* The `index`th, counting from 0, or UNSET. */
@@ -66,7 +56,7 @@ static cpu_set_t cores_on_node(const struct host *host, int node, const cpu_set_
 static int borrow_core(const struct nic *nic, const cpu_set_t *vacant)
 {
     char distances[FACT_SIZE];
-    const char *next = host_fact(nic->host, distances, "node%d/distance", node_of(nic));
+    const char *next = host_fact(nic->host, distances, "node%d/distance", nic->numa_node);
     int best = nth_core(vacant, 0);
     long nearest = LONG_MAX;
 
@@ -94,7 +84,7 @@ static int core_of_slice(const struct options *options, struct nic *const *nics,
 
     for (int i = 0; i < count; i++) {
         if (!same_machine(nics[i]->host, nic->host) ||
-            (!options->cores_given && node_of(nics[i]) != node_of(nic)))
+            (!options->cores_given && nics[i]->numa_node != nic->numa_node))
             continue;
         sharers++;
         position += i < index;
@@ -103,7 +93,7 @@ static int core_of_slice(const struct options *options, struct nic *const *nics,
         return nth_core(&options->cores, position);
 
     cpu_set_t usable = usable_cores(nic->host);
-    cpu_set_t near = cores_on_node(nic->host, node_of(nic), &usable);
+    cpu_set_t near = cores_on_node(nic->host, nic->numa_node, &usable);
     int slice = sharers > 0 && CPU_COUNT(&near) > sharers ? CPU_COUNT(&near) / sharers : 1;
     return nth_core(&near, position * (slice < LONGEST_SLICE ? slice : LONGEST_SLICE));
 }
@@ -123,21 +113,22 @@ void place_on_cores(const struct options *options, struct nic *const *nics, int 
     }
 }
 
-static bool shares_card(const struct rack *rack, const struct nic *nic)
+static bool shares_card(const struct cluster *cluster, const struct nic *nic)
 {
-    for (const struct nic *other = nic->host->nics; other < nic->host->nics + rack->width; other++)
-        if (other != nic && nic->card[0] && strcmp(other->card, nic->card) == 0)
+    for (const struct nic *other = nic->host->nics; other < nic->host->nics + cluster->width;
+         other++)
+        if (other != nic && *nic->card && other->card == nic->card)
             return true;
     return false;
 }
 
 /* perftest needs the same number at both ends. */
-int queue_pairs_for(const struct rack *rack, const struct link *link)
+int queue_pairs_for(const struct cluster *cluster, const struct link *link)
 {
-    if (rack->options->qps != UNSET)
-        return rack->options->qps;
-    return shares_card(rack, link->client) || shares_card(rack, link->server) ? QPS_SHARING
-                                                                              : QPS_ALONE;
+    if (cluster->options->qps != UNSET)
+        return cluster->options->qps;
+    return shares_card(cluster, link->client) || shares_card(cluster, link->server) ? QPS_SHARING
+                                                                                    : QPS_ALONE;
 }
 
 /* Newer drivers label the rows NIC0, NIC1 and so on, and add a legend: "  NIC0: mlx5_0". */
@@ -151,10 +142,20 @@ static void row_label(const char *matrix, const char *device, char label[FACT_SI
             snprintf(label, FACT_SIZE, "%s", alias);
 }
 
-int nearest_gpu(const char *matrix, const char *device)
+static bool gpu_is_taken(const struct nic *nics, int count, int gpu)
+{
+    for (int i = 0; i < count; i++)
+        if (nics[i].gpu == gpu)
+            return true;
+    return false;
+}
+
+/* The first GPU with this relation to `device` that none of `rivals` has, or UNSET. */
+static int find_gpu(const char *matrix, const char *device, const char *relation,
+                    const struct nic *rivals, int rival_count)
 {
     char label[FACT_SIZE], cell[FACT_SIZE];
-    int gpus = 0, used, found = UNSET;
+    int gpus = 0, used;
 
     row_label(matrix, device, label);
     for (const char *at = matrix; (at = strstr(at, "\nGPU")); at++)
@@ -163,28 +164,46 @@ int nearest_gpu(const char *matrix, const char *device)
     const char *row = strstr(matrix, start);
     row = row ? row + strlen(start) : "";
     free(start);
-    for (int gpu = 0; gpu < gpus && sscanf(row, "%255s%n", cell, &used) == 1; gpu++, row += used) {
-        if (strcmp(cell, "PIX") == 0)
+    for (int gpu = 0; gpu < gpus && sscanf(row, "%255s%n", cell, &used) == 1; gpu++, row += used)
+        if (strcmp(cell, relation) == 0 && !gpu_is_taken(rivals, rival_count, gpu))
             return gpu;
-        if (strcmp(cell, "PXB") == 0 && found == UNSET)
-            found = gpu;
-    }
-    return found;
+    return UNSET;
 }
 
-/* perftest has only IPv4 for its TCP connection. */
-static bool is_remote_ipv4(const char *text)
+void place_on_gpus(const char *matrix, struct nic *nics, int count)
 {
-    struct in_addr address;
+    static const struct {
+        const char *relation;
+        bool shared;
+    } choices[] = {{"PIX", false}, {"PXB", false}, {"PIX", true}, {"PXB", true}};
 
-    return inet_pton(AF_INET, text, &address) == 1 && ntohl(address.s_addr) >> 24 != 127;
+    for (int i = 0; i < count; i++)
+        nics[i].gpu = UNSET;
+    for (size_t choice = 0; choice < COUNT_OF(choices); choice++)
+        for (int i = 0; i < count; i++)
+            if (nics[i].probed && nics[i].gpu == UNSET)
+                nics[i].gpu = find_gpu(matrix, nics[i].device, choices[choice].relation, nics,
+                                       choices[choice].shared ? 0 : count);
+}
+
+static bool is_remote(const char *text, bool ipv6_too)
+{
+    struct in_addr ipv4;
+    struct in6_addr ipv6;
+
+    if (inet_pton(AF_INET, text, &ipv4) == 1)
+        return ntohl(ipv4.s_addr) >> 24 != 127;
+    return ipv6_too && inet_pton(AF_INET6, text, &ipv6) == 1 && !IN6_IS_ADDR_LOOPBACK(&ipv6) &&
+           !IN6_IS_ADDR_LINKLOCAL(&ipv6);
 }
 
 /* A name may be an alias that only this machine's ssh knows, so the address of the login is better:
- * the server's own end of it, or for localhost this machine's end of the client's. */
-const char *server_address(const struct link *link, char address[FACT_SIZE])
+ * the server's own end of it, or for localhost this machine's end of the client's. perftest has had
+ * IPv6 for its TCP connection only since 2023. */
+const char *server_address(const struct nic *client_nic, const struct nic *server_nic,
+                           bool for_perftest, char address[FACT_SIZE])
 {
-    const struct host *server = link->server->host, *client = link->client->host;
+    const struct host *server = server_nic->host, *client = client_nic->host;
     const char *at = strrchr(server->name, '@');
     char login[FACT_SIZE];
 
@@ -192,10 +211,12 @@ const char *server_address(const struct link *link, char address[FACT_SIZE])
         snprintf(address, FACT_SIZE, "127.0.0.1");
         return address;
     }
+    bool ipv6_too = !for_perftest || (*host_fact(client, login, "perftest_ipv6") &&
+                                      *host_fact(server, login, "perftest_ipv6"));
     host_fact(server->local ? client : server, login, "ssh");
     int found =
         server->local ? sscanf(login, "%255s", address) : sscanf(login, "%*s %*s %255s", address);
-    if (found == 1 && is_remote_ipv4(address))
+    if (found == 1 && is_remote(address, ipv6_too))
         return address;
     if (!server->local || gethostname(address, FACT_SIZE))
         snprintf(address, FACT_SIZE, "%s", at ? at + 1 : server->name);

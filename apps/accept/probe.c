@@ -1,208 +1,285 @@
-/* What each host says about itself. Each question goes to all hosts at once. */
-#include <stdio.h>
+/* What each host says about itself. Only what the tests need is kept of the answers. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "alloc.h"
+#include "bench/console.h"
 #include "bench/fields.h"
 #include "bench/stop.h"
+#include "checks.h"
 #include "job.h"
 #include "placement.h"
 #include "verdict.h"
 
 #define PROBE_SECONDS 60
 
-/* Its arguments are the devices. */
+/* Its arguments are the devices. Only Soft-RoCE has a file named parent. */
 static const char facts_script[] =
-    "echo; echo ssh $SSH_CONNECTION; "
+    "echo; echo ssh $SSH_CONNECTION; echo uid $(id -u); "
     "read -r id </proc/sys/kernel/random/boot_id; echo machine $id; "
+    "case $(ib_write_bw --help) in *--ipv6-addr*) echo perftest_ipv6 yes;; esac; "
     "while read -r key value; do [ $key = Cpus_allowed_list: ] && echo allowed $value; "
     "done </proc/self/status; "
     "for file in /sys/devices/system/node/node*/cpulist /sys/devices/system/node/node*/distance; "
     "do read -r value <$file && echo ${file##*/node/} $value; done; "
-    "i=0; for device; do link=\"/sys/class/infiniband/$device/device\"; "
-    "[ -e \"$link\" ] && echo pci$i $(readlink \"$link\"); i=$((i + 1)); done; exit 0";
+    "i=0; for device; do folder=\"/sys/class/infiniband/$device\"; "
+    "[ -e \"$folder/device\" ] && echo pci$i $(readlink \"$folder/device\"); "
+    "[ -e \"$folder/parent\" ] && echo soft$i yes; i=$((i + 1)); done; exit 0";
 
 struct question {
     bool per_host; /* asked through its first NIC */
-    void (*compose)(struct command *command, const struct rack *rack, const struct nic *nic);
-    /* Returns an exit status. */
-    int (*take)(const struct rack *rack, struct nic *nic, const struct job *job);
+    void (*compose)(struct command *command, const struct cluster *cluster, const struct nic *nic);
+    void (*take)(const struct cluster *cluster, struct nic *nic, const struct job *job);
 };
 
-static int report_failure(const struct job *job)
-{
-    char *error_text = job_error(job);
+static bool misnamed;
 
-    app_error(APP_FAILED, "%s", error_text);
-    free(error_text);
-    return job->status == APP_BAD_USAGE ? APP_BAD_USAGE : APP_FAILED;
+static void exclude(struct nic *nic, const struct job *job)
+{
+    char *error = job_error(job);
+
+    verdict_fail(nic, CHECK_DEVICE, "%s", error);
+    nic->probed = false;
+    misnamed |= job->status == APP_BAD_USAGE;
+    free(error);
 }
 
-bool is_roce(const struct nic *nic)
+static const char *text_in(const json_t *object, const char *key)
 {
-    return strcasecmp(field_text(nic->port, "link_layer"), "InfiniBand") != 0;
+    return intern(field_text(object, key));
 }
 
-static void ask_report(struct command *command, const struct rack *rack, const struct nic *nic)
+static int optional_in(const json_t *object, const char *key)
 {
-    command_for_verve(command, "verve-info", nic, rack->options);
+    return json_is_integer(json_object_get(object, key)) ? (int)field_number(object, key) : UNSET;
 }
 
-static int take_report(const struct rack *rack, struct nic *nic, const struct job *job)
+static void ask_report(struct command *command, const struct cluster *cluster,
+                       const struct nic *nic)
 {
-    (void)rack;
-    nic->report = job_json(job);
-    nic->selected = json_object_get(nic->report, "selected");
+    command_for_verve(command, "verve-info", nic, cluster->options);
+}
 
-    const json_t *ports = json_object_get(nic->report, "ports");
+static void keep_port(struct nic *nic, const json_t *selected, const json_t *port)
+{
+    const json_t *pcie = json_object_get(json_object_get(port, "pcie"), "current");
+    char *text = json_dumps(selected, JSON_COMPACT | JSON_ENCODE_ANY);
+
+    nic->probed = true;
+    nic->selected = intern(text ? text : "null");
+    nic->device = text_in(selected, "device");
+    nic->netdev = text_in(selected, "netdev");
+    nic->gid = text_in(selected, "gid");
+    nic->gid_type = text_in(selected, "gid_type");
+    nic->port = (int)field_number(selected, "port");
+    nic->gid_index = (int)field_number(selected, "gid_index");
+    nic->tos = (int)field_number(selected, "tos");
+    nic->pkey_index = optional_in(selected, "pkey_index");
+    nic->link_layer = text_in(port, "link_layer");
+    nic->model = text_in(port, "board_id");
+    nic->firmware = text_in(port, "firmware");
+    nic->mtu = (int)field_number(port, "mtu");
+    nic->numa_node = (int)field_number(port, "numa_node");
+    nic->forced_tos = optional_in(port, "forced_tclass");
+    nic->rates[RATE_SPEED] = field_number(port, "speed_gbps");
+    nic->rates[RATE_LANES] = field_number(port, "width");
+    nic->rates[RATE_PCIE_SPEED] = field_number(pcie, "speed_gts");
+    nic->rates[RATE_PCIE_LANES] = field_number(pcie, "width");
+    free(text);
+}
+
+/* As with mlx5_0 and mlx5_0:1. */
+static void exclude_if_repeated(struct nic *nic)
+{
+    for (const struct nic *other = nic->host->nics; nic->probed && other < nic; other++) {
+        if (other->probed && other->device == nic->device && other->port == nic->port) {
+            verdict_fail(nic, CHECK_DEVICE, "it is the same port as %s", other->name);
+            nic->probed = false;
+            misnamed = true;
+        }
+    }
+}
+
+static void take_report(const struct cluster *cluster, struct nic *nic, const struct job *job)
+{
+    json_t *report = job_json(job);
+    const json_t *selected = json_object_get(report, "selected"), *port = NULL;
+    const json_t *ports = json_object_get(report, "ports");
+
     for (size_t i = 0; i < json_array_size(ports); i++)
         if (json_is_true(json_object_get(json_array_get(ports, i), "selected")))
-            nic->port = json_array_get(ports, i);
-    if (nic->port)
-        return APP_OK;
-    if (json_is_object(nic->selected))
-        return app_error(APP_BAD_USAGE,
-                         "the configuration of %s allows only UDP; try --set "
-                         "transports=ib",
-                         nic->host->name);
-    return report_failure(job);
+            port = json_array_get(ports, i);
+    if (port) {
+        keep_port(nic, selected, port);
+        exclude_if_repeated(nic);
+        inspect_card(nic, report, port, cluster->options->socket_direct);
+    } else if (json_is_object(selected)) {
+        verdict_fail(nic, CHECK_DEVICE,
+                     "the configuration allows only UDP; try --set transports=ib");
+        misnamed = true;
+    } else {
+        exclude(nic, job);
+    }
+    json_decref(report);
 }
 
-static void ask_settings(struct command *command, const struct rack *rack, const struct nic *nic)
+static void ask_settings(struct command *command, const struct cluster *cluster,
+                         const struct nic *nic)
 {
-    ask_report(command, rack, nic);
+    ask_report(command, cluster, nic);
     command_add(command, "--dump-config");
 }
 
-static int take_settings(const struct rack *rack, struct nic *nic, const struct job *job)
+static void take_settings(const struct cluster *cluster, struct nic *nic, const struct job *job)
 {
-    (void)rack;
-    nic->settings = job_json(job);
-    return nic->settings ? APP_OK : report_failure(job);
+    json_t *settings = job_json(job);
+
+    (void)cluster;
+    nic->roce_mode = text_in(settings, "roce_mode");
+    nic->service_level = text_in(settings, "service_level");
+    if (!settings)
+        exclude(nic, job);
+    json_decref(settings);
 }
 
-static void ask_plan(struct command *command, const struct rack *rack, const struct nic *nic)
+static void ask_plan(struct command *command, const struct cluster *cluster, const struct nic *nic)
 {
-    command_for_verve(command, "verve-roce", nic, rack->options);
+    command_for_verve(command, "verve-roce", nic, cluster->options);
     command_add(command, "plan");
 }
 
-/* The tests can run without it, and the comparison says what it lacks. */
-static int take_plan(const struct rack *rack, struct nic *nic, const struct job *job)
+static const char *current_value(const json_t *steps, const char *setting)
 {
-    json_t *plan = job_json(job);
-
-    (void)rack;
-    nic->steps = json_incref(json_object_get(plan, "steps"));
-    json_decref(plan);
-    if (!nic->steps && is_roce(nic)) {
-        char *error_text = job_error(job);
-        verdict_note("%s", error_text);
-        free(error_text);
-    }
-    return APP_OK;
+    for (size_t i = 0; i < json_array_size(steps); i++)
+        if (strcmp(field_text(json_array_get(steps, i), "setting"), setting) == 0)
+            return text_in(json_array_get(steps, i), "current");
+    return "";
 }
 
-static void ask_facts(struct command *command, const struct rack *rack, const struct nic *nic)
+static void take_plan(const struct cluster *cluster, struct nic *nic, const struct job *job)
+{
+    json_t *plan = job_json(job);
+    const json_t *steps = json_object_get(plan, "steps");
+
+    (void)cluster;
+    nic->pfc = current_value(steps, "pfc");
+    nic->trust = current_value(steps, "trust");
+    inspect_plan(nic, steps);
+    if (!steps && is_roce(nic)) {
+        char *error = job_error(job);
+        verdict_fail(nic, CHECK_PLAN, "%s", error);
+        free(error);
+    }
+    json_decref(plan);
+}
+
+static void ask_facts(struct command *command, const struct cluster *cluster, const struct nic *nic)
 {
     command_add(command, "sh");
     command_add(command, "-c");
     command_add(command, "%s", facts_script);
     command_add(command, "sh");
-    for (int i = 0; i < rack->width; i++)
-        command_add(command, "%s", field_text(nic->host->nics[i].selected, "device"));
+    for (int i = 0; i < cluster->width; i++)
+        command_add(command, "%s", nic->host->nics[i].probed ? nic->host->nics[i].device : "");
 }
 
-static int take_facts(const struct rack *rack, struct nic *nic, const struct job *job)
+static void take_facts(const struct cluster *cluster, struct nic *first, const struct job *job)
 {
-    struct host *host = nic->host;
+    struct host *host = first->host;
+    char value[FACT_SIZE];
 
-    host->facts = job_output(job);
-    for (int i = 0; i < rack->width; i++) {
-        char *card = host->nics[i].card;
-        host_fact(host, card, "pci%d", i);
-        char *function = strrchr(card, '.');
+    host->facts = text_of("%s", job->output);
+    host->machine = intern(host_fact(host, value, "machine"));
+    for (int i = 0; i < cluster->width; i++) {
+        struct nic *nic = &host->nics[i];
+        nic->soft_roce = *host_fact(host, value, "soft%d", i);
+        host_fact(host, value, "pci%d", i);
+        char *function = strrchr(value, '.');
         if (function && !strchr(function, '/'))
             *function = '\0';
+        nic->card = intern(value);
+        if (job->status && nic->probed)
+            exclude(nic, job);
     }
-    return job->status ? report_failure(job) : APP_OK;
 }
 
-static void ask_gpus(struct command *command, const struct rack *rack, const struct nic *nic)
+static void ask_gpus(struct command *command, const struct cluster *cluster, const struct nic *nic)
 {
-    (void)rack;
+    (void)cluster;
     (void)nic;
     command_add(command, "nvidia-smi");
     command_add(command, "topo");
     command_add(command, "-mp");
 }
 
-static int take_gpus(const struct rack *rack, struct nic *nic, const struct job *job)
+static void take_gpus(const struct cluster *cluster, struct nic *first, const struct job *job)
 {
-    const struct options *options = rack->options;
-    struct host *host = nic->host;
-    int given = host == &rack->hosts[0] ? options->client_gpu : options->server_gpu;
+    const struct options *options = cluster->options;
+    struct host *host = first->host;
+    int given = host == cluster->hosts ? options->client_gpu : options->server_gpu;
 
     if (!options->hosts_file && given != UNSET)
-        return APP_OK;
-    if (job->status)
-        return report_failure(job);
-
-    char *matrix = job_output(job);
-    int status = APP_OK;
-    for (int i = 0; i < rack->width; i++) {
-        host->nics[i].gpu = nearest_gpu(matrix, field_text(host->nics[i].selected, "device"));
-        if (host->nics[i].gpu == UNSET)
-            status = app_error(APP_FAILED,
-                               "no GPU of %s shares a PCIe switch with %s; choose one "
-                               "with --client_cuda and --server_cuda",
-                               host->name, host->nics[i].name);
+        return;
+    place_on_gpus(job->output, host->nics, cluster->width);
+    for (struct nic *nic = host->nics; nic < host->nics + cluster->width; nic++) {
+        if (nic->probed && job->status) {
+            exclude(nic, job);
+        } else if (nic->probed && nic->gpu == UNSET) {
+            verdict_fail(nic, CHECK_DEVICE,
+                         "no GPU shares a PCIe switch with it; choose one with --client_cuda and "
+                         "--server_cuda");
+            nic->probed = false;
+        }
     }
-    free(matrix);
-    return status;
 }
 
-static int ask_everyone(struct rack *rack, const struct question *question)
+/* Of the NICs from index `first` up to `end`. */
+static void ask_each(const struct cluster *cluster, int first, int end,
+                     const struct question *question)
 {
-    int count = rack_nic_count(rack), step = question->per_host ? rack->width : 1;
-    struct job **jobs = allocate((size_t)count * sizeof(struct job *));
-    const struct host *unreachable = NULL;
-    int status = APP_OK;
+    struct job **jobs = allocate((size_t)(end - first) * sizeof(struct job *));
 
-    for (int i = 0; i < count; i += step) {
+    for (int i = first; i < end; i += question->per_host ? cluster->width : 1) {
+        const struct nic *nic = cluster_nic(cluster, i);
         struct command command = {0};
-        question->compose(&command, rack, rack_nic(rack, i));
-        jobs[i] = job_start(rack_nic(rack, i)->host, &command);
+        if (!nic->probed && !question->per_host && question->take != take_report)
+            continue;
+        question->compose(&command, cluster, nic);
+        jobs[i - first] = job_start(nic->host, &command);
         command_free(&command);
     }
-    jobs_finish(jobs, count, PROBE_SECONDS);
-    for (int i = 0; i < count; i += step) {
-        bool skip = stop_requested() || jobs[i]->host == unreachable;
-        int outcome = skip ? APP_FAILED : question->take(rack, rack_nic(rack, i), jobs[i]);
-        status = status == APP_OK ? outcome : status;
-        unreachable = jobs[i]->connected ? NULL : jobs[i]->host;
-        job_free(jobs[i]);
+    jobs_finish(jobs, end - first, PROBE_SECONDS);
+    for (int i = first; i < end; i++) {
+        struct nic *nic = cluster_nic(cluster, i);
+        struct job *job = jobs[i - first];
+        if (job && job->lost && !nic->host->failure && !stop_requested())
+            nic->host->failure = text_of("%s", job->errors);
+        if (stop_requested() || nic->host->failure)
+            nic->probed = false;
+        else if (job)
+            question->take(cluster, nic, job);
+        verdict_fail_if_unreachable(nic->host, cluster->width);
+        job_free(job);
     }
     free(jobs);
-    return status;
 }
 
-int rack_probe(struct rack *rack)
+bool probe_hosts(struct cluster *cluster)
 {
     static const struct question questions[] = {
-        {false, ask_report, take_report},
-        {false, ask_settings, take_settings},
-        {false, ask_plan, take_plan},
-        {true, ask_facts, take_facts},
+        {false, ask_report, take_report}, {false, ask_settings, take_settings},
+        {false, ask_plan, take_plan},     {true, ask_facts, take_facts},
+        {true, ask_gpus, take_gpus},
     };
-    const struct options *options = rack->options;
-    int status = APP_OK;
+    const struct options *options = cluster->options;
+    bool gpus = options->cuda && (options->client_gpu == UNSET || options->server_gpu == UNSET);
+    int count = cluster_nic_count(cluster), step = options->parallel * cluster->width;
 
-    for (size_t i = 0; status == APP_OK && i < sizeof(questions) / sizeof(questions[0]); i++)
-        status = ask_everyone(rack, &questions[i]);
-    if (status == APP_OK && options->cuda &&
-        (options->client_gpu == UNSET || options->server_gpu == UNSET))
-        status = ask_everyone(rack, &(struct question){true, ask_gpus, take_gpus});
-    return status;
+    for (int first = 0; first < count && !stop_requested(); first += step) {
+        progress_show("asking the hosts", (double)first / count, "");
+        for (size_t i = 0; i < COUNT_OF(questions) - !gpus; i++)
+            ask_each(cluster, first, first + step < count ? first + step : count, &questions[i]);
+    }
+    progress_clear();
+    return misnamed;
 }

@@ -1,112 +1,75 @@
 /*
- * A host's score is its worst test, as a multiple of that test's threshold. In each test it counts
- * with its better partner, so a sound host is not marked down for a slow neighbour.
+ * A link's margin is its worst test, as a multiple of that test's threshold. A NIC counts with its
+ * best link, so it is not marked down for a slow partner, and a host with its worst NIC.
  */
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "alloc.h"
-#include "bench/fields.h"
 #include "checks.h"
 #include "verdict.h"
 
 struct rank {
-    const struct host *host;
-    double score;        /* 1 just passes; NAN if no test with a threshold ran */
-    const json_t *worst; /* the result behind it */
+    const struct nic *nic; /* NULL: it has no score */
+    double score;          /* 1 just passes */
+    const char *test;      /* behind it */
 };
 
-static double margin_of(const json_t *result)
-{
-    double value = field_number(result, "value"), threshold = field_number(result, "threshold");
-
-    if (value <= 0)
-        return 0;
-    return strcmp(field_text(result, "unit"), "us") == 0 ? threshold / value : value / threshold;
-}
-
-/* The host's device in this result, or NULL if it took no part or the result has no margin. */
-static const char *device_in(const json_t *result, const struct host *host)
-{
-    if (field_number(result, "threshold") <= 0 || !*field_text(result, "client"))
-        return NULL;
-    if (strcmp(field_text(result, "client"), host->name) == 0)
-        return field_text(result, "client_device");
-    if (strcmp(field_text(result, "server"), host->name) == 0)
-        return field_text(result, "server_device");
-    return NULL;
-}
-
-/* {"test connection size device": the result with the better margin}; the caller releases it. */
-static json_t *best_results(const struct host *host)
-{
-    const json_t *results = verdict_results();
-    json_t *best = json_object();
-
-    for (size_t i = 0; i < json_array_size(results); i++) {
-        json_t *result = json_array_get(results, i);
-        const char *device = device_in(result, host);
-        if (!device)
-            continue;
-        char *key = text_of("%s %s %.0f %s", field_text(result, "test"),
-                            field_text(result, "connection"), field_number(result, "size"), device);
-        const json_t *rival = json_object_get(best, key);
-        if (!rival || margin_of(result) > margin_of(rival))
-            json_object_set(best, key, result);
-        free(key);
-    }
-    return best;
-}
-
-static struct rank rank_of(const struct host *host)
-{
-    struct rank rank = {host, NAN, NULL};
-    json_t *best = best_results(host);
-
-    for (void *at = json_object_iter(best); at; at = json_object_iter_next(best, at)) {
-        const json_t *result = json_object_iter_value(at);
-        if (!rank.worst || margin_of(result) < rank.score)
-            rank = (struct rank){host, margin_of(result), result};
-    }
-    json_decref(best);
-    return rank;
-}
-
-/* Best first, and otherwise in the order of the file. */
+/* Best first. Of equals, one that failed by itself goes last, and the rest as in the file. */
 static int by_score(const void *left, const void *right)
 {
     const struct rank *one = left, *other = right;
 
     if (one->score != other->score)
         return one->score > other->score ? -1 : 1;
-    return one->host < other->host ? -1 : 1;
+    if (!one->nic->failed_check != !other->nic->failed_check)
+        return one->nic->failed_check ? 1 : -1;
+    return one->nic->host < other->nic->host ? -1 : 1;
 }
 
-void rank_hosts(const struct rack *rack)
+static struct rank *rank_nics(const struct cluster *cluster, const struct batch *links)
 {
-    struct rank *ranks = allocate((size_t)rack->host_count * sizeof(*ranks));
-    json_t *ranking = json_array();
+    struct rank *ranks = allocate((size_t)cluster_nic_count(cluster) * sizeof(*ranks));
+
+    for (int end = 0; end < 2 * links->count; end++) {
+        const struct link *link = &links->links[end / 2];
+        const struct nic *nic = end % 2 ? link->server : link->client;
+        struct rank *rank = &ranks[nic_index(cluster, nic)];
+        if (!rank->nic || link->margin > rank->score)
+            *rank = (struct rank){nic, link->margin, link->worst_test};
+    }
+    for (int i = 0; i < cluster_nic_count(cluster); i++)
+        if (cluster_nic(cluster, i)->failed_check)
+            ranks[i] =
+                (struct rank){cluster_nic(cluster, i), 0, cluster_nic(cluster, i)->failed_check};
+    return ranks;
+}
+
+void rank_hosts(const struct cluster *cluster, const struct batch *links)
+{
+    struct rank *ranks = rank_nics(cluster, links);
     size_t count = 0;
 
-    for (int i = 0; i < rack->host_count; i++) {
-        ranks[count] = rank_of(&rack->hosts[i]);
-        count += ranks[count].worst != NULL;
+    for (int first = 0; first < cluster_nic_count(cluster); first += cluster->width) {
+        struct rank worst = {NULL, INFINITY, NULL};
+        for (const struct rank *rank = &ranks[first]; rank < &ranks[first + cluster->width]; rank++)
+            if (rank->nic && rank->score < worst.score)
+                worst = *rank;
+        if (worst.nic)
+            ranks[count++] = worst;
     }
     qsort(ranks, count, sizeof(*ranks), by_score);
+    verdict_section("ranking");
     if (count)
         verdict_print(
-            "\nHosts, best first. A score under 1 misses a threshold with every partner.\n");
+            "\nHosts, best first. A score under 1 fails by itself or with every partner.\n");
     for (size_t i = 0; i < count; i++) {
         const struct rank *rank = &ranks[i];
-        const char *test = field_text(rank->worst, "test");
-        const char *device = device_in(rank->worst, rank->host);
-        verdict_print("%4zu  %-20s %6.3f  worst at %s on %s\n", i + 1, rank->host->name,
-                      rank->score, test, device);
-        json_array_append_new(ranking,
-                              json_pack("{s:s,s:f,s:s,s:s}", "host", rank->host->name, "score",
-                                        rank->score, "worst_test", test, "worst_device", device));
+        verdict_print("%4zu  %-20s %6.3f  worst at %s on %s\n", i + 1, rank->nic->host->name,
+                      rank->score, rank->test, rank->nic->name);
+        verdict_item(json_pack("{s:s,s:f,s:s,s:s}", "host", rank->nic->host->name, "score",
+                               rank->score, "worst_test", rank->test, "worst_device",
+                               rank->nic->name));
     }
-    verdict_attach("ranking", ranking);
     free(ranks);
 }

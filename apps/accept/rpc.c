@@ -13,9 +13,8 @@
 #include "run.h"
 #include "verdict.h"
 
-#define INCAST_SENDERS  4 /* on each NIC */
-#define INCAST_ATTEMPTS 3
-#define DROPS_NAMED     8
+#define INCAST_SENDERS 4 /* on each NIC */
+#define DROPS_NAMED    8
 
 static const struct {
     const char *mode, *field, *unit;
@@ -37,6 +36,15 @@ static void compose_common(const struct run *run, struct process *process, const
     command_add(&process->command, "%s", mode);
 }
 
+static int clients_of(const struct run *run, const struct process *server)
+{
+    int count = 0;
+
+    for (int i = run->server_count; i < run->count; i++)
+        count += run->processes[i].server == server;
+    return count;
+}
+
 static void compose_client(const struct run *run, struct process *client, enum test test)
 {
     const struct options *options = run->options;
@@ -50,9 +58,9 @@ static void compose_client(const struct run *run, struct process *client, enum t
         command_add(command, "--bidirectional");
     if (test == TEST_INCAST) {
         command_add(command, "--senders=%d", INCAST_SENDERS);
-        command_add(command, "--clients=%d", (run->count - run->server_count) / run->server_count);
+        command_add(command, "--clients=%d", clients_of(run, client->server));
     }
-    server_address(&(struct link){client->nic, client->server->nic}, address);
+    server_address(client->nic, client->server->nic, false, address);
     command_add(command, "--");
     command_add(command, strchr(address, ':') ? "[%s]:%d" : "%s:%d", address,
                 run_port(run, client));
@@ -67,227 +75,193 @@ static void compose_server(const struct run *run, struct process *server)
     for (const struct process *client = run->clients; client < run->processes + run->count;
          client++)
         if (client->server == server &&
-            strcmp(server_address(&(struct link){client->nic, server->nic}, address), host) != 0)
+            strcmp(server_address(client->nic, server->nic, false, address), host) != 0)
             host = "";
     compose_common(run, server, "serve");
     command_add(&server->command, "%s:%d", host, run_port(run, server));
 }
 
-static bool run_bench(struct run *run, const struct rack *rack, const struct round *round,
+static bool run_bench(struct run *run, const struct cluster *cluster, const struct batch *batch,
                       enum test test)
 {
-    run_create(run, rack->options, round);
+    run_create(run, cluster->options, batch);
     for (int i = 0; i < run->server_count; i++)
         compose_server(run, &run->processes[i]);
-    for (int i = 0; i < round->count; i++)
+    for (int i = 0; i < batch->count; i++)
         compose_client(run, &run->clients[i], test);
     return run_execute(run, test_names[test], "cannot reach a server");
 }
 
-/* Keeps all of verve-bench's result under "bench". Returns the verdict's entry. */
-static json_t *judge(const struct link *link, const struct process *client, enum test test)
+/* perftest gives the mean of half a round trip, so that is doubled and set against Verve's mean.
+ * Returns NULL if there is no figure of the same thing: with --sd or --use_cuda, perftest's
+ * bandwidth is that of two NICs, or of a GPU's memory. */
+static json_t *cost_of(const struct options *options, const struct link *link, enum test test,
+                       const json_t *bench)
+{
+    bool latency = test == TEST_VERVE_LAT;
+    struct raw_figure raw = {0};
+
+    for (int i = 0; latency && i < CONNECTION_COUNT; i++)
+        if (strcasecmp(field_text(bench, "transport"), connection_names[i]) == 0)
+            raw = link->send_latency[i];
+    if (test == TEST_VERVE_BW && !options->socket_direct && !options->cuda)
+        raw = link->write_bandwidth;
+    double rpc = field_number(bench, latency ? "mean_us" : "gbps");
+    double verbs = raw.value * (latency ? 2 : 1);
+    if (rpc <= 0 || verbs <= 0)
+        return NULL;
+    return json_pack("{s:f,s:f,s:f,s:s,s:I}", "rpc", rpc, "raw", verbs, "ratio", rpc / verbs,
+                     "raw_test", test_names[latency ? TEST_SEND_LAT : TEST_WRITE_BW], "raw_size",
+                     (json_int_t)raw.size);
+}
+
+static void print_details(enum test test, const json_t *bench, const json_t *cost)
+{
+    char figure[UNITS_SIZE], raw[UNITS_SIZE];
+
+    if (cost)
+        verdict_print("      %s %s %s, raw %s %s (%s): %.2f times\n",
+                      test == TEST_VERVE_LAT ? "mean round trip" : "bandwidth",
+                      format_figure(figure, field_number(cost, "rpc")), kinds[test].unit,
+                      format_figure(raw, field_number(cost, "raw")), kinds[test].unit,
+                      field_text(cost, "raw_test"), field_number(cost, "ratio"));
+    if (test == TEST_INCAST)
+        verdict_print("      %zu flows, fairness %.3f, a small call's p99 %s us\n",
+                      json_array_size(json_object_get(bench, "flows")),
+                      field_number(bench, "fairness"),
+                      format_figure(figure, field_number(bench, "probe_p99_us")));
+}
+
+/* Keeps all of verve-bench's result under "bench". */
+static void judge(const struct run *run, struct link *link, const struct process *client,
+                  enum test test)
 {
     json_t *bench = job_json(client->job);
     char *error = client->job->status || !bench ? run_error(client) : NULL;
+    json_t *cost = error ? NULL : cost_of(run->options, link, test, bench);
     char transport[16];
 
     snprintf(transport, sizeof(transport), "%s", field_text(bench, "transport"));
     for (char *at = transport; *at; at++)
         *at = isalpha((unsigned char)*at) ? (char)toupper((unsigned char)*at) : ',';
-    json_t *result = verdict_add(link, &(struct measurement){
-                                           .test = test_names[test],
-                                           .connection = *transport ? transport : NULL,
-                                           .size = kinds[test].size,
-                                           .unit = kinds[test].unit,
-                                           .value = field_number(bench, kinds[test].field),
-                                           .error = error,
-                                       });
-    json_object_set_new(result, "bench", bench ? bench : json_null());
+    verdict_add(link, &(struct measurement){
+                          .test = test_names[test],
+                          .connection = *transport ? transport : NULL,
+                          .size = kinds[test].size,
+                          .unit = kinds[test].unit,
+                          .value = field_number(bench, kinds[test].field),
+                          .error = error,
+                          .more = json_pack("{s:O?,s:O*}", "bench", bench, "cost", cost),
+                      });
+    if (!error)
+        print_details(test, bench, cost);
+    json_decref(bench);
+    json_decref(cost);
     free(error);
-    return result;
 }
 
-/* ---- The cost over raw verbs ---- */
-
-/* The figure of `test` on the same link, at the smallest size for latency and otherwise the
- * largest. */
-static const json_t *find_raw(const json_t *rpc, enum test test, const char *connection)
+void run_verve(const struct cluster *cluster, const struct batch *batch, enum test test)
 {
-    static const char *const same[] = {"client", "client_device", "server", "server_device"};
-    const json_t *results = verdict_results(), *found = NULL;
-
-    for (size_t i = 0; i < json_array_size(results); i++) {
-        const json_t *raw = json_array_get(results, i);
-        bool matches = strcmp(field_text(raw, "test"), test_names[test]) == 0 &&
-                       strcmp(field_text(raw, "connection"), connection) == 0 &&
-                       field_number(raw, "value") > 0;
-        for (size_t key = 0; key < sizeof(same) / sizeof(same[0]); key++)
-            matches &= json_equal(json_object_get(raw, same[key]), json_object_get(rpc, same[key]));
-        bool nearer = !found || (test == TEST_SEND_LAT) ==
-                                    (field_number(raw, "size") < field_number(found, "size"));
-        if (matches && nearer)
-            found = raw;
-    }
-    return found;
-}
-
-/* perftest gives the mean of half a round trip, so that is doubled and set against Verve's mean. */
-static void add_cost(json_t *result, enum test test)
-{
-    bool latency = test == TEST_VERVE_LAT;
-    const json_t *raw = latency ? find_raw(result, TEST_SEND_LAT, field_text(result, "connection"))
-                                : find_raw(result, TEST_WRITE_BW, "RC");
-
-    if (!raw || field_number(result, "value") <= 0)
-        return;
-    double rpc = field_number(json_object_get(result, "bench"), latency ? "mean_us" : "gbps");
-    double verbs = field_number(raw, "value") * (latency ? 2 : 1);
-    json_object_set_new(result, "cost",
-                        json_pack("{s:f,s:f,s:f,s:s,s:I}", "rpc", rpc, "raw", verbs, "ratio",
-                                  rpc / verbs, "raw_test", field_text(raw, "test"), "raw_size",
-                                  (json_int_t)field_number(raw, "size")));
-}
-
-void run_verve(const struct rack *rack, const struct round *round, enum test test)
-{
-    /* With these, perftest's bandwidth is of another thing: two NICs, or a GPU's memory. */
-    bool unlike = rack->options->socket_direct || rack->options->cuda;
     struct run run;
 
-    if (run_bench(&run, rack, round, test)) {
-        for (int i = 0; i < round->count; i++) {
-            json_t *result = judge(&round->links[i], &run.clients[i], test);
-            if (test == TEST_VERVE_LAT || (test == TEST_VERVE_BW && !unlike))
-                add_cost(result, test);
-        }
-    }
+    if (run_bench(&run, cluster, batch, test))
+        for (int i = 0; i < batch->count; i++)
+            judge(&run, &batch->links[i], &run.clients[i], test);
     run_destroy(&run);
-}
-
-void report_costs(void)
-{
-    const json_t *results = verdict_results();
-    const char *heading = "\nRPC over raw verbs\n";
-
-    for (size_t i = 0; i < json_array_size(results); i++) {
-        const json_t *result = json_array_get(results, i), *cost = json_object_get(result, "cost");
-        const char *unit = field_text(result, "unit");
-        char rpc[UNITS_SIZE], raw[UNITS_SIZE];
-        if (!cost)
-            continue;
-        verdict_print("%s  %s %s  %s %s %s, raw %s %s (%s): %.2f times\n", heading,
-                      field_text(result, "client"), field_text(result, "client_device"),
-                      strcmp(unit, "us") == 0 ? "mean round trip" : "bandwidth",
-                      format_figure(rpc, field_number(cost, "rpc")), unit,
-                      format_figure(raw, field_number(cost, "raw")), unit,
-                      field_text(cost, "raw_test"), field_number(cost, "ratio"));
-        heading = "";
-    }
 }
 
 /* ---- Incast ---- */
 
-static bool any_nic_in_mode(const struct rack *rack, const char *mode)
-{
-    for (int i = 0; i < rack_nic_count(rack); i++)
-        if (strcmp(field_text(rack_nic(rack, i)->settings, "roce_mode"), mode) == 0)
-            return true;
-    return false;
-}
+/* Of the NICs in one incast. */
+struct losses {
+    json_t *drops; /* {"HOST DEVICE counter": change} */
+    double sum;
+    bool unwatched, lossless, semi_lossless;
+};
 
-static double sum_drops(json_t *drops)
+static void add_loss(struct losses *losses, const struct nic *nic, const char *name, json_t *change)
 {
-    double sum = 0;
+    char *key = text_of("%s %s %s", nic->host->name, nic->name, name);
 
-    for (void *at = json_object_iter(drops); at; at = json_object_iter_next(drops, at))
-        sum += json_number_value(json_object_iter_value(at));
-    return sum;
+    if (json_number_value(change) > 0) {
+        json_object_set(losses->drops, intern(key), change);
+        losses->sum += json_number_value(change);
+    }
+    free(key);
 }
 
 /* A NIC's counters show the losses of RC; those of UD show only as Verve's retransmissions. */
-static void judge_drops(const struct rack *rack, const struct run *run)
+static void add_losses(struct losses *losses, const struct process *process)
 {
-    json_t *drops = run->watch.drops;
-    int64_t limit = rack->options->max_drops;
+    json_t *drops = process->drops, *bench = process->server ? job_json(process->job) : NULL;
 
-    for (const struct process *client = run->clients; client < run->processes + run->count;
-         client++) {
-        json_t *bench = job_json(client->job);
-        char *key = text_of("%s %s verve/retransmits", client->nic->host->name, client->nic->name);
-        if (field_number(bench, "retransmits") > 0)
-            json_object_set(drops, key, json_object_get(bench, "retransmits"));
-        free(key);
-        json_decref(bench);
-    }
-    if (limit == UNSET && any_nic_in_mode(rack, "lossless"))
+    for (void *at = json_object_iter(drops); at; at = json_object_iter_next(drops, at))
+        add_loss(losses, process->nic, json_object_iter_key(at), json_object_iter_value(at));
+    add_loss(losses, process->nic, "verve/retransmits", json_object_get(bench, "retransmits"));
+    json_decref(bench);
+    losses->unwatched |= !drops;
+    losses->lossless |= strcmp(process->nic->roce_mode, "lossless") == 0;
+    losses->semi_lossless |= strcmp(process->nic->roce_mode, "semi-lossless") == 0;
+}
+
+static void judge_drops(const struct run *run, const struct process *server)
+{
+    struct losses losses = {.drops = json_object()};
+    int64_t limit = run->options->max_drops;
+
+    for (int i = 0; i < run->count; i++)
+        if (&run->processes[i] == server || run->processes[i].server == server)
+            add_losses(&losses, &run->processes[i]);
+    if (limit == UNSET && losses.lossless)
         limit = 0;
 
     struct measurement measurement = {
         .test = "incast_drops",
         .size = kinds[TEST_INCAST].size,
         .unit = "drops",
-        .value = sum_drops(drops),
+        .value = losses.sum,
         .bound = limit == UNSET ? BOUND_NONE : BOUND_AT_MOST,
         .threshold = (double)limit,
+        .more = json_pack("{s:O}", "drops", losses.drops),
     };
-    if (limit != UNSET && !run->watch.whole && measurement.value <= measurement.threshold)
+    if (limit != UNSET && losses.unwatched && measurement.value <= measurement.threshold)
         measurement.error = "the counters were not watched for the whole incast";
-    json_t *result = verdict_add(&(struct link){NULL, run->processes[0].nic}, &measurement);
-    json_object_set(result, "drops", drops);
+    verdict_add(&(struct link){.server = server->nic}, &measurement);
 
-    void *at = json_object_iter(drops);
-    for (int named = 0; at && named < DROPS_NAMED; named++, at = json_object_iter_next(drops, at))
+    void *at = json_object_iter(losses.drops);
+    for (int named = 0; at && named < DROPS_NAMED;
+         named++, at = json_object_iter_next(losses.drops, at))
         verdict_print("      %s +%.0f\n", json_object_iter_key(at),
                       json_number_value(json_object_iter_value(at)));
-    if (limit == UNSET && measurement.value > 0 && any_nic_in_mode(rack, "semi-lossless"))
+    if (limit == UNSET && losses.sum > 0 && losses.semi_lossless)
         verdict_note(
             "the incast lost packets, which PFC should prevent; --max-drops 0 fails on that");
+    json_decref(losses.drops);
 }
 
-/* Every client reports all the flows into its server, so one speaks for each: a failed one first.
+/* Every client reports all the flows into its server, so one speaks for them: a failed one first.
  */
-static void judge_incast(const struct rack *rack, const struct run *run)
+static void judge_incast(const struct run *run, const struct process *server)
 {
-    for (const struct process *server = run->processes; server < run->clients; server++) {
-        const struct process *reporter = NULL;
-        for (const struct process *client = run->clients; client < run->processes + run->count;
-             client++)
-            if (client->server == server &&
-                (!reporter ||
-                 (client->job->status && (!reporter->job->status || reporter->job->stopped))))
-                reporter = client;
-        if (!reporter)
-            continue;
-        json_t *result = judge(&(struct link){NULL, server->nic}, reporter, TEST_INCAST);
-        const json_t *bench = json_object_get(result, "bench");
-        char probe[UNITS_SIZE];
-        if (json_is_true(json_object_get(result, "pass")))
-            verdict_print("      %zu flows, fairness %.3f, a small call's p99 %s us\n",
-                          json_array_size(json_object_get(bench, "flows")),
-                          field_number(bench, "fairness"),
-                          format_figure(probe, field_number(bench, "probe_p99_us")));
-    }
-    judge_drops(rack, run);
+    const struct process *reporter = NULL;
+
+    for (const struct process *client = run->clients; client < run->processes + run->count;
+         client++)
+        if (client->server == server &&
+            (!reporter ||
+             (client->job->status && (!reporter->job->status || reporter->job->stopped))))
+            reporter = client;
+    if (reporter)
+        judge(run, &(struct link){.server = server->nic}, reporter, TEST_INCAST);
+    judge_drops(run, server);
 }
 
-void run_incast(const struct rack *rack)
+void run_incast(const struct cluster *cluster, const struct batch *batch)
 {
-    struct round round = {allocate((size_t)rack_nic_count(rack) * sizeof(struct link)), 0};
-    bool again = true;
+    struct run run;
 
-    for (int i = rack->width; i < rack_nic_count(rack); i++)
-        round.links[round.count++] =
-            (struct link){rack_nic(rack, i), rack_nic(rack, i % rack->width)};
-    /* "No drops" needs counters that saw all of it. Each attempt watches for longer. */
-    for (int attempt = 1; again && !stop_requested(); attempt++) {
-        struct run run;
-        bool ran = run_bench(&run, rack, &round, TEST_INCAST);
-        again = run.watch.outlasted && attempt < INCAST_ATTEMPTS && !sum_drops(run.watch.drops);
-        for (int i = 0; ran && i < round.count; i++)
-            again &= run.clients[i].job->status == 0;
-        if (ran && !again)
-            judge_incast(rack, &run);
-        run_destroy(&run);
-    }
-    free(round.links);
+    if (run_bench(&run, cluster, batch, TEST_INCAST))
+        for (int i = 0; i < run.server_count; i++)
+            judge_incast(&run, &run.processes[i]);
+    run_destroy(&run);
 }

@@ -1,13 +1,16 @@
 #include "run.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "alloc.h"
 #include "bench/console.h"
 #include "bench/stop.h"
 #include "placement.h"
-#include "verdict.h"
+#include "watch.h"
 
+#define START_SECONDS   60
+#define REPORT_SECONDS  30
 #define LISTEN_SECONDS  15
 #define OVERRUN_SECONDS 60
 #define RETRY_SECONDS   0.1
@@ -18,37 +21,38 @@
 
 static struct process *find_server(const struct run *run, const struct nic *nic)
 {
-    for (int i = 0; i < run->server_count; i++)
+    for (int i = run->server_count - 1; i >= 0; i--)
         if (run->processes[i].nic == nic)
             return &run->processes[i];
     return NULL;
 }
 
-void run_create(struct run *run, const struct options *options, const struct round *round)
+void run_create(struct run *run, const struct options *options, const struct batch *batch)
 {
-    size_t most = 2 * (size_t)round->count;
+    size_t most = 2 * (size_t)batch->count;
     int *cores = allocate(most * sizeof(*cores));
+    struct nic **nics = allocate(most * sizeof(struct nic *));
 
     *run = (struct run){
         .options = options,
         .processes = allocate(most * sizeof(struct process)),
-        .nics = allocate(most * sizeof(struct nic *)),
     };
-    for (int i = 0; i < round->count; i++)
-        if (!find_server(run, round->links[i].server))
-            run->processes[run->server_count++].nic = round->links[i].server;
+    for (int i = 0; i < batch->count; i++)
+        if (!find_server(run, batch->links[i].server))
+            run->processes[run->server_count++].nic = batch->links[i].server;
     run->clients = run->processes + run->server_count;
-    run->count = run->server_count + round->count;
-    for (int i = 0; i < round->count; i++) {
-        run->clients[i].nic = round->links[i].client;
-        run->clients[i].server = find_server(run, round->links[i].server);
+    run->count = run->server_count + batch->count;
+    for (int i = 0; i < batch->count; i++) {
+        run->clients[i].nic = batch->links[i].client;
+        run->clients[i].server = find_server(run, batch->links[i].server);
     }
     for (int i = 0; i < run->count; i++)
-        run->nics[i] = run->processes[i].nic;
-    place_on_cores(options, run->nics, run->count, cores);
+        nics[i] = run->processes[i].nic;
+    place_on_cores(options, nics, run->count, cores);
     for (int i = 0; i < run->count; i++)
         run->processes[i].core = cores[i];
     free(cores);
+    free(nics);
 }
 
 int run_port(const struct run *run, const struct process *process)
@@ -65,19 +69,25 @@ static void launch(struct process *process)
 }
 
 /* Returns whether the client is still at work. */
-static bool poll_client(struct process *client, const char *too_early, bool may_retry)
+static bool poll_client(struct process *client, const char *too_early, double now, bool may_retry)
 {
     const struct job *server = client->server->job;
 
-    if (client->job->pid && !server->pid && server->status)
-        jobs_finish(&client->job, 1, ERROR_GRACE_SECONDS);
-    if (client->job->pid)
-        return true;
-    if (!client->job->status || !server->pid || !may_retry || !job_has_said(client->job, too_early))
+    if (client->job->running) {
+        if (server->running || !server->status)
+            return true;
+        client->give_up_at = client->give_up_at ? client->give_up_at : now + ERROR_GRACE_SECONDS;
+        return now < client->give_up_at;
+    }
+    if (!client->job->status || !server->running || !may_retry ||
+        !strstr(client->job->errors, too_early))
         return false;
-    for (double until = seconds_now() + RETRY_SECONDS; seconds_now() < until;)
-        jobs_poll();
-    launch(client);
+    if (!client->retry_at) {
+        client->retry_at = now + RETRY_SECONDS;
+    } else if (now >= client->retry_at) {
+        client->retry_at = 0;
+        launch(client);
+    }
     return true;
 }
 
@@ -87,7 +97,7 @@ static void wait_for_clients(struct run *run, const char *name, const char *too_
     bool busy = true;
 
     while (busy && elapsed < run->options->seconds + OVERRUN_SECONDS && !stop_requested()) {
-        jobs_poll();
+        logins_poll();
         elapsed = seconds_now() - began;
         if (elapsed >= shown + SHOW_SECONDS) {
             progress_show(name, elapsed / run->options->seconds, "");
@@ -95,7 +105,8 @@ static void wait_for_clients(struct run *run, const char *name, const char *too_
         }
         busy = false;
         for (int i = run->server_count; i < run->count; i++)
-            busy |= poll_client(&run->processes[i], too_early, elapsed < LISTEN_SECONDS);
+            busy |= poll_client(&run->processes[i], too_early, began + elapsed,
+                                elapsed < LISTEN_SECONDS);
     }
 }
 
@@ -106,10 +117,39 @@ static void stop_all(struct run *run)
 
     for (int i = 0; i < run->count; i++) {
         jobs[i] = run->processes[i].job;
-        failed |= jobs[i] && !jobs[i]->pid && jobs[i]->status;
+        failed |= jobs[i] && !jobs[i]->running && jobs[i]->status;
     }
     jobs_finish(jobs, run->count, failed ? ERROR_GRACE_SECONDS : 0);
     free(jobs);
+}
+
+static struct job **start_watches(const struct run *run)
+{
+    struct job **watches = allocate((size_t)run->count * sizeof(struct job *));
+
+    for (int i = 0; i < run->count; i++)
+        watches[i] = watch_start(run->options, run->processes[i].nic);
+    double deadline = seconds_now() + START_SECONDS;
+    for (int i = 0; i < run->count; i++) {
+        while (watches[i]->running && !watches[i]->ready && seconds_now() < deadline &&
+               !stop_requested())
+            logins_poll();
+        if (!watches[i]->ready)
+            job_stop(watches[i]);
+    }
+    return watches;
+}
+
+static void finish_watches(struct run *run, struct job **watches)
+{
+    for (int i = 0; i < run->count; i++)
+        job_stop(watches[i]);
+    jobs_finish(watches, run->count, REPORT_SECONDS);
+    for (int i = 0; i < run->count; i++) {
+        run->processes[i].drops = watch_take(run->processes[i].nic, watches[i]);
+        job_free(watches[i]);
+    }
+    free(watches);
 }
 
 bool run_execute(struct run *run, const char *name, const char *too_early)
@@ -117,18 +157,15 @@ bool run_execute(struct run *run, const char *name, const char *too_early)
     progress_show(name, 0, "starting");
     for (int i = 0; i < run->server_count; i++)
         launch(&run->processes[i]);
-    watch_start(&run->watch, run->options, run->nics, run->count);
+    struct job **watches = start_watches(run);
     for (int i = run->server_count; i < run->count && !stop_requested(); i++)
         launch(&run->processes[i]);
     wait_for_clients(run, name, too_early);
 
     bool interrupted = stop_requested();
-    watch_mark_end(&run->watch);
     stop_all(run);
+    finish_watches(run, watches);
     progress_clear();
-    watch_finish(&run->watch);
-    if (!interrupted && run->watch.outlasted)
-        verdict_note("the counters miss the end of %s, which took longer than expected", name);
     return !interrupted;
 }
 
@@ -154,8 +191,7 @@ void run_destroy(struct run *run)
     for (int i = 0; i < run->count; i++) {
         command_free(&run->processes[i].command);
         job_free(run->processes[i].job);
+        json_decref(run->processes[i].drops);
     }
-    json_decref(run->watch.drops);
     free(run->processes);
-    free(run->nics);
 }

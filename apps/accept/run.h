@@ -2,7 +2,10 @@
 #ifndef VERVE_ACCEPT_RUN_H
 #define VERVE_ACCEPT_RUN_H
 
-#include "watch.h"
+#include "job.h"
+
+/* The most that a test takes beyond its duration. */
+#define RUN_OVERHEAD_SECONDS 180
 
 struct process {
     struct nic *nic;
@@ -10,6 +13,9 @@ struct process {
     struct command command;
     struct job *job;
     struct process *server; /* NULL for a server */
+    double retry_at;        /* for a client that came too early; else 0 */
+    double give_up_at;      /* for a client whose server has failed; else 0 */
+    json_t *drops;          /* on its NIC, as from watch_take */
 };
 
 struct run {
@@ -17,12 +23,10 @@ struct run {
     struct process *processes; /* the servers first */
     struct process *clients;   /* one for each link, in order */
     int server_count, count;
-    struct nic **nics;
-    struct watch watch;
 };
 
 /* Links with the same server NIC share one server. The caller then fills in each command. */
-void run_create(struct run *run, const struct options *options, const struct round *round);
+void run_create(struct run *run, const struct options *options, const struct batch *batch);
 
 /* The TCP port of a server, or of a client's server. */
 int run_port(const struct run *run, const struct process *process);
