@@ -7,12 +7,15 @@
 #include "bench/stop.h"
 #include "checks.h"
 #include "counters.h"
+#include "ipsec.h"
 #include "job.h"
 #include "pairing.h"
 #include "verdict.h"
 
 static void run_tests(const struct cluster *cluster, struct batch batch, unsigned tests)
 {
+    struct ipsec *ipsec = tests && cluster->options->ipsec ? ipsec_start(cluster, &batch) : NULL;
+
     for (enum test test = 0; test < TEST_COUNT && batch.count && !stop_requested(); test++) {
         if (!(tests & BIT(test)))
             continue;
@@ -21,6 +24,8 @@ static void run_tests(const struct cluster *cluster, struct batch batch, unsigne
         else
             (test < TEST_VERVE_LAT ? run_perftest : run_verve)(cluster, &batch, test);
     }
+    if (ipsec)
+        ipsec_finish(ipsec);
 }
 
 static void run_round(const struct pairing *pairing, const struct batch *round, unsigned tests)

@@ -303,8 +303,8 @@ static void refuse_conflicts(const struct options *options, unsigned every_test)
     if (options->fan_in >= options->parallel)
         app_usage_error("--fan-in %d needs --parallel %d or more", options->fan_in,
                         options->fan_in + 1);
-    if (options->ipsec)
-        app_usage_error("--ipsec is not supported");
+    if (options->ipsec && !options->tests)
+        app_usage_error("--ipsec needs a test to protect");
     if (!options->hosts_file && options->tests != every_test && options->tests & BIT(TEST_INCAST))
         app_usage_error("the incast needs --hosts FILE");
     for (int test = 0; test < TEST_COUNT; test++)
