@@ -16,7 +16,10 @@ read_options() {
         --rounds=[1-9] | --rounds=[1-9][0-9]) rounds=$2 ;;
         --peer=?*) peer=$(realpath -e -- "$2") ;;
         --on=ud | --on=rc) transports=("$2") ;;
-        --on=ud_[xv] | --on=rc_[xv]) [[ ${kinds_allowed:-} ]] && transports=("$2") || { usage >&2 && exit 2; } ;;
+        --on=ud_[xv] | --on=rc_[xv])
+            [[ ${kinds_allowed:-} ]] || { usage >&2 && exit 2; }
+            transports=("$2")
+            ;;
         [a-z]*) chosen+=("$1") && shift && continue ;;
         -h=* | --help=*) usage && exit ;;
         *) usage >&2 && exit 2 ;;

@@ -92,11 +92,11 @@ static int open_link(struct verve_endpoint *endpoint, enum verve_transport trans
     return error;
 }
 
-static int open_links(struct verve_endpoint *endpoint, unsigned transports, unsigned asked)
+static int open_links(struct verve_endpoint *endpoint, unsigned usable, unsigned asked)
 {
     int error = 0;
     for (int transport = VERVE_TRANSPORT_RC; transport < TRANSPORT_COUNT && !error; transport++)
-        if (transports & TRANSPORT_BIT(transport))
+        if (usable & TRANSPORT_BIT(transport))
             error = open_link(endpoint, transport, asked);
     return error;
 }

@@ -25,9 +25,9 @@
 struct end {
     struct nic *nic;
     struct link *link;
-    bool paused;       /* pump leaves it alone */
     struct path *echo; /* if set, each packet is answered on it from the upcall */
     uint32_t received, marked, out_of_order;
+    bool paused; /* pump leaves it alone */
     size_t last_len;
 };
 

@@ -161,7 +161,8 @@ static COLD void restart(struct dc_link *dc, struct dc_initiator *initiator,
         qp_base_fail(&dc->rc.base, &initiator->path->queue.base, status);
     dc->idle &= ~bit_of(dc, initiator);
     initiator->sgid = dc->sgid;
-    initiator->restarting = initiator->busy = true;
+    initiator->restarting = true;
+    initiator->busy = true;
     slow_job_submit(&dc->rc.base.events, &initiator->job, run_restart);
 }
 

@@ -52,8 +52,8 @@ void direct_rq_refill(struct direct_rq *rq)
         uint32_t run = MIN(end - i, mask + 1 - MAX(from, to));
         const struct mlx5_wqe_data_seg *used = &entries[from];
         struct mlx5_wqe_data_seg *fresh = &entries[to];
-        for (const struct mlx5_wqe_data_seg *stop = used + run; used != stop;)
-            fresh++->addr = used++->addr;
+        for (const struct mlx5_wqe_data_seg *stop = used + run; used != stop; used++, fresh++)
+            fresh->addr = used->addr;
         i += run;
     }
     rq->oldest = (uint16_t)end;

@@ -147,6 +147,7 @@ static inline void direct_signal(const struct direct_sq *sq, uint32_t index)
     ((struct mlx5_wqe_ctrl_seg *)direct_block(sq, index))->fm_ce_se = MLX5_WQE_CTRL_CQ_UPDATE;
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): the assembly writes through it */
 static ALWAYS_INLINE void mmio_copy_block(char *to, const char *from, size_t block)
 {
     size_t at = block * DIRECT_BLOCK;

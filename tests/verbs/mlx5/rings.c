@@ -91,7 +91,7 @@ static struct ibv_qp *create(enum ibv_qp_type type, uint32_t sends,
 
 static void create_srq(void)
 {
-    srq = ibv_create_srq(base->device->pd, &(struct ibv_srq_init_attr){.attr = {RECEIVES, 1}});
+    srq = ibv_create_srq(base->device->pd, &(struct ibv_srq_init_attr){.attr = {RECEIVES, 1, 0}});
     cr_assert_not_null(srq);
 }
 
