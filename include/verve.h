@@ -4,10 +4,11 @@
  * Errors. A function that returns int gives a negative errno on failure; one that returns a
  * pointer gives NULL. verve_errmsg() then names the cause and the cure.
  *
- * Threads. An endpoint, with its sessions and calls, belongs to the thread that opened it. Other
- * threads, and a forked child, get -EPERM, except from functions marked "Any thread". Handlers and
- * callbacks run on the owner, inside verve_poll, verve_wait, verve_arm, verve_invoke, verve_drain
- * and verve_close. From there ("inside the loop") those six return -EDEADLK.
+ * Threads. An endpoint belongs to the thread that opened it, until verve_start. Other threads, and
+ * a forked child, get -EPERM, except from functions marked "Any thread". Handlers and callbacks run
+ * on the owner, inside verve_poll, verve_wait, verve_arm, verve_invoke, verve_drain and
+ * verve_close. From there ("inside the loop") those six return -EDEADLK. No C++ exception or
+ * longjmp may leave a handler or callback.
  */
 #ifndef VERVE_H
 #define VERVE_H
@@ -86,6 +87,11 @@ int verve_listen(verve_endpoint *endpoint, const char *address);
  * first; it may be called again. */
 int verve_drain(verve_endpoint *endpoint, int64_t timeout_ns);
 
+/* Runs the loop on a thread of its own. From now on any thread may use the endpoint, except to run
+ * its loop; a function that is not marked "Any thread" waits for a pause between two callbacks.
+ * verve_drain and verve_close run the loop on their caller. verve_attach ends the thread. */
+int verve_start(verve_endpoint *endpoint);
+
 /* The owner gives the endpoint up; then any one thread may take it. */
 int verve_detach(verve_endpoint *endpoint);
 int verve_attach(verve_endpoint *endpoint);
@@ -146,7 +152,7 @@ int verve_post(verve_endpoint *endpoint, verve_task *task, void *arg);
 
 /* ---- Memory. Any memory works in a call; these kinds are not copied, unless it is sealed. ---- */
 
-/* A registered slot, aligned to 64 bytes, in hugepages where there are any. */
+/* A registered slot, aligned to 64 bytes, in hugepages where there are any. Any thread. */
 void *verve_alloc(verve_endpoint *endpoint, size_t len);
 int verve_free(verve_endpoint *endpoint, void *slot);
 
@@ -164,9 +170,17 @@ int verve_unregister(verve_endpoint *endpoint, void *memory);
 int verve_connect(verve_endpoint *endpoint, const char *address, const verve_config *overrides,
                   verve_session **session);
 
+/* The same for several servers, and the handle is used in the same way. `addresses` is a list with
+ * commas or spaces. A name stands for all that it resolves to, and is resolved again every 10 s, or
+ * every second while a server is down. Each call goes to the less loaded of two servers that are
+ * up, and to another if it cannot have run there, all within its one timeout. The pool is up while
+ * any server is, and describes itself as one that is. */
+int verve_connect_pool(verve_endpoint *endpoint, const char *addresses,
+                       const verve_config *overrides, verve_session **session);
+
 /* Ends a session; its unfinished calls complete from the loop with -ECANCELED, and no further
  * request of it reaches a handler. The handle of a connected session dies here; that of an accepted
- * one as verve_watch says. */
+ * one as verve_watch says. Other threads may have calls in flight, but must start no more. */
 int verve_disconnect(verve_session *session);
 
 enum verve_event {
@@ -203,6 +217,7 @@ struct verve_session_info {
     uint32_t sealed;      /* 1: its calls are encrypted and authenticated */
 };
 
+/* Any thread. */
 int verve_session_describe(verve_session *session, struct verve_session_info *info, size_t size);
 
 /* ---- Calls ---- */
@@ -214,18 +229,25 @@ typedef void verve_done(struct verve_call *call);
  * or the connection was lost. */
 #define VERVE_CALL_FAIL_FAST 1u
 
+/* Running it twice does no harm, so a pool may try elsewhere even if it may have run. */
+#define VERVE_CALL_IDEMPOTENT 2u
+
+/* With VERVE_CALL_IDEMPOTENT and no response_body: once it has taken longer than 95% of the pool's
+ * calls, send it to a second server too. The first answer counts. */
+#define VERVE_CALL_HEDGE 4u
+
 /*
  * The caller's own: zero it, fill in the first part, and reuse it freely once it has completed.
  * Until then the struct and all it points to belong to the library.
  *
  * status         cause
  * 0              the handler replied
- * -EREMOTEIO     the handler called verve_fail; see `code`
+ * -EREMOTEIO     the handler called verve_fail; see `code`, and `reply` for any text
  * -ENOSYS        the server has no such method
  * -EMSGSIZE      the request or the reply is above the session's max_message
  * -EOVERFLOW     the reply does not fit; `reply_len` and `reply_body_len` give its size
- * -ETIMEDOUT     the timeout passed
- * -ECANCELED     verve_cancel, verve_disconnect or verve_close
+ * -ETIMEDOUT     the timeout passed; verve_errmsg() says where the call was
+ * -ECANCELED     verve_cancel, verve_disconnect, verve_close, or its parent was cancelled
  * -EBUSY         the server is overloaded, and it could not have finished in time
  * -ESHUTDOWN     VERVE_CALL_FAIL_FAST, and the server is draining
  * -ENOTCONN      VERVE_CALL_FAIL_FAST, and the session is down
@@ -247,7 +269,8 @@ struct verve_call {
     size_t response_size;
     const struct iovec *response_body; /* where the reply's body goes */
     int32_t response_body_count;
-    int64_t timeout_ns; /* 0: call_timeout; VERVE_FOREVER; any other negative one has passed */
+    uint32_t cancelling; /* the library's */
+    int64_t timeout_ns;  /* 0: call_timeout; VERVE_FOREVER; any other negative one has passed */
     verve_done *done;
     void *arg; /* for `done`; the library ignores it */
 
@@ -263,18 +286,30 @@ struct verve_call {
 };
 
 /* If this returns 0, call->done runs exactly once, later, from the loop; otherwise never. By then
- * the NIC has let go of the call's buffers. Calls are unordered. -ENOBUFS past max_queued. */
+ * the NIC has let go of the call's buffers. Calls are unordered. -ENOBUFS past max_queued.
+ * Any thread; for all but the owner, an error that depends on the session is given to `done`. */
 int verve_submit(verve_session *session, struct verve_call *call);
 
 /* Submits, runs the loop until the call completes, and returns its status or verve_submit's error;
  * `done` is not used. Without a `response`, `reply` lasts until this thread's next verve_invoke on
- * the endpoint. Its slow handlers may call this too; `reply` then lasts at most until they return.
- */
+ * the endpoint. Any thread; all but the owner wait for the loop instead of running it, and their
+ * `reply` lasts until their next verve_invoke on any endpoint. */
 int verve_invoke(verve_session *session, struct verve_call *call);
 
 /* Makes a submitted call complete soon with -ECANCELED; never runs the callback itself.
- * -EALREADY if its result is already settled. */
+ * -EALREADY if its result is already settled. Any thread, if the struct lasts until this returns;
+ * for all but the owner, another result may still come first. */
 int verve_cancel(struct verve_call *call);
+
+/* These two apply to the next submission of a call that is filled in. Any thread. */
+
+/* Has it carry a W3C trace context, given as the text of a traceparent header. */
+int verve_set_trace(struct verve_call *call, const char *traceparent);
+
+/* Makes it a child of a request that is yet to be answered. It carries the request's trace, unless
+ * it is given one, and ends by the request's deadline. On the same endpoint, it is also cancelled
+ * with the request. */
+int verve_inherit(struct verve_call *call, verve_request *parent);
 
 /* ---- Serving ---- */
 
@@ -312,6 +347,11 @@ typedef void verve_cancelled(verve_request *request, void *arg);
  * takes. -ECANCELED, and no callback, if it is so already. */
 int verve_on_cancel(verve_request *request, verve_cancelled *cancelled, void *arg);
 
+#define VERVE_TRACE_SIZE 56
+
+/* Writes the call's trace context as a traceparent header; -ENOENT, and "", if it has none. */
+int verve_request_trace(const verve_request *request, char traceparent[VERVE_TRACE_SIZE]);
+
 /* Bytes in the body that the caller offers. */
 size_t verve_request_body_len(const verve_request *request);
 
@@ -338,6 +378,37 @@ int verve_replyv(verve_request *request, const void *data, size_t len, const str
 
 /* Ends the request; the call gets -EREMOTEIO and `code`. */
 int verve_fail(verve_request *request, uint16_t code);
+
+/* The same with text, cut to 1024 bytes or one packet. The caller finds it in verve_errmsg(), and
+ * as a string in `reply`, which lasts as it does for a call without a `response`. */
+int verve_fail_with(verve_request *request, uint16_t code, const char *text);
+
+/* ---- Observing ---- */
+
+/* The end of a call or of a request. It grows at the end, and lasts until the observer returns. */
+struct verve_observation {
+    uint32_t serving; /* 1: a request, at the server */
+    uint16_t method;
+    uint16_t code;
+    int32_t status;    /* as in verve_call; -ECANCELED for an answer that nobody waited for */
+    uint32_t attempts; /* a call's; for a request, 1 if it reached its handler */
+    const char *name;  /* the method's, or "" */
+    const char *peer;
+    const char *trace;                   /* a traceparent, or "" */
+    uint64_t request_bytes, reply_bytes; /* data plus body */
+    int64_t total_ns;                    /* since its submission, or its arrival */
+    int64_t queued_ns;                   /* of that, before the handler; 0 for a call */
+};
+
+/* Runs on the loop, and must not call the library. */
+typedef void verve_observer(const struct verve_observation *observation, void *arg);
+
+/* From now on, counts and times every call and request by method, for verve_metrics, and shows each
+ * to `observer` (or NULL). */
+int verve_observe(verve_endpoint *endpoint, verve_observer *observer, void *arg);
+
+/* For metrics and the observer: up to 63 letters, digits and any of "_./:-". It is copied. */
+int verve_name_method(verve_endpoint *endpoint, uint16_t method, const char *name);
 
 /* ---- Counters: always on, never reset. Any thread. ---- */
 
@@ -369,6 +440,8 @@ enum verve_counter {
     VERVE_REQUESTS_WAITING, /* gauge: for their turn at a handler; endpoint only */
     VERVE_REQUESTS_REFUSED, /* for overload or memory; endpoint only */
     VERVE_REQUESTS_EXPIRED, /* dropped at their deadline; endpoint only */
+    VERVE_RETRIES,          /* by pools, whose every attempt counts in VERVE_CALLS */
+    VERVE_HEDGES,
     VERVE_COUNTER_COUNT
 };
 
@@ -379,7 +452,8 @@ int verve_session_counters(const verve_session *session, uint64_t *values, size_
 /* Also print a series for each session. */
 #define VERVE_METRICS_SESSIONS 1u
 
-/* The counters of `count` endpoints in Prometheus's text format. The caller frees the string. */
+/* The counters of `count` endpoints, and what verve_observe has gathered, in Prometheus's text
+ * format. The caller frees the string. */
 char *verve_metrics(verve_endpoint *const *endpoints, size_t count, unsigned flags);
 
 #ifdef __cplusplus

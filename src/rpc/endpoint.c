@@ -2,7 +2,8 @@
 #include "rpc/endpoint.h"
 
 #include "base/error.h"
-#include "rpc/session.h"
+#include "rpc/managed.h"
+#include "rpc/observer.h"
 #include "transport/call/cancel.h"
 #include "verbs/device/nic.h"
 
@@ -25,6 +26,9 @@ static void destroy(struct verve_endpoint *endpoint)
     process_remove_endpoint(endpoint);
     task_queue_destroy(&endpoint->task_queue);
     pthread_mutex_destroy(&endpoint->sessions_lock);
+    pthread_mutex_destroy(&endpoint->slots_lock);
+    pool_empty(&endpoint->spare_managed);
+    observer_free(endpoint->observer);
     free(endpoint->invoke_reply);
     free(endpoint);
 }
@@ -35,6 +39,8 @@ static int start(struct verve_endpoint *endpoint)
     struct engine_limits limits = {settings->peer_timeout, settings->max_queue_delay,
                                    settings->max_reassembly, settings->workers};
     int error = engine_init(&endpoint->engine, &session_hooks, &limits);
+    endpoint->engine.calls.manage = managed_submit;
+    endpoint->engine.calls.server.cancel_children = managed_cancel_children;
     if (!error)
         error = process_add_endpoint(endpoint);
     if (!error)
@@ -62,6 +68,8 @@ static int open_with(verve_endpoint **opened, const struct settings *settings)
     endpoint->poller = this_thread();
     endpoint->epoll_fd = endpoint->timer_fd = -1;
     pthread_mutex_init(&endpoint->sessions_lock, NULL);
+    pthread_mutex_init(&endpoint->slots_lock, NULL);
+    list_init(&endpoint->managed);
     list_init(&endpoint->link);
     list_init(&endpoint->sessions);
     poll_choose(endpoint);
@@ -109,6 +117,7 @@ int verve_close(verve_endpoint *endpoint)
 {
     if (!endpoint)
         return 0;
+    loop_thread_stop(endpoint);
     if (!may_poll(endpoint))
         return refuse_thread(endpoint);
     endpoint->closing = true;
@@ -133,6 +142,7 @@ int verve_close(verve_endpoint *endpoint)
 
 int verve_describe(verve_endpoint *endpoint, struct verve_endpoint_info *info, size_t size)
 {
+    BORROW(endpoint);
     if (!is_owner(endpoint))
         return refuse_thread(endpoint);
     enum verve_transport preferred =

@@ -5,14 +5,22 @@
 #include "transport/engine/engine.h"
 #include "transport/engine/sealed_link.h"
 
+#include <semaphore.h>
+
 #define TRANSPORT_COUNT (VERVE_TRANSPORT_DC + 1)
 
 /* From verve_arm to the next poll. It fails the fast paths' test of their thread, at no cost. */
 #define ARMED 1
 
+/* Since verve_observe. It fails the test in verve_submit and verve_reply, but not in verve_poll. */
+#define OBSERVED 2
+
+/* As an owner: no thread, and not for the taking either. */
+#define LENT 4
+
 struct verve_endpoint {
     struct engine engine;
-    _Atomic uintptr_t owner;  /* its thread, plus ARMED; 0 while detached, and in a forked child */
+    _Atomic uintptr_t owner;  /* its thread, plus flags; 0 while detached, and in a forked child */
     _Atomic uintptr_t poller; /* the same, but 0 inside the loop too */
     int (*poll)(struct verve_endpoint *endpoint);
     struct task_queue task_queue;
@@ -28,7 +36,8 @@ struct verve_endpoint {
     uint32_t accepted_sessions;          /* with those that only an unanswered request keeps */
     void *peers;                         /* a tsearch tree of struct peer */
     struct peer *largest_peer;           /* by sessions, as far as is known; or NULL */
-    struct heap *slots;                  /* behind verve_alloc */
+    pthread_mutex_t slots_lock;
+    struct heap *slots; /* behind verve_alloc */
 
     struct control *control;
     char address[ADDRESS_TEXT_SIZE]; /* that it listens at */
@@ -38,6 +47,19 @@ struct verve_endpoint {
     struct thread_pool *workers; /* NULL until there is a slow handler */
     uint32_t away;               /* blocking work and slow handlers that are yet to return */
     void *invoke_reply;          /* of the last verve_invoke that had no response buffer */
+
+    struct list managed; /* calls */
+    struct pool spare_managed;
+    _Atomic uint64_t families; /* requests that have been given children */
+    struct observer *observer; /* NULL until something is observed or named */
+    struct task cancel_task;   /* looks for calls that other threads have cancelled */
+    atomic_bool cancel_is_posted;
+
+    atomic_bool started;    /* since verve_start, so that other threads may borrow it */
+    atomic_bool has_thread; /* whoever clears this joins `thread` */
+    bool stopping;
+    pthread_t thread;
+    struct task stop_task;
 
     int epoll_fd, timer_fd; /* -1 until verve_fd or verve_arm */
     size_t watched_links;   /* how many of engine.links are in the epoll set */
@@ -67,8 +89,8 @@ static inline uintptr_t this_thread(void)
 
 static inline bool is_owner(const struct verve_endpoint *endpoint)
 {
-    return (atomic_load_explicit(&endpoint->owner, memory_order_relaxed) & ~(uintptr_t)ARMED) ==
-           this_thread();
+    return (atomic_load_explicit(&endpoint->owner, memory_order_relaxed) &
+            ~(uintptr_t)(ARMED | OBSERVED)) == this_thread();
 }
 
 static inline bool is_awake_owner(const struct verve_endpoint *endpoint)
@@ -93,6 +115,27 @@ static inline bool may_poll(struct verve_endpoint *endpoint)
 /* ownership.c. The error for a thread that failed either test, or for any use in a forked child. */
 COLD int refuse_thread(const struct verve_endpoint *endpoint);
 
+/* ownership.c */
+void set_owner(struct verve_endpoint *endpoint, uintptr_t thread);
+
+struct loan {
+    struct verve_endpoint *endpoint; /* NULL: none was needed */
+    struct task task;
+    uintptr_t borrower;
+    sem_t granted, *returned;
+};
+
+void loan_begin(struct loan *loan, struct verve_endpoint *endpoint);
+void loan_end(struct loan *loan);
+
+/* After verve_start, makes this thread the owner, inside the loop, until the block ends. */
+#define BORROW(endpoint)                                                                           \
+    __attribute__((cleanup(loan_end))) struct loan loan = {0};                                     \
+    loan_begin(&loan, endpoint)
+
+/* loop_thread.c. If verve_start's thread runs, ends it, takes over and returns true. */
+bool loop_thread_stop(struct verve_endpoint *endpoint);
+
 /* Copies an info struct to a caller that was built with a larger or smaller one. */
 static inline void copy_info(void *to, size_t size, const void *from, size_t known_size)
 {
@@ -104,6 +147,10 @@ static inline void copy_info(void *to, size_t size, const void *from, size_t kno
 int process_add_endpoint(struct verve_endpoint *endpoint);
 void process_remove_endpoint(struct verve_endpoint *endpoint);
 int blocking_work_start(struct verve_endpoint *endpoint, struct blocking_work *work);
+
+/* While it is held, no endpoint and no session is freed. */
+void process_lock(void);
+void process_unlock(void);
 
 /* listen.c */
 void stop_listening(struct verve_endpoint *endpoint);

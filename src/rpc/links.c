@@ -195,20 +195,25 @@ void links_close(struct verve_endpoint *endpoint)
 
 void *verve_alloc(verve_endpoint *endpoint, size_t len)
 {
-    if (is_owner(endpoint))
-        return heap_alloc(endpoint->slots, len, SIZE_MAX);
-    refuse_thread(endpoint);
-    return NULL;
+    if (endpoint->forked && refuse_thread(endpoint))
+        return NULL;
+    pthread_mutex_lock(&endpoint->slots_lock);
+    void *slot = heap_alloc(endpoint->slots, len, SIZE_MAX);
+    pthread_mutex_unlock(&endpoint->slots_lock);
+    return slot;
 }
 
 int verve_free(verve_endpoint *endpoint, void *slot)
 {
-    if (!is_owner(endpoint))
+    if (endpoint->forked)
         return refuse_thread(endpoint);
-    if (slot && !heap_owns(endpoint->slots, slot))
-        return fail(-EINVAL, "%p is not a live slot from this endpoint's verve_alloc", slot);
-    if (slot)
+    pthread_mutex_lock(&endpoint->slots_lock);
+    bool is_live = slot && heap_owns(endpoint->slots, slot);
+    if (is_live)
         heap_free(endpoint->slots, slot);
+    pthread_mutex_unlock(&endpoint->slots_lock);
+    if (slot && !is_live)
+        return fail(-EINVAL, "%p is not a live slot from this endpoint's verve_alloc", slot);
     return 0;
 }
 

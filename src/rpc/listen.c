@@ -15,6 +15,7 @@
 
 int verve_listen(verve_endpoint *endpoint, const char *address)
 {
+    BORROW(endpoint);
     if (!is_owner(endpoint))
         return refuse_thread(endpoint);
     if (endpoint->closing || endpoint->engine.calls.server.draining)
@@ -98,10 +99,8 @@ static void begin_draining(struct verve_endpoint *endpoint)
             session_send_goaway(session_at(node));
 }
 
-int verve_drain(verve_endpoint *endpoint, int64_t timeout_ns)
+static int drain(struct verve_endpoint *endpoint, int64_t timeout_ns)
 {
-    if (!may_poll(endpoint))
-        return refuse_thread(endpoint);
     int64_t deadline = time_after(clock_now(), timeout_ns);
     /* Longer than one of RC's retries. */
     int64_t linger = MAX(LEAST_LINGER, endpoint->settings.peer_timeout / 4);
@@ -116,4 +115,14 @@ int verve_drain(verve_endpoint *endpoint, int64_t timeout_ns)
         if (!confirm_replies(endpoint, MIN(deadline, give_up_at)) && deadline < give_up_at)
             return fail(-ETIMEDOUT, "every reply is sent, but some clients have not confirmed it");
     return 0;
+}
+
+int verve_drain(verve_endpoint *endpoint, int64_t timeout_ns)
+{
+    bool had_thread = loop_thread_stop(endpoint);
+    if (!may_poll(endpoint))
+        return refuse_thread(endpoint);
+    int error = drain(endpoint, timeout_ns);
+    int restart_error = had_thread ? verve_start(endpoint) : 0;
+    return restart_error ? restart_error : error;
 }

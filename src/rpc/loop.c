@@ -33,10 +33,12 @@ static int sleep_until(struct verve_endpoint *endpoint, int64_t until)
     for (struct link **link = endpoint->engine.links; *link; link++)
         fds[count++] = (struct pollfd){.fd = (*link)->fd, .events = POLLIN};
     int64_t now = clock_now();
-    if (until <= now)
+    if (until <= now || !task_queue_arm(&endpoint->task_queue))
         return 0;
     struct timespec span = timespec_of(until - now);
-    return ppoll(fds, count, &span, NULL) < 0 ? fail_errno("the wait ended early") : 0;
+    int error = ppoll(fds, count, &span, NULL) < 0 ? fail_errno("the wait ended early") : 0;
+    task_queue_disarm(&endpoint->task_queue);
+    return error;
 }
 
 int loop_wait(struct verve_endpoint *endpoint, int64_t deadline)
@@ -66,6 +68,7 @@ int verve_wait(verve_endpoint *endpoint, int64_t timeout_ns)
 
 int verve_flush(verve_endpoint *endpoint)
 {
+    BORROW(endpoint);
     if (!is_owner(endpoint))
         return refuse_thread(endpoint);
     engine_set_time(&endpoint->engine, clock_now());
@@ -133,7 +136,7 @@ int verve_arm(verve_endpoint *endpoint)
     }
     if (error)
         return error;
-    if (arm_links(endpoint))
+    if (arm_links(endpoint) || !task_queue_arm(&endpoint->task_queue))
         return -EAGAIN;
     set_timer(endpoint, engine_next_deadline(&endpoint->engine));
     atomic_store_explicit(&endpoint->owner, this_thread() + ARMED, memory_order_relaxed);

@@ -2,6 +2,7 @@
 #include "rpc/session.h"
 
 #include "base/error.h"
+#include "rpc/observer.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -50,6 +51,9 @@ static const struct metric metrics[VERVE_COUNTER_COUNT] = {
     [VERVE_REQUESTS_EXPIRED] = {"requests_expired_total",
                                 .help = "Requests dropped at their deadline.",
                                 .endpoint_only = true},
+    [VERVE_RETRIES] = {"retries_total", .help = "Calls that a pool sent to another server."},
+    [VERVE_HEDGES] = {"hedges_total",
+                      .help = "Slow calls that a pool also sent to a second server."},
 };
 
 static void add_counters(struct counters *total, const struct counters *more)
@@ -225,6 +229,11 @@ char *verve_metrics(verve_endpoint *const *endpoints, size_t count, unsigned fla
     if (out) {
         print_families(out, &totals, false);
         print_families(out, &sessions, true);
+        for (int family = 0; family < OBSERVER_FAMILIES; family++) {
+            bool has_heading = false;
+            for (size_t i = 0; i < count; i++)
+                observer_print(out, endpoints[i], family, totals.series[i].labels, &has_heading);
+        }
         ok = !ferror(out);
         ok &= !fclose(out);
     }

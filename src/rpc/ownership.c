@@ -5,11 +5,16 @@
 
 #include <errno.h>
 
+void set_owner(struct verve_endpoint *endpoint, uintptr_t thread)
+{
+    endpoint->owner = thread && endpoint->engine.calls.server.observe ? thread | OBSERVED : thread;
+}
+
 bool disarm(struct verve_endpoint *endpoint)
 {
-    if (atomic_load_explicit(&endpoint->owner, memory_order_relaxed) != this_thread() + ARMED)
+    if (atomic_load_explicit(&endpoint->poller, memory_order_relaxed) != this_thread() + ARMED)
         return false;
-    atomic_store_explicit(&endpoint->owner, this_thread(), memory_order_relaxed);
+    set_owner(endpoint, this_thread());
     atomic_store_explicit(&endpoint->poller, this_thread(), memory_order_relaxed);
     return true;
 }
@@ -21,6 +26,9 @@ int refuse_thread(const struct verve_endpoint *endpoint)
     if (is_owner(endpoint))
         return fail(-EDEADLK, "a handler or callback cannot run the loop or give it away; use "
                               "verve_submit, or mark the handler VERVE_HANDLER_SLOW");
+    if (endpoint->started)
+        return fail(-EPERM, "since verve_start the endpoint's loop has a thread of its own; take "
+                            "it back with verve_attach");
     return fail(-EPERM, "this thread does not own the endpoint; hand it the work with verve_post, "
                         "or take it over with verve_detach and verve_attach");
 }
@@ -34,13 +42,42 @@ int verve_detach(verve_endpoint *endpoint)
     return 0;
 }
 
-int verve_attach(verve_endpoint *endpoint)
+static void semaphore_wait(sem_t *semaphore)
 {
-    uintptr_t nobody = 0;
-    if (endpoint->forked)
-        return refuse_thread(endpoint);
-    if (!atomic_compare_exchange_strong(&endpoint->owner, &nobody, this_thread()))
-        return fail(-EBUSY, "the endpoint has an owner, which must call verve_detach first");
-    endpoint->poller = this_thread();
-    return 0;
+    while (sem_wait(semaphore))
+        continue;
+}
+
+/* The loop stands still in this task for as long as the loan lasts. */
+static void lend(struct task *task)
+{
+    struct loan *loan = container_of(task, struct loan, task);
+    struct verve_endpoint *endpoint = loan->endpoint;
+    sem_t returned;
+    sem_init(&returned, 0, 0);
+    loan->returned = &returned;
+    set_owner(endpoint, loan->borrower);
+    sem_post(&loan->granted);
+    semaphore_wait(&returned);
+    set_owner(endpoint, this_thread());
+    sem_destroy(&returned);
+}
+
+void loan_begin(struct loan *loan, struct verve_endpoint *endpoint)
+{
+    if (is_owner(endpoint) || !endpoint->started || endpoint->forked)
+        return;
+    *loan = (struct loan){.task.run = lend, .endpoint = endpoint, .borrower = this_thread()};
+    sem_init(&loan->granted, 0, 0);
+    task_queue_post(&endpoint->task_queue, &loan->task);
+    semaphore_wait(&loan->granted);
+    sem_destroy(&loan->granted);
+}
+
+void loan_end(struct loan *loan)
+{
+    if (!loan->endpoint)
+        return;
+    loan->endpoint->owner = LENT;
+    sem_post(loan->returned);
 }

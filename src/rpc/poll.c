@@ -103,7 +103,7 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
 {
     struct link *ud = endpoint->in_use[VERVE_TRANSPORT_UD];
     struct link *rc = endpoint->in_use[VERVE_TRANSPORT_RC];
-    unsigned news = peek(&endpoint->task_queue.has_tasks);
+    uintptr_t news = task_queue_news(&endpoint->task_queue);
     news |= inlined & UD ? peek(&verbs_link_of(ud)->events.pending) : 0;
     news |= inlined & RC ? peek(&verbs_link_of(rc)->events.pending) : 0;
     if (unlikely(news))
@@ -162,7 +162,7 @@ static __attribute__((flatten)) int poll_shm(struct verve_endpoint *endpoint)
 {
     struct scheduler *scheduler = &endpoint->engine.scheduler;
     struct link *shm = endpoint->in_use[VERVE_TRANSPORT_SHM];
-    if (unlikely(peek(&endpoint->task_queue.has_tasks)))
+    if (unlikely(task_queue_news(&endpoint->task_queue)))
         return poll_any(endpoint);
     begin(endpoint, clock_from_counter());
     int work = shm_poll_rings(shm_link_of(shm), scheduler->now, receive_reliably);

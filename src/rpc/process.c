@@ -13,12 +13,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list endpoints = {&endpoints, &endpoints};
 static struct thread_pool *blocking_pool; /* while there is an endpoint */
 
-static void before_fork(void)
+void process_lock(void)
 {
     pthread_mutex_lock(&lock);
 }
 
-static void after_fork_in_parent(void)
+void process_unlock(void)
 {
     pthread_mutex_unlock(&lock);
 }
@@ -39,7 +39,7 @@ static void after_fork_in_child(void)
 
 static void guard_against_fork(void)
 {
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    pthread_atfork(process_lock, process_unlock, after_fork_in_child);
 }
 
 int process_add_endpoint(struct verve_endpoint *endpoint)

@@ -211,11 +211,18 @@ int verve_reply(verve_request *request, const void *data, size_t len)
     return 0;
 }
 
-int verve_fail(verve_request *request, uint16_t code)
+int verve_fail_with(verve_request *request, uint16_t code, const char *text)
 {
     int error = begin_answer(request);
     if (error)
         return error;
     reply_prepare_failure(request, OUTCOME_FAILED, code);
+    if (text)
+        reply_prepare_text(request, buffers_for_this_thread(request_endpoint(request)), text);
     return send_reply(request, NULL);
+}
+
+int verve_fail(verve_request *request, uint16_t code)
+{
+    return verve_fail_with(request, code, NULL);
 }

@@ -52,6 +52,11 @@ static void announce(struct verve_session *session)
     struct verve_endpoint *endpoint = session_endpoint(session);
     struct verve_session *handle = session->principal ? session->principal : session;
     bool is_up = takes_calls(handle) || takes_calls(handle->stand_in);
+    session_publish(handle, handle);
+    if (handle->owner) {
+        handle->owner->changed(handle, is_up);
+        return;
+    }
     if (is_up == handle->announced_up || (handle->connector && handle->connection.closed))
         return;
     handle->announced_up = is_up;
@@ -104,6 +109,7 @@ static void try_again(struct verve_session *session, int error)
     if (error != -EAGAIN)
         calls_fail_impatient(&session->connection);
     connect_later(session);
+    announce(session);
 }
 
 void session_connect(struct verve_session *session)
@@ -364,6 +370,10 @@ static void on_released(struct connection *connection)
     endpoint->accepted_sessions -= !session->connector;
     peer_leave(session);
     struct verve_session *principal = session->principal;
+    if (session->owner)
+        session->owner->released(session);
+    process_lock(); /* another thread's verve_cancel may be looking at it */
+    process_unlock();
     free(session->connector);
     free(session->identity);
     free(session);

@@ -32,6 +32,12 @@ struct liveness {
     uint32_t quiet_bytes;
 };
 
+/* For a session whose events go to a pool instead of the watcher. */
+struct session_owner {
+    void (*changed)(struct verve_session *session, bool is_up); /* also if it failed to come up */
+    void (*released)(struct verve_session *session);            /* just before it is freed */
+};
+
 struct verve_session {
     struct connection connection;
     struct list link; /* in endpoint->sessions */
@@ -44,6 +50,15 @@ struct verve_session {
     /* While a client's calls finish on a draining server, a second session that the program does
      * not see takes its new ones to the successor. That holds its `principal`. */
     struct verve_session *stand_in, *principal;
+
+    const struct session_owner *owner; /* NULL unless it is a pool's handle or member */
+    const struct router *router;       /* NULL unless it is the handle */
+    union {
+        struct server_pool *pool;
+        struct pool_member *member;
+    };
+    struct task disconnected;       /* drops a hold, after the calls that other threads submitted */
+    struct verve_session_info info; /* for other threads, under endpoint->sessions_lock */
 
     struct timer alarm; /* its state says what for */
     struct liveness liveness;
@@ -87,6 +102,16 @@ void session_close(struct verve_session *session);
 /* A client's session that is down, with one hold; or NULL. Takes `connector` either way. */
 struct verve_session *session_new(struct verve_endpoint *endpoint, struct connector *connector,
                                   int *error);
+
+/* NULL if out of memory. */
+struct connector *connector_new(const struct session_settings *settings, const char *address);
+
+/* connect.c. Checks what verve_connect is given, and makes a session that is down. */
+int session_prepare(struct verve_endpoint *endpoint, const char *address,
+                    const verve_config *overrides, struct verve_session **session);
+
+/* session_info.c. Lets other threads see `session` as `source` is now. */
+void session_publish(struct verve_session *session, const struct verve_session *source);
 
 /* Tells an accepted session's client which of its calls were taken. */
 void session_send_goaway(struct verve_session *session);

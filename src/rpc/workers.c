@@ -12,15 +12,13 @@ struct slow_run {
     struct verve_endpoint *endpoint;
     struct verve_request *request; /* pinned */
     int64_t expected, took;        /* ns */
-    void *reply_copy;
 };
 
 static _Thread_local struct slow_run *running;
 
-void **worker_reply_copy(const struct verve_endpoint *endpoint)
+bool is_worker_of(const struct verve_endpoint *endpoint)
 {
-    return running && running->endpoint == endpoint && !endpoint->forked ? &running->reply_copy
-                                                                         : NULL;
+    return running && running->endpoint == endpoint;
 }
 
 static void after_handler(struct task *task)
@@ -29,7 +27,6 @@ static void after_handler(struct task *task)
     run->endpoint->away--;
     admission_on_worker_done(run->request, run->expected, run->took);
     request_unpin(run->request);
-    free(run->reply_copy);
     free(run);
 }
 
@@ -75,6 +72,7 @@ void worker_start(verve_request *request)
 int verve_handle(verve_endpoint *endpoint, uint16_t method, verve_handler *handler, void *arg,
                  unsigned flags)
 {
+    BORROW(endpoint);
     if (!is_owner(endpoint))
         return refuse_thread(endpoint);
     if (flags & ~VERVE_HANDLER_SLOW)

@@ -7,8 +7,7 @@
 /* For struct engine_hooks. */
 void worker_start(verve_request *request);
 
-/* Where this thread keeps verve_invoke's reply; NULL unless it is in a slow handler of `endpoint`.
- */
-void **worker_reply_copy(const struct verve_endpoint *endpoint);
+/* Whether this thread is in one of its slow handlers. */
+bool is_worker_of(const struct verve_endpoint *endpoint);
 
 #endif

@@ -43,13 +43,18 @@ static void *post_all(void *first)
     return NULL;
 }
 
-Test(task_queue, task_queue_run__readable_exactly_while_it_has_tasks)
+Test(task_queue, task_queue_post__wakes_only_a_loop_that_is_armed)
 {
-    cr_assert(!is_readable(0) && !task_queue_has_tasks(&task_queue));
+    cr_assert(!task_queue_has_tasks(&task_queue));
     post_all(tasks);
     cr_assert_eq(task_queue_run(&task_queue, EACH - 1), EACH - 1);
-    cr_assert(is_readable(0) && task_queue_has_tasks(&task_queue));
+    cr_assert(!is_readable(0) && task_queue_has_tasks(&task_queue));
+    cr_assert(!task_queue_arm(&task_queue));
     cr_assert_eq(task_queue_run(&task_queue, EACH), 1);
+    cr_assert(task_queue_arm(&task_queue) && !is_readable(0));
+    post_all(&tasks[EACH]);
+    cr_assert(is_readable(0));
+    cr_assert_eq(task_queue_run(&task_queue, EACH), EACH);
     cr_assert(!is_readable(0) && !task_queue_has_tasks(&task_queue));
 }
 
@@ -63,7 +68,7 @@ Test(task_queue, task_queue_run__reposting_cannot_exceed_the_limit)
     tasks[0].run = repost;
     repost(&tasks[0]);
     cr_assert_eq(task_queue_run(&task_queue, 5), 5);
-    cr_assert(is_readable(0));
+    cr_assert(task_queue_has_tasks(&task_queue));
 }
 
 Test(task_queue, task_queue_post__from_many_threads_loses_no_wake_up)
@@ -72,7 +77,7 @@ Test(task_queue, task_queue_post__from_many_threads_loses_no_wake_up)
     for (size_t i = 0; i < SENDERS; i++)
         cr_assert_eq(pthread_create(&threads[i], NULL, post_all, &tasks[i * EACH]), 0);
     int total = 0;
-    while (total < SENDERS * EACH && is_readable(60000))
+    while (total < SENDERS * EACH && (!task_queue_arm(&task_queue) || is_readable(60000)))
         total += task_queue_run(&task_queue, 7);
     for (size_t i = 0; i < SENDERS; i++)
         pthread_join(threads[i], NULL);

@@ -233,11 +233,14 @@ void pump(void)
             continue;
         if (task_queue_has_tasks(&node->task_queue))
             delivered += task_queue_run(&node->task_queue, 1000);
+        delivered += !task_queue_arm(&node->task_queue);
         if (count < COUNT_OF(fds))
             fds[count++] = (struct pollfd){.fd = node->task_queue.fd, .events = POLLIN};
     }
     if (!delivered)
         poll(fds, count, 2);
+    list_for_each (entry, &nodes)
+        task_queue_disarm(&container_of(entry, struct node, link)->task_queue);
 }
 
 void pump_for(int64_t ns)

@@ -1,4 +1,5 @@
-set(every_link rig.c allocations.c bodies.c calls.c counters.c deadlines.c overload.c restarts.c
+set(every_link rig.c any_thread.c observing.c pools.c
+               allocations.c bodies.c calls.c counters.c deadlines.c overload.c restarts.c
                sessions.c sleeping.c threads.c transports.c credentials.c ../control/pki.c)
 
 verve_test(e2e USES verve_rpc SOURCES ${every_link} processes.c shared_memory.c)

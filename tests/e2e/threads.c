@@ -148,17 +148,14 @@ Test(threads, replies__come_from_any_thread)
     run_until(releases == 1);
 }
 
-static void *trespass(void *in_flight)
+static void *trespass(void *arg)
 {
     verve_session *session;
-    struct verve_call call = {.method = ECHO, .done = finish_relay};
-    bool refused = verve_submit(rig.session, &call) == -EPERM &&
-                   verve_invoke(rig.session, &call) == -EPERM &&
-                   verve_cancel(in_flight) == -EPERM && verve_poll(rig.client) == -EPERM &&
+    (void)arg;
+    bool refused = verve_poll(rig.client) == -EPERM &&
                    verve_connect(rig.client, rig.address, NULL, &session) == -EPERM &&
                    verve_disconnect(rig.session) == -EPERM && verve_close(rig.client) == -EPERM &&
-                   !verve_alloc(rig.client, 1) && strstr(verve_errmsg(), "verve_post") &&
-                   verve_attach(rig.client) == -EBUSY;
+                   strstr(verve_errmsg(), "verve_post") && verve_attach(rig.client) == -EBUSY;
     return refused ? NULL : "a call from the wrong thread was let through";
 }
 
@@ -167,7 +164,7 @@ Test(threads, the_wrong_thread__gets_an_error)
     struct tracked call;
     start_pair("", "");
     start_call(rig.session, &call, ECHO);
-    on_another_thread(trespass, &call.call);
+    on_another_thread(trespass, NULL);
     await_status(&call, 0);
 }
 

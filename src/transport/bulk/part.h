@@ -91,8 +91,9 @@ struct transfer {
     void (*settled)(struct transfer *transfer);
 
     /* The client's. */
-    struct buffer reply; /* the reply's data, if the call names no place for it */
-    bool has_reply;      /* the reply's RTS has come */
+    const struct trace_context *trace; /* for its RTS; or NULL */
+    struct buffer reply;               /* the reply's data, if the call names no place for it */
+    bool has_reply;                    /* the reply's RTS has come */
 
     /* The server's. */
     uint8_t stalls;   /* ticks without progress */

@@ -70,14 +70,18 @@ bool transfer_send(struct transfer *transfer, enum part_id first, part_callback 
         sizes.size[i] = parts[i].size;
         sizes.chunk[i] = largest_chunk(&parts[i]);
     }
-    bool fits = sizeof(sizes) + parts->size <= bulk->path->max_payload;
+    size_t head = sizeof(sizes) + (transfer->trace ? sizeof(*transfer->trace) : 0);
+    bool fits = head + parts->size <= bulk->path->max_payload;
     size_t inline_len = fits ? parts->size : 0;
-    if (!buffer_get(&bulk->context->buffers, &transfer->rts_payload, sizeof(sizes) + inline_len))
+    if (!buffer_get(&bulk->context->buffers, &transfer->rts_payload, head + inline_len))
         return false;
 
     char *payload = transfer->rts_payload.data;
     memcpy(payload, &sizes, sizeof(sizes));
-    iov_iter_read(&parts->memory, 0, payload + sizeof(sizes), inline_len);
+    if (transfer->trace)
+        memcpy(payload + sizeof(sizes), transfer->trace, sizeof(*transfer->trace));
+    iov_iter_read(&parts->memory, 0, payload + head, inline_len);
+    transfer->rts->header.part = transfer->trace ? RTS_TRACED : 0;
     transfer->rts->payload = payload;
     transfer->rts->header.len = (uint16_t)transfer->rts_payload.len;
     transfer->rts->header.type = first == PART_DATA ? FRAME_REQUEST_RTS : FRAME_REPLY_RTS;
@@ -95,10 +99,11 @@ bool transfer_send(struct transfer *transfer, enum part_id first, part_callback 
 const struct message_sizes *transfer_read_rts(const struct frame_header *frame, const void **data)
 {
     const struct message_sizes *sizes = (const struct message_sizes *)(frame + 1);
-    if (frame->len < sizeof(*sizes))
+    size_t head = sizeof(*sizes) + (frame->part == RTS_TRACED ? sizeof(struct trace_context) : 0);
+    if (frame->len < head)
         return NULL;
-    size_t inline_len = frame->len - sizeof(*sizes);
-    *data = inline_len == sizes->size[PART_DATA] ? sizes + 1 : NULL;
+    size_t inline_len = frame->len - head;
+    *data = inline_len == sizes->size[PART_DATA] ? (const char *)sizes + head : NULL;
     return *data || !inline_len ? sizes : NULL;
 }
 

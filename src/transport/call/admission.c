@@ -124,9 +124,21 @@ static void note_time(struct method *method, struct request_queue *queue, int64_
     queue->quantum = MAX(queue->quantum, method_time(method, queue));
 }
 
+static void note_start(struct verve_request *request)
+{
+    struct server *server = request_server(request);
+    path_count(&request->connection->path, VERVE_REQUESTS, 1);
+    if (request->promised) /* its client has heard that it waits */
+        request_send_working(request);
+    if (!server->observe)
+        return;
+    request_complicate(request);
+    request->started_at = server->read_clock(server);
+}
+
 static void run(struct verve_request *request, verve_handler *handler, void *arg)
 {
-    path_count(&request->connection->path, VERVE_REQUESTS, 1);
+    note_start(request);
     if (!request->held.data) {
         handler(request, request->data, request->len, arg);
         return;
@@ -149,7 +161,7 @@ static int64_t run_timed(struct verve_request *request, verve_handler *handler, 
     if (now - began >= QUICK_HANDLER || method->abandoned) {
         method_slow_down(method);
     } else if (++method->quick_runs >= QUICK_RUNS && method->queue == &server->inline_queue) {
-        method->direct = method->handler;
+        method->direct = server->observe ? NULL : method->handler;
         method->large_replies = false;
     }
     return now;
@@ -194,7 +206,7 @@ static void start_workers(struct call_context *context)
         struct verve_request *request = take_next(context, queue, context->scheduler->now);
         if (!request)
             return;
-        path_count(&request->connection->path, VERVE_REQUESTS, 1);
+        note_start(request);
         context->server.start_worker(request);
     }
     queue->runnable = false;

@@ -10,6 +10,33 @@ enum call_phase {
     CALL_WAITING,   /* for a slot; frame.link is in connection->waiting */
     CALL_ACTIVE,    /* has a slot */
     CALL_CONCLUDED, /* has its result; settling, or frame.link is in context->finished */
+
+    /* In these the struct's state is the engine's owner's. */
+    CALL_PREPARED, /* idle, but its next submission is managed */
+    CALL_CROSSING, /* from another thread */
+    CALL_MANAGED,
+};
+
+/* Where a call was last known to be. */
+enum whereabouts {
+    WHERE_SENT,
+    WHERE_UNSENT,    /* in `waiting`, with frame.number others before it */
+    WHERE_BLOCKED,   /* it has a slot, but not all of it has left */
+    WHERE_ANSWERED,  /* its reply is on its way in */
+    WHERE_AT_SERVER, /* plus an enum request_place */
+};
+
+/* Beyond this, frame.number does not count. */
+#define AHEAD_MAX 1000
+
+#define CALL_PUBLIC_FLAGS (VERVE_CALL_FAIL_FAST | VERVE_CALL_IDEMPOTENT | VERVE_CALL_HEDGE)
+
+/* A flag for the library's own calls: it is a struct traced_call. */
+#define CALL_TRACED 0x8000u
+
+struct traced_call {
+    struct verve_call call;
+    struct trace_context trace;
 };
 
 /* Set as one word at submission. */
@@ -19,8 +46,10 @@ struct call_progress {
     bool promised;     /* the server tracks its reply, so the client need not ask for it */
     bool late;         /* it waits for its path's turn to probe */
     uint8_t backoff;
-    bool connection_failed; /* the path's reason explains its status */
-    bool outlasts_path;     /* it came when the path was already lost, and waits for the next */
+    bool connection_failed : 1; /* the path's reason explains its status */
+    bool outlasts_path : 1;     /* it came when the path was already lost, and waits for the next */
+    bool asked : 1;             /* its server, where it is, since its deadline is near */
+    uint8_t whereabouts : 3;
     bool to_retry; /* a draining server did not take it, so it waits again once concluded */
 };
 
@@ -50,6 +79,18 @@ static inline struct verve_call *call_of(struct call_state *state)
 static inline struct call_state *call_state_of_frame(struct frame *frame)
 {
     return container_of(frame, struct call_state, frame);
+}
+
+static inline bool call_is_idle(struct verve_call *call)
+{
+    uint8_t phase = call_state(call)->progress.phase;
+    return phase == CALL_IDLE || phase == CALL_PREPARED;
+}
+
+/* Whether another thread has asked for that. */
+static inline bool call_is_cancelling(const struct verve_call *call)
+{
+    return __atomic_load_n(&call->cancelling, __ATOMIC_RELAXED);
 }
 
 /* NULL if the slot is free or abandoned. */
@@ -107,5 +148,8 @@ void calls_complete_finished(struct call_context *context);
 /* call_status.c. Sets verve_errmsg() for a call that failed. */
 void call_explain(struct verve_call *call);
 int outcome_status(uint32_t outcome);
+
+/* -EBUSY for a struct that is in use. */
+int call_check_idle(struct verve_call *call);
 
 #endif

@@ -69,8 +69,11 @@ void call_on_query_answer(struct connection *connection, const struct frame_head
     if (frame->sequence != slot->sequence || !slot_call(slot))
         return;
     struct call_state *state = slot_call(slot);
-    if (frame->type == FRAME_WORKING)
+    if (frame->type == FRAME_WORKING) {
         state->progress.promised = true;
-    else if (unanswered_call(connection, frame->slot) && state->frame.header.type == FRAME_QUERY)
+        state->progress.whereabouts = WHERE_AT_SERVER + MIN(frame->code, PLACE_WORKER_QUEUE);
+    } else if (unanswered_call(connection, frame->slot) &&
+               state->frame.header.type == FRAME_QUERY) {
         retransmit(state);
+    }
 }

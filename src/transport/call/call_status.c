@@ -2,6 +2,7 @@
 #include "transport/call/call.h"
 
 #include "base/error.h"
+#include "base/log.h"
 #include "transport/packet/recovery.h"
 
 #include <errno.h>
@@ -19,13 +20,51 @@ int outcome_status(uint32_t outcome)
     return outcome < OUTCOME_COUNT ? statuses[outcome] : -EPROTO;
 }
 
-static void explain_timeout(const struct connection *connection, const struct verve_call *call)
+int call_check_idle(struct verve_call *call)
+{
+    if (call_is_idle(call))
+        return 0;
+    return fail(-EBUSY, "this verve_call is still in flight, or was not zeroed before use");
+}
+
+static void explain_whereabouts(const struct call_state *state)
+{
+    static const char *const places[] = {
+        [WHERE_SENT] = "sent and unanswered",
+        [WHERE_BLOCKED] = "not yet wholly sent",
+        [WHERE_ANSWERED] = "while its reply was arriving",
+        [WHERE_AT_SERVER + PLACE_HANDLER] = "in the handler",
+        [WHERE_AT_SERVER + PLACE_LOOP_QUEUE] = "waiting for its turn at the server",
+        [WHERE_AT_SERVER + PLACE_WORKER_QUEUE] = "waiting for a worker",
+    };
+    if (state->progress.whereabouts == WHERE_UNSENT)
+        error_set("never sent, behind %u in flight and %u%s queued",
+                  state->connection->table.call_slots, state->frame.number,
+                  state->frame.number < AHEAD_MAX ? "" : " or more");
+    else
+        error_set("%s", places[state->progress.whereabouts]);
+}
+
+/* The text is the peer's, and may reach a terminal or a log. */
+static void explain_failure(const struct verve_call *call)
+{
+    char text[ERROR_TEXT_SIZE / 2 + 1] = "";
+    const unsigned char *reply = call->reply;
+    for (size_t i = 0; i < MIN(call->reply_len, sizeof(text) - 1); i++)
+        text[i] = (char)(reply[i] < ' ' || reply[i] == 0x7f ? ' ' : reply[i]);
+    error_set("the handler failed it with code %u%s%s", call->code, text[0] ? ": " : "", text);
+}
+
+static void explain_timeout(const struct connection *connection, struct verve_call *call)
 {
     double ms = (double)MAX(call_timeout(connection, call), 0) / MILLISECOND;
-    if (path_is_up(&connection->path) && recovery_stalled_since(&connection->path)) {
-        error_set("it timed out after %g ms; the peer is acknowledging nothing", ms);
+    if (call_timeout(connection, call) < VERVE_FOREVER) {
+        error_set("it timed out before it was submitted, and was never sent");
     } else if (path_is_up(&connection->path)) {
-        error_set("it timed out after %g ms", ms);
+        explain_whereabouts(call_state(call));
+        error_set("it timed out after %g ms, %s%s", ms, verve_errmsg(),
+                  recovery_stalled_since(&connection->path) ? "; the peer is acknowledging nothing"
+                                                            : "");
     } else if (connection->path.error) {
         path_explain(&connection->path);
         error_set("it timed out after %g ms without a connection: %s", ms, verve_errmsg());
@@ -34,11 +73,11 @@ static void explain_timeout(const struct connection *connection, const struct ve
     }
 }
 
-static void explain_status(const struct connection *connection, const struct verve_call *call)
+static void explain_status(const struct connection *connection, struct verve_call *call)
 {
     switch (call->status) {
     case -EREMOTEIO:
-        error_set("the handler failed it with code %u", call->code);
+        explain_failure(call);
         break;
     case -ENOSYS:
         error_set("the server has no handler for that method");
@@ -66,7 +105,12 @@ static void explain_status(const struct connection *connection, const struct ver
         error_set("the server is draining and takes no new requests");
         break;
     case -EBUSY:
-        error_set("the server is overloaded, and could not have run it in time");
+        if (call_state(call)->progress.whereabouts > WHERE_AT_SERVER + PLACE_HANDLER)
+            explain_whereabouts(call_state(call));
+        else
+            error_set("refused");
+        error_set("the server is overloaded, and could not have run it in time: it was %s",
+                  verve_errmsg());
         break;
     case -ENOMEM:
         error_set("the client or the server ran out of memory for it");
@@ -88,4 +132,5 @@ void call_explain(struct verve_call *call)
     else
         explain_status(connection, call);
     error_set("method %u at %s: %s", call->method, connection->path.name, verve_errmsg());
+    log_debug("%s", verve_errmsg());
 }

@@ -18,11 +18,37 @@ static struct call_state *state_of(struct list *node)
     return container_of(node, struct call_state, timer.link);
 }
 
+/* When a call that may well time out asks its server where it is, so that it can say. */
+static int64_t ask_at(struct call_state *state)
+{
+    if (state->progress.phase != CALL_ACTIVE || state->progress.asked || state->deadline == NEVER)
+        return NEVER;
+    return state->deadline - call_timeout(state->connection, call_of(state)) / 4;
+}
+
+static void note_whereabouts(struct call_state *state)
+{
+    const struct transfer *transfer = state->transfer;
+    if (state->progress.phase == CALL_WAITING) {
+        state->progress.whereabouts = WHERE_UNSENT;
+        state->frame.number = 0;
+        for (const struct list *node = state->frame.link.prev;
+             node != &state->connection->waiting && state->frame.number < AHEAD_MAX;
+             node = node->prev)
+            state->frame.number++;
+    } else if (transfer && transfer->has_reply) {
+        state->progress.whereabouts = WHERE_ANSWERED;
+    } else if (!frame_was_sent(&state->frame) ||
+               (transfer && !transfer->parts[PART_DATA].all_sent)) {
+        state->progress.whereabouts = WHERE_BLOCKED;
+    }
+}
+
 /* The timer is on no list. */
 static void set_timer(struct call_state *state, int64_t sent_at)
 {
     struct path_state *path = &state->connection->path;
-    int64_t at = state->deadline;
+    int64_t at = MIN(state->deadline, ask_at(state));
     if (call_is_untracked(state)) {
         bool is_lossy = recovery_is_lossy(path->scheduler, path->lost_at);
         int64_t late_at = sent_at + recovery_wait(path, is_lossy, state->progress.backoff);
@@ -42,8 +68,14 @@ static void expire(struct timer *timer)
     if (path->scheduler->now >= state->deadline) {
         if (path_is_up(path) && state->connection->table.waiting_count)
             calls_note_overload(state->connection);
+        note_whereabouts(state);
         call_abort(call_of(state), -ETIMEDOUT);
         return;
+    }
+    if (path->scheduler->now >= ask_at(state)) {
+        state->progress.asked = true;
+        if (frame_was_sent(frame))
+            control_frame_answer(path, frame_about(&frame->header, FRAME_QUERY));
     }
     if (frame->state == FRAME_QUEUED && frame->header.type == FRAME_REQUEST) {
         frame->header.value = call_timeout_to_wire(state);

@@ -16,6 +16,8 @@ static void abandon(struct verve_request *request, int status)
     method_slow_down(request_method(request));
     request->cancel_status = status;
     request->cancelled = true;
+    if (request->children.next)
+        context->server.cancel_children(request);
     if (request->transfer && request->transfer->parts[PART_BODY].state == PART_MOVING)
         request_end_body(request->transfer, status);
     if (request->callback_state == CALLBACK_SET) {

@@ -24,6 +24,8 @@ struct call_context {
 
     /* Queues a concluded call again; or returns false, having set its status. */
     bool (*retry)(struct verve_call *call);
+    /* Takes a call that is prepared or observed, or goes to a pool. */
+    int (*manage)(struct connection *connection, struct verve_call *call, bool is_prepared);
     /* The last hold is gone, and the connection is the owner's to free. */
     void (*released)(struct connection *connection);
     /* Refuses a response_body that cannot be written. May be NULL. */
@@ -65,6 +67,7 @@ struct connection {
     int64_t turn_time; /* ns in which all the slots were last used once, while calls waited */
     int64_t overloaded_until;
     bool draining; /* its server takes no more calls */
+    bool is_pool;  /* it never comes up, and `manage` takes its calls */
 
     /* A server's. */
     struct peer_share *share; /* the owner's, and outlasts the connection */
@@ -87,6 +90,11 @@ static inline struct connection *connection_of(const struct path_state *path)
 static inline struct connection *transfer_connection(const struct transfer *transfer)
 {
     return container_of(transfer->bulk, struct connection, bulk);
+}
+
+static inline struct server *request_server_of(const struct connection *connection)
+{
+    return &connection->table.context->server;
 }
 
 static inline uint32_t connection_slots(const struct connection *connection)

@@ -1,6 +1,7 @@
 #include "transport/call/dispatch.h"
 
 #include "base/error.h"
+#include "base/log.h"
 #include "transport/call/admission.h"
 #include "transport/call/reply.h"
 
@@ -65,6 +66,17 @@ static ALWAYS_INLINE void begin(struct verve_request *request, const struct fram
     request_set_state(request, REQUEST_SIMPLE);
 }
 
+static void refuse_at_sight(struct connection *connection, const struct frame_header *frame,
+                            enum outcome outcome)
+{
+    const struct server *server = request_server_of(connection);
+    if (outcome == OUTCOME_NO_METHOD)
+        log_debug("%s called method %u, which has no handler", connection->path.name, frame->code);
+    if (server->observe)
+        server->observe(connection, NULL, frame->code, outcome);
+    request_send_outcome(connection, frame, outcome);
+}
+
 struct verve_request *request_admit(struct connection *connection, const struct frame_header *frame)
 {
     struct call_context *context = connection->table.context;
@@ -73,13 +85,12 @@ struct verve_request *request_admit(struct connection *connection, const struct 
     const struct server *server = &context->server;
     if (server->draining || frame->code >= server->method_count ||
         !server->methods[frame->code].handler) {
-        request_send_outcome(connection, frame,
-                             server->draining ? OUTCOME_DRAINING : OUTCOME_NO_METHOD);
+        refuse_at_sight(connection, frame, server->draining ? OUTCOME_DRAINING : OUTCOME_NO_METHOD);
         return NULL;
     }
     struct verve_request *request = request_new(connection);
     if (!request) {
-        request_send_outcome(connection, frame, OUTCOME_NO_MEMORY);
+        refuse_at_sight(connection, frame, OUTCOME_NO_MEMORY);
         return NULL;
     }
     connection->table.slots[frame->slot].owner = request;
@@ -96,9 +107,7 @@ static void answer_from_slot(struct connection *connection, const struct frame_h
     if (request && request_has_reply(request)) {
         reply_resend(request);
     } else if (request && request_state(request) != REQUEST_ASSEMBLING) {
-        request_complicate(request);
-        request->promised = true;
-        control_frame_answer(&connection->path, frame_about(frame, FRAME_WORKING));
+        request_send_working(request);
     }
 }
 

@@ -81,6 +81,8 @@ bool reassembly_on_rts(struct connection *connection, const struct frame_header 
     if (!request)
         return true;
 
+    if (frame->part == RTS_TRACED)
+        memcpy(&request->trace, sizes + 1, sizeof(request->trace));
     uint64_t len = sizes->size[PART_DATA];
     if (len + sizes->size[PART_BODY] > connection->max_message ||
         (!inline_data && len > context->server.max_bytes)) {

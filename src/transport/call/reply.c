@@ -7,6 +7,8 @@
 /* Bytes of grown stores in an endpoint, beyond which long replies are tracked instead of kept. */
 #define STORED_LIMIT (64 * MIB)
 
+#define FAILURE_TEXT_MAX 1024
+
 /* Connections that are looked at for kept replies, each time that the limit is met. */
 #define RECLAIM_STEP 4
 
@@ -174,6 +176,17 @@ static void *copy_room(struct verve_request *request, struct buffer_store *buffe
     return buffer_get(buffers, &request->reply, len) ? request->reply.data : NULL;
 }
 
+void reply_prepare_text(struct verve_request *request, struct buffer_store *buffers,
+                        const char *text)
+{
+    size_t len = strnlen(text, FAILURE_TEXT_MAX);
+    void *copy = copy_room(request, buffers, len);
+    if (!copy)
+        return;
+    request->reply_data = memmove(copy, text, len);
+    request->reply_len = (uint32_t)len;
+}
+
 int reply_prepare(struct verve_request *request, struct buffer_store *buffers, const void *data,
                   size_t len, size_t body_len)
 {
@@ -245,6 +258,8 @@ static bool queue_reply(struct verve_request *request, const struct reply_body *
 {
     struct path_state *path = &request->connection->path;
     struct frame *frame = &request->frame;
+    if (request->outcome) /* a failure's text */
+        request->reply_len = MIN(request->reply_len, path->max_payload);
     bool in_parts = request->reply_len > path->max_payload || (body && body->count);
     bool is_kept = !in_parts && !request->transfer && !request->promised && move_to_store(request);
     frame_reset(frame);
@@ -260,6 +275,7 @@ static bool queue_reply(struct verve_request *request, const struct reply_body *
         frame_enqueue(path, frame);
     else
         frame_queue_with(path, frame, &reply_ops);
+    request_observe(request, request->outcome);
     request_trim(request);
     return true;
 }

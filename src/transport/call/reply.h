@@ -46,6 +46,10 @@ int reply_prepare(struct verve_request *request, struct buffer_store *buffers, c
                   size_t len, size_t body_len);
 void reply_prepare_failure(struct verve_request *request, enum outcome outcome, uint16_t code);
 
+/* Adds text to a failure, if there is memory for it. */
+void reply_prepare_text(struct verve_request *request, struct buffer_store *buffers,
+                        const char *text);
+
 /* `body` may be NULL. Ends the request even on -ENOMEM, but `released` is then not run. */
 int reply_send(struct verve_request *request, const struct reply_body *body);
 

@@ -24,6 +24,18 @@ void request_send_outcome(struct connection *connection, const struct frame_head
     control_frame_send(&connection->path, reply, NULL);
 }
 
+void request_send_working(struct verve_request *request)
+{
+    struct frame_header working = frame_about(&request->frame.header, FRAME_WORKING);
+    if (request->flow)
+        working.code = request->flow->queue == &request_server(request)->worker_queue
+                           ? PLACE_WORKER_QUEUE
+                           : PLACE_LOOP_QUEUE;
+    request_complicate(request);
+    request->promised = true;
+    control_frame_answer(&request->connection->path, working);
+}
+
 void request_hold_connection(struct verve_request *request)
 {
     request_complicate(request);
@@ -201,10 +213,13 @@ static void leave_lists(struct verve_request *request)
         list_remove(&request->queued);
 }
 
-void request_retire(struct verve_request *request)
+/* `outcome` counts if it has had no reply. */
+static void retire(struct verve_request *request, enum outcome outcome)
 {
     struct connection *connection = request->connection;
     struct transfer *transfer = request->transfer;
+    if (!request_has_reply(request))
+        request_observe(request, outcome);
     leave_lists(request);
     frame_withdraw(&connection->path, &request->frame);
     request_set_state(request, transfer ? REQUEST_RETIRING : REQUEST_RETIRED);
@@ -218,6 +233,11 @@ void request_retire(struct verve_request *request)
     transfer_settle(transfer, finish_retiring);
 }
 
+void request_retire(struct verve_request *request)
+{
+    retire(request, OUTCOME_CANCELLED);
+}
+
 void request_shed(struct verve_request *request, enum outcome outcome)
 {
     counter_add(&request->connection->path.scheduler->counters, VERVE_REQUESTS_REFUSED, 1);
@@ -228,5 +248,5 @@ void request_refuse(struct verve_request *request, enum outcome outcome)
 {
     if (!request->detached.next)
         request_send_outcome(request->connection, &request->frame.header, outcome);
-    request_retire(request);
+    retire(request, outcome);
 }

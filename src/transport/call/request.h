@@ -61,6 +61,10 @@ struct verve_request {
     verve_handler *handler; /* these two as they were when it arrived */
     void *arg;
     uint32_t reply_bytes; /* counted FOR_REPLIES */
+    int64_t started_at;   /* its handler, if it is observed; or 0 */
+    struct trace_context trace;
+    _Atomic uint64_t family; /* names it to its children, since the struct is reused; or 0 */
+    struct list children;    /* calls that are cancelled with it */
 
     /* These belong to whichever thread the application answers from. */
     atomic_bool receiving; /* a `received` callback is owed */
@@ -138,6 +142,16 @@ static inline int64_t request_deadline(const struct verve_request *request)
 {
     return request->timeout ? request->arrived_at + timeout_from_wire(request->timeout) : NEVER;
 }
+
+static inline void request_observe(const struct verve_request *request, enum outcome outcome)
+{
+    const struct server *server = request_server(request);
+    if (server->observe)
+        server->observe(request->connection, request, request->method, outcome);
+}
+
+/* Tells the client where it is, and that its reply will be tracked. */
+void request_send_working(struct verve_request *request);
 
 /* NULL if out of memory. */
 struct verve_request *request_new(struct connection *connection);

@@ -51,6 +51,18 @@ static void *place_reply(struct call_state *state, size_t len, size_t body_len)
     return place;
 }
 
+/* Without memory for it, the failure has only its code. */
+static void keep_failure_text(struct call_state *state, const struct frame_header *frame)
+{
+    struct transfer *transfer = call_transfer(state);
+    if (!transfer || transfer->has_reply ||
+        !buffer_get(state->connection->table.context->buffers, &transfer->reply, frame->len + 1u))
+        return;
+    *(char *)mempcpy(transfer->reply.data, frame + 1, frame->len) = 0;
+    call_of(state)->reply = transfer->reply.data;
+    call_of(state)->reply_len = frame->len;
+}
+
 static void conclude_answered(struct call_state *state)
 {
     struct connection *connection = state->connection;
@@ -84,6 +96,8 @@ static NOINLINE void on_unusual_reply(struct path_state *path, const struct fram
         bool never_ran = frame->value >= OUTCOME_NO_METHOD && frame->value < OUTCOME_COUNT;
         call_set_result(call_of(state), outcome_status(frame->value), !never_ran);
         call_of(state)->code = frame->code;
+        if (frame->value == OUTCOME_FAILED && frame->len)
+            keep_failure_text(state, frame);
     }
     conclude_answered(state);
 }

@@ -4,7 +4,10 @@
 
 #include "base/timer_wheel.h"
 #include "memory/pool.h"
+#include "transport/packet/wire.h"
 #include "verve.h"
+
+struct connection;
 
 /* Stalls are counted in ticks of the loop, this many to a peer_timeout. A pause of our own, however
  * long, is one tick. */
@@ -83,6 +86,11 @@ struct server {
     void (*expire_request)(struct timer *timer);
     int64_t (*read_clock)(struct server *server);
     void (*start_worker)(verve_request *request);
+    void (*cancel_children)(verve_request *request);
+
+    /* NULL unless the endpoint is observed. `request` is NULL if it was refused at sight. */
+    void (*observe)(struct connection *connection, const verve_request *request, uint16_t method,
+                    enum outcome outcome);
 };
 
 static inline void peer_share_init(struct peer_share *share)

@@ -82,6 +82,8 @@ static bool send_in_parts(struct connection *connection, struct verve_call *call
         return false;
     state->progress.promised = true;
     state->frame.ops = &request_ops;
+    if (call->flags & CALL_TRACED)
+        transfer->trace = &container_of(call, struct traced_call, call)->trace;
     path_schedule(&connection->path);
     iov_iter_of_buffer(&transfer->parts[PART_DATA].memory, call->request, call->request_len);
     iov_iter_borrow(&transfer->parts[PART_BODY].memory, call->body, call->body_count);
@@ -94,7 +96,8 @@ static void start(struct connection *connection, struct call_state *state)
     state->progress.phase = CALL_ACTIVE;
     take_slot(connection, call, MIN(call->request_len, connection->path.max_payload),
               call_timeout_to_wire(state));
-    if ((call->body_count || call->request_len > connection->path.max_payload) &&
+    if ((call->body_count || call->flags & CALL_TRACED ||
+         call->request_len > connection->path.max_payload) &&
         !send_in_parts(connection, call))
         call_end(state, -ENOMEM);
 }
@@ -188,11 +191,11 @@ bool call_retry(struct verve_call *call)
     struct call_state *state = call_state(call);
     struct connection *connection =
         state->connection->forward ? state->connection->forward : state->connection;
-    if (connection->closed) {
+    if (connection->closed || call_is_cancelling(call)) {
         call->status = -ECANCELED;
         return false;
     }
-    state->progress = (struct call_progress){.has_deadline = true};
+    state->progress = (struct call_progress){.phase = CALL_WAITING, .has_deadline = true};
     join_queue(connection, state);
     watch(connection, state, time_left(state));
     calls_start(connection);
@@ -205,23 +208,42 @@ void call_abort(struct verve_call *call, int status)
     calls_start(call_state(call)->connection);
 }
 
-static int check_call(const struct connection *connection, struct verve_call *call)
+bool call_cancel(struct verve_call *call)
+{
+    struct call_progress *progress = &call_state(call)->progress;
+    if (progress->phase == CALL_WAITING || progress->phase == CALL_ACTIVE) {
+        call_abort(call, -ECANCELED);
+        return true;
+    }
+    if (progress->phase != CALL_CONCLUDED || !progress->to_retry)
+        return false;
+    progress->to_retry = false;
+    call->status = -ECANCELED;
+    return true;
+}
+
+int call_check_struct(struct verve_call *call)
+{
+    if (!call_is_idle(call))
+        return call_check_idle(call);
+    if (!call->done)
+        return fail(-EINVAL, "the call has no `done` callback; set one, or use verve_invoke");
+    if (call->flags & ~CALL_PUBLIC_FLAGS)
+        return fail(-EINVAL, "unknown call flags 0x%x", call->flags);
+    if (!iov_is_valid(call->body, call->body_count) ||
+        !iov_is_valid(call->response_body, call->response_body_count))
+        return fail(-EINVAL, "the call's body or response_body has a bad count or no array");
+    return 0;
+}
+
+int call_check(const struct connection *connection, const struct verve_call *call)
 {
     const struct call_table *table = &connection->table;
     const char *name = connection->path.name;
     if (!table->is_client)
         return fail(-EINVAL, "calls go only on a session from verve_connect, not an accepted one");
-    if (call_state(call)->progress.phase != CALL_IDLE)
-        return fail(-EBUSY, "this verve_call is still in flight, or was not zeroed before use");
     if (connection->closed)
         return fail(-ENOTCONN, "the session with %s has been closed", name);
-    if (!call->done)
-        return fail(-EINVAL, "the call has no `done` callback; set one, or use verve_invoke");
-    if (call->flags & ~VERVE_CALL_FAIL_FAST)
-        return fail(-EINVAL, "unknown call flags 0x%x", call->flags);
-    if (!iov_is_valid(call->body, call->body_count) ||
-        !iov_is_valid(call->response_body, call->response_body_count))
-        return fail(-EINVAL, "the call's body or response_body has a bad count or no array");
     if (is_too_large(connection, call))
         return fail(-EMSGSIZE,
                     "a request of %zu bytes with a body of %zu is above the session's max_message "
@@ -241,16 +263,16 @@ static int check_call(const struct connection *connection, struct verve_call *ca
 }
 
 /* Any call at all goes through the queue, if only for a moment. */
-static NOINLINE int check_and_queue(struct connection *connection, struct verve_call *call)
+int call_queue(struct connection *connection, struct verve_call *call)
 {
     struct call_state *state = call_state(call);
     if (connection->forward && !connection->closed)
         connection = connection->forward;
-    int error = check_call(connection, call);
+    int error = call_check(connection, call);
     if (error)
         return error;
     int64_t timeout = call_timeout(connection, call);
-    state->progress = (struct call_progress){0};
+    state->progress = (struct call_progress){.phase = CALL_WAITING};
     join_queue(connection, state);
     watch(connection, state, timeout);
     if (timeout < VERVE_FOREVER)
@@ -260,15 +282,39 @@ static NOINLINE int check_and_queue(struct connection *connection, struct verve_
     return 0;
 }
 
+int call_route(struct connection *connection, struct verve_call *call, bool is_prepared)
+{
+    const struct call_context *context = connection->table.context;
+    return is_prepared || connection->is_pool || context->server.observe
+               ? context->manage(connection, call, is_prepared)
+               : call_queue(connection, call);
+}
+
+NOINLINE int call_submit_slowly(struct connection *connection, struct verve_call *call)
+{
+    int error = call_check_struct(call);
+    if (error)
+        return error;
+    __atomic_store_n(&call->cancelling, 0, __ATOMIC_RELAXED);
+    return call_route(connection, call, call_state(call)->progress.phase == CALL_PREPARED);
+}
+
+_Static_assert(offsetof(struct verve_call, cancelling) ==
+                   offsetof(struct verve_call, response_body_count) + sizeof(int32_t),
+               "call_submit reads them as one");
+
 int call_submit(struct connection *connection, struct verve_call *call)
 {
     struct call_state *state = call_state(call);
     int64_t timeout = call_timeout(connection, call);
-    uint32_t extras = (uint32_t)call->body_count | (uint32_t)call->response_body_count |
-                      (call->flags & ~VERVE_CALL_FAIL_FAST) | state->progress.phase;
+    uint64_t extras;
+    memcpy(&extras, (char *)call + offsetof(struct verve_call, response_body_count),
+           sizeof(extras));
+    extras |=
+        (uint32_t)call->body_count | (call->flags & ~CALL_PUBLIC_FLAGS) | state->progress.phase;
     if (unlikely(extras || !call->done || connection->table.free_slot == NO_SLOT ||
                  call->request_len >= connection->path.small_below || !timeout_is_fine(timeout)))
-        return check_and_queue(connection, call);
+        return call_submit_slowly(connection, call);
     state->connection = connection;
     state->progress = (struct call_progress){.phase = CALL_ACTIVE};
     take_slot(connection, call, call->request_len, fine_timeout_to_wire(timeout));

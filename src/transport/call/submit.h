@@ -4,7 +4,20 @@
 
 #include "transport/call/call.h"
 
+/* The first never looks whether the endpoint is observed. */
 int call_submit(struct connection *connection, struct verve_call *call);
+int call_submit_slowly(struct connection *connection, struct verve_call *call);
+
+/* The steps of the second: what any thread can check, then `manage` or call_queue. */
+int call_check_struct(struct verve_call *call);
+int call_route(struct connection *connection, struct verve_call *call, bool is_prepared);
+
+/* Whether the connection would take the call now; and the same, queueing it. */
+int call_check(const struct connection *connection, const struct verve_call *call);
+int call_queue(struct connection *connection, struct verve_call *call);
+
+/* Returns false if it is not in flight, or has its result. */
+bool call_cancel(struct verve_call *call);
 
 /* Ends a waiting or active call with `status`. Its callback runs from the deferred work. */
 void call_abort(struct verve_call *call, int status);

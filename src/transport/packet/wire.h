@@ -48,14 +48,14 @@ static inline uint32_t packet_header_size(bool reliable)
 
 enum frame_type {
     FRAME_REQUEST = 1, /* code: method; value: timeout; payload: the data */
-    FRAME_REPLY,       /* code: the application's; value: outcome; payload: the data */
+    FRAME_REPLY,       /* code: the application's; value: outcome; payload: data, or error text */
     FRAME_REQUEST_RTS, /* as those two; payload: struct message_sizes, then the data if it fits */
     FRAME_REPLY_RTS,
     FRAME_FRAGMENT, /* value: its offset in the part */
     FRAME_CTS,      /* send the rest of the part; code 1: and again what was sent before */
     FRAME_CANCEL,   /* answered by a FRAME_REPLY once the server has let go of the slot */
     FRAME_QUERY,    /* what became of this call? Answered by its reply or one of the next two */
-    FRAME_WORKING,  /* the handler has it, and its reply will be tracked */
+    FRAME_WORKING,  /* its reply will be tracked; code: enum request_place */
     FRAME_RESEND,   /* its request has not arrived */
     FRAME_GRANT,    /* value: offset in the part; payload: struct grant */
     FRAME_FINISHED, /* the reply came in whole over the bulk QP */
@@ -91,6 +91,12 @@ enum outcome {
     OUTCOME_EVICTED,
     OUTCOME_BUSY,
     OUTCOME_COUNT
+};
+
+enum request_place {
+    PLACE_HANDLER,
+    PLACE_LOOP_QUEUE,
+    PLACE_WORKER_QUEUE,
 };
 
 /* One ping can be both. */
@@ -141,6 +147,15 @@ struct message_sizes {
     uint32_t size[2];  /* bytes of data and of body */
     uint32_t chunk[2]; /* the largest chunk of each that the sender can put on a bulk QP */
 };
+
+/* In a FRAME_REQUEST_RTS whose `part` is RTS_TRACED, this comes between the sizes and the data. */
+struct trace_context {
+    uint8_t trace_id[16], parent_id[8], flags; /* as in W3C's traceparent */
+    uint8_t is_set;
+    uint8_t unused[6];
+};
+
+#define RTS_TRACED 1
 
 struct grant {
     uint32_t len;
