@@ -26,22 +26,20 @@ static void post(struct dc_link *dc, struct dc_path *path)
 {
     struct rc_queue *queue = &path->queue;
     struct direct_sq *sq = &path->initiator->sq;
-    const struct ibv_send_wr *wr = queue->first_queued;
-    uint32_t last;
-    for (;; wr = wr->next) {
+    uint32_t last = sq->next;
+    queue->last_queued->next = NULL;
+    for (const struct ibv_send_wr *wr = queue->first_queued; wr; wr = wr->next) {
         const struct ibv_sge *sge = wr->sg_list;
         last = sq->next;
-        char *wqe = direct_begin(sq, wr == queue->last_queued);
+        char *wqe = direct_begin(sq, !wr->next);
         direct_write_address(wqe, &path->av, &path->target);
         if (sge->length <= DIRECT_INLINE_MAX(DIRECT_ADDRESSED))
             direct_write_inline(sq, wqe, DIRECT_ADDRESSED, wr_id_pointer(sge->addr), sge->length);
         else
             direct_write_gather(sq, wqe, DIRECT_ADDRESSED, sge, 1);
-        if (wr == queue->last_queued)
-            break;
     }
     rc_direct_note_signalled(queue, queue->sent - 1);
-    direct_ring(&dc->rc.direct.doorbell, sq, last, wr == queue->first_queued);
+    direct_ring(&dc->rc.direct.doorbell, sq, last, queue->first_queued == queue->last_queued);
     queue->first_queued = NULL;
 }
 

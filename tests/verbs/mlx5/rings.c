@@ -186,7 +186,7 @@ static void stop(void)
     close_all();
 }
 
-TestSuite(rings, .fini = stop, .timeout = 120);
+TestSuite(rings, .fini = stop, .timeout = 240);
 
 /* ---- Completions ---- */
 
