@@ -11,6 +11,7 @@ read_shapes() {
         [[ $name && $name != '#'* ]] || continue
         if [[ $name == direct ]]; then
             most_instructions[$ud ud_x]=$rc most_instructions[$ud rc_x]=$ud_packets
+            most_packets[$ud ud_x]=$rc_packets most_packets[$ud rc_x]=$rc_packets
             continue
         fi
         shapes+=("$name")
