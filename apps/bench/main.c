@@ -2,6 +2,7 @@
 #include "common/app.h"
 #include "console.h"
 #include "plot.h"
+#include "pool.h"
 #include "server.h"
 #include "stop.h"
 #include "timing.h"
@@ -28,7 +29,9 @@ int main(int argc, char **argv)
     console_open("verve-bench", true);
     stop_on_signals();
     clock_init();
-    int status = options.mode == MODE_SERVE ? serve(&options) : benchmark(&options);
+    int status = options.mode == MODE_SERVE  ? serve(&options)
+                 : options.mode == MODE_POOL ? run_pool(&options)
+                                             : benchmark(&options);
     options_free(&options);
     return app_finish(status);
 }

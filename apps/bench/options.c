@@ -32,6 +32,10 @@ enum {
     OPTION_CLIENTS,
     OPTION_CSV,
     OPTION_PLOT,
+    OPTION_IDEMPOTENT,
+    OPTION_HEDGE,
+    OPTION_WORK,
+    OPTION_DRAIN,
 };
 
 static const struct {
@@ -43,36 +47,42 @@ static const struct {
     [MODE_SERVE] = {"serve", 0, 0, false}, [MODE_LAT] = {"lat", 32, 1, true},
     [MODE_RATE] = {"rate", 32, 32, true},  [MODE_BW] = {"bw", MIB, 8, false},
     [MODE_LOAD] = {"load", 32, 64, true},  [MODE_INCAST] = {"incast", MIB, 2, false},
+    [MODE_POOL] = {"pool", 32, 32, true},
 };
 
 #define MODE_COUNT (sizeof(modes) / sizeof(modes[0]))
 #define ONLY(mode) (1u << (mode))
 #define CLOSED     (ONLY(MODE_LAT) | ONLY(MODE_RATE) | ONLY(MODE_BW))
-#define CLIENTS    (~ONLY(MODE_SERVE))
+#define POOL       ONLY(MODE_POOL)
+#define CLIENTS    (~(ONLY(MODE_SERVE) | POOL))
 #define ALL_MODES  (~0u)
 
 static const struct {
     struct option option;
     unsigned modes; /* that it means something in */
 } flags[] = {
-    {{"size", required_argument, NULL, 's'}, CLIENTS},
+    {{"size", required_argument, NULL, 's'}, CLIENTS | POOL},
     {{"all", no_argument, NULL, 'a'}, CLOSED},
     {{"reply-size", required_argument, NULL, OPTION_REPLY_SIZE}, CLIENTS},
-    {{"depth", required_argument, NULL, 't'}, CLIENTS},
+    {{"depth", required_argument, NULL, 't'}, CLIENTS | POOL},
     {{"bidirectional", no_argument, NULL, 'b'}, CLOSED},
     {{"verify", no_argument, NULL, OPTION_VERIFY}, CLIENTS},
-    {{"duration", required_argument, NULL, 'D'}, CLIENTS},
+    {{"duration", required_argument, NULL, 'D'}, CLIENTS | POOL},
     {{"iters", required_argument, NULL, 'n'}, CLOSED},
-    {{"warmup", required_argument, NULL, OPTION_WARMUP}, CLIENTS},
+    {{"warmup", required_argument, NULL, OPTION_WARMUP}, CLIENTS | POOL},
     {{"sessions", required_argument, NULL, OPTION_SESSIONS}, CLOSED | ONLY(MODE_LOAD)},
-    {{"threads", required_argument, NULL, OPTION_THREADS}, ALL_MODES},
-    {{"cores", required_argument, NULL, OPTION_CORES}, ALL_MODES},
+    {{"threads", required_argument, NULL, OPTION_THREADS}, ~POOL},
+    {{"cores", required_argument, NULL, OPTION_CORES}, ~POOL},
     {{"events", no_argument, NULL, 'e'}, ALL_MODES},
-    {{"rate", required_argument, NULL, OPTION_RATE}, ONLY(MODE_LOAD)},
+    {{"rate", required_argument, NULL, OPTION_RATE}, ONLY(MODE_LOAD) | POOL},
     {{"senders", required_argument, NULL, OPTION_SENDERS}, ONLY(MODE_INCAST)},
     {{"clients", required_argument, NULL, OPTION_CLIENTS}, ONLY(MODE_INCAST)},
     {{"csv", no_argument, NULL, OPTION_CSV}, CLIENTS},
     {{"plot", required_argument, NULL, OPTION_PLOT}, CLIENTS},
+    {{"idempotent", no_argument, NULL, OPTION_IDEMPOTENT}, POOL},
+    {{"hedge", no_argument, NULL, OPTION_HEDGE}, POOL},
+    {{"work", required_argument, NULL, OPTION_WORK}, ONLY(MODE_SERVE)},
+    {{"drain", no_argument, NULL, OPTION_DRAIN}, ONLY(MODE_SERVE)},
 };
 
 #define FLAG_COUNT (sizeof(flags) / sizeof(flags[0]))
@@ -191,6 +201,14 @@ static void on_option(int code, const char *value, void *arg)
     case OPTION_PLOT:
         options->plot = value;
         break;
+    case OPTION_WORK:
+        options->work = option_seconds("--work", value, 0, MAX_SECONDS);
+        break;
+    case OPTION_HEDGE:
+    case OPTION_IDEMPOTENT:
+        options->call_flags |=
+            VERVE_CALL_IDEMPOTENT | (code == OPTION_HEDGE ? VERVE_CALL_HEDGE : 0);
+        break;
     default: /* a switch; `given` has it */
         break;
     }
@@ -201,11 +219,11 @@ static void take_operands(struct options *options, const struct app_args *args)
     size_t mode = 0;
 
     if (args->operand_count == 0)
-        app_usage_error("name a command: serve, lat, rate, bw, load or incast");
+        app_usage_error("name a command: serve, lat, rate, bw, load, incast or pool");
     while (mode < MODE_COUNT && strcmp(args->operands[0], modes[mode].name) != 0)
         mode++;
     if (mode == MODE_COUNT)
-        app_usage_error("'%s' is not one of serve, lat, rate, bw, load and incast",
+        app_usage_error("'%s' is not one of serve, lat, rate, bw, load, incast and pool",
                         args->operands[0]);
     options->mode = (enum mode)mode;
     if (args->operand_count > 2)
@@ -215,6 +233,8 @@ static void take_operands(struct options *options, const struct app_args *args)
         option_list("ADDRESS", args->operands[1], &options->addresses);
     else if (options->mode == MODE_SERVE)
         app_usage_error("serve needs an address, such as :7000 or 10.0.0.1:7000");
+    else if (options->mode == MODE_POOL)
+        app_usage_error("pool needs the addresses of its servers");
 }
 
 static void refuse_conflicts(const struct parse *parse, const struct app_args *args)
@@ -233,6 +253,8 @@ static void refuse_conflicts(const struct parse *parse, const struct app_args *a
         app_usage_error("give --json or --csv, not both");
     if (options->size_count > 1 && !(ONLY(options->mode) & CLOSED))
         app_usage_error("%s takes one size", mode_name(options->mode));
+    if (options->rate_count > 1 && options->mode == MODE_POOL)
+        app_usage_error("pool takes one rate");
     if (options->clients > 1 && options->addresses.count != 1)
         app_usage_error("--clients needs the address of the one server that they share");
 }
@@ -271,6 +293,10 @@ static void resolve_threads(const struct parse *parse)
     int least = options->nic_count > options->addresses.count ? options->nic_count
                                                               : options->addresses.count;
 
+    if (options->mode == MODE_POOL && options->nic_count > 1)
+        app_usage_error("pool takes one NIC");
+    if (options->mode == MODE_POOL)
+        least = 1;
     if (!options->threads)
         options->threads = least;
     if (options->threads < least)
@@ -333,6 +359,7 @@ void options_parse(struct options *options, int argc, char **argv)
     refuse_conflicts(&parse, &args);
     options->both_ways = given(&parse, 'b');
     options->verify = given(&parse, OPTION_VERIFY);
+    options->drains = given(&parse, OPTION_DRAIN);
     options->events = given(&parse, 'e');
     if (args.json || given(&parse, OPTION_CSV))
         options->format = args.json ? FORMAT_JSON : FORMAT_CSV;

@@ -14,6 +14,7 @@ enum mode {
     MODE_BW,
     MODE_LOAD,
     MODE_INCAST,
+    MODE_POOL,
 };
 
 enum format {
@@ -33,13 +34,15 @@ struct options {
 
     uint64_t sizes[LIST_MAX];
     int size_count;
-    int64_t reply_size; /* -1: an echo */
-    uint32_t depth;     /* 0: by size */
+    int64_t reply_size;  /* -1: an echo */
+    uint16_t call_flags; /* of a pool's calls */
+    uint32_t depth;      /* 0: by size */
     uint64_t rates[LIST_MAX];
     int rate_count; /* 0: fractions of the measured peak */
     uint64_t calls; /* 0: run by time */
     double seconds, warmup;
-    bool both_ways, verify;
+    double work; /* seconds that a server spends on each call from a pool */
+    bool both_ways, verify, drains;
 
     bool events, pinned;
     cpu_set_t cores; /* that threads may be pinned to */

@@ -10,6 +10,7 @@ enum method {
     METHOD_ECHO_VERIFIED,
     METHOD_SIZED, /* the reply has the size that METHOD_REPLY_FORMAT set for the session */
     METHOD_SIZED_VERIFIED,
+    METHOD_WORK, /* an echo, after the server's --work */
 
     /* Control, in JSON. A reply of {error} is a refusal. */
     METHOD_HELLO = 16,   /* {version} -> {machine, cores[]} */

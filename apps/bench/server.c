@@ -4,11 +4,13 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "barrier.h"
 #include "common/app.h"
 #include "console.h"
 #include "cores.h"
+#include "protocol.h"
 #include "stop.h"
 #include "timing.h"
 #include "worker.h"
@@ -18,7 +20,19 @@
 #define POLLS_PER_CHECK 256
 #define JOIN_NS         3600000000000
 
+#define DRAIN_NS 10000000000
+
 static atomic_bool loop_failed;
+static bool drains;
+static uint64_t work_ns;
+
+static void work_and_echo(verve_request *request, const void *data, size_t len, void *arg)
+{
+    (void)arg;
+    if (work_ns)
+        nanosleep(&(struct timespec){(time_t)(work_ns / SECOND), (long)(work_ns % SECOND)}, NULL);
+    verve_reply(request, data, len);
+}
 
 static int spin_until_quiet(verve_endpoint *endpoint)
 {
@@ -53,6 +67,8 @@ static void run_loop(verve_endpoint *endpoint, bool spins)
             atomic_store(&stop_flag, true);
         }
     }
+    if (drains && verve_drain(endpoint, DRAIN_NS))
+        say("%s", verve_errmsg());
 }
 
 static void serve_spinning(void *endpoint)
@@ -87,6 +103,9 @@ static int listen_everywhere(struct worker *workers, const struct options *optio
 
     for (int i = 0; status == APP_OK && i < options->threads; i++) {
         workers[i].service.hello = hello;
+        if (verve_handle(workers[i].endpoint, METHOD_WORK, work_and_echo, NULL,
+                         work_ns ? VERVE_HANDLER_SLOW : 0))
+            return app_error(APP_FAILED, "%s", verve_errmsg());
         status = worker_listen(&workers[i], i < count ? options->addresses.items[i]
                                                       : workers[i % count].info.address);
     }
@@ -143,6 +162,8 @@ int serve(struct options *options)
     char *hello = NULL;
     int status = workers_open(&workers, options);
 
+    drains = options->drains;
+    work_ns = ns_from_seconds(options->work);
     if (status == APP_OK) {
         workers_pin(workers, options, &none);
         hello = compose_hello(workers, options->threads);

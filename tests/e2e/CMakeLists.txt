@@ -2,8 +2,8 @@ set(every_link rig.c any_thread.c observing.c pools.c
                allocations.c bodies.c calls.c counters.c deadlines.c overload.c restarts.c
                sessions.c sleeping.c threads.c transports.c credentials.c ../control/pki.c)
 
-verve_test(e2e USES verve_rpc SOURCES ${every_link} processes.c shared_memory.c)
-foreach(function malloc calloc realloc aligned_alloc strdup)
+verve_test(e2e USES verve_rpc SOURCES ${every_link} pool_names.c processes.c shared_memory.c)
+foreach(function malloc calloc realloc aligned_alloc strdup getaddrinfo)
     target_link_options(test-e2e PRIVATE LINKER:--wrap=${function})
 endforeach()
 add_test(NAME e2e-shm COMMAND test-e2e)

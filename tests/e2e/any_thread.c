@@ -184,7 +184,7 @@ Test(any_thread, close__races_handlers_that_submit_and_cancel)
 
 static void use_started(void *arg)
 {
-    verve_session *session;
+    verve_session *session = NULL;
     struct verve_endpoint_info info;
     (void)arg;
     failures += verve_describe(rig.server, &info, sizeof(info)) ||

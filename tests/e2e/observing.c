@@ -102,7 +102,7 @@ Test(observing, set_trace__takes_only_a_traceparent)
 {
     const char *bad[] = {NULL,
                          "",
-                         TRACE "-more",
+                         "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01-more",
                          "ff-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01",
                          "00-0AF7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01",
                          "00-00000000000000000000000000000000-b7ad6b7169203331-01",
