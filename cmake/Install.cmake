@@ -44,6 +44,8 @@ foreach(folder IN LISTS app_folders)
     verve_install_apps(${folder})
 endforeach()
 
+install(FILES wireshark/verve.lua DESTINATION ${CMAKE_INSTALL_DATADIR}/verve COMPONENT tools)
+
 file(GLOB manuals CONFIGURE_DEPENDS man/*.[1-8])
 foreach(manual IN LISTS manuals)
     string(REGEX MATCH ".$" section ${manual})

@@ -1,0 +1,251 @@
+-- Wireshark's dissector for Verve's packets, over UDP, RoCE and InfiniBand. Verve has no fixed
+-- port, so a packet is recognised by its shape. Sealed packets have none.
+
+local verve = Proto("verve", "Verve RPC")
+
+---@type table<integer, string>
+local frame_types = {
+    "REQUEST", "REPLY", "REQUEST_RTS", "REPLY_RTS", "FRAGMENT", "CTS", "CANCEL", "QUERY", "WORKING",
+    "RESEND", "GRANT", "FINISHED", "PING", "TIMESTAMP", "TIMESTAMP_ECHO", "BULK_QP_OFFER",
+    "BULK_QP_ACCEPT", "BULK_QP_CLOSED",
+}
+
+---@type table<integer, string>
+local outcomes = {
+    [0] = "OK", "FAILED", "CANCELLED", "REPLY_TOO_LARGE", "REPLY_NO_MEMORY", "EXPIRED", "NO_METHOD",
+    "TOO_LARGE", "DRAINING", "NO_MEMORY", "EVICTED", "BUSY",
+}
+
+---@type table<integer, string>
+local places = { [0] = "HANDLER", "LOOP_QUEUE", "WORKER_QUEUE" }
+
+---@type table<integer, string>
+local parts = { [0] = "request data", "request body", "reply data", "reply body" }
+
+-- Bytes.
+local ID_SIZE, HEADER_SIZE, FRAME_SIZE, SIZES_SIZE, TRACE_SIZE = 8, 24, 16, 16, 32
+
+---@type table<string, ProtoField>
+local fields = {
+    id = ProtoField.uint64("verve.connection_id", "Connection ID", base.HEX),
+    sack = ProtoField.uint32("verve.sack", "Missing before ack", base.HEX),
+    ack_delay = ProtoField.uint16("verve.ack_delay", "Ack delay, in 256 ns, plus one"),
+    ce_count = ProtoField.uint8("verve.ce_count", "ECN CE count"),
+    numbered = ProtoField.bool("verve.flags.numbered", "Numbered", 8, nil, 1),
+    ack_now = ProtoField.bool("verve.flags.ack_now", "Acknowledge now", 8, nil, 2),
+    ack_soon = ProtoField.bool("verve.flags.ack_soon", "Acknowledge soon", 8, nil, 4),
+    timed = ProtoField.bool("verve.flags.timed", "Timed", 8, nil, 8),
+    number = ProtoField.uint32("verve.number", "Number"),
+    ack = ProtoField.uint32("verve.ack", "Ack"),
+    type = ProtoField.uint8("verve.type", "Frame", base.DEC, frame_types),
+    part = ProtoField.uint8("verve.part", "Part", base.DEC, parts),
+    slot = ProtoField.uint16("verve.slot", "Slot"),
+    sequence = ProtoField.uint32("verve.sequence", "Sequence"),
+    len = ProtoField.uint16("verve.len", "Payload length"),
+    code = ProtoField.uint16("verve.code", "Code"),
+    value = ProtoField.uint32("verve.value", "Value"),
+    method = ProtoField.uint16("verve.method", "Method"),
+    timeout = ProtoField.double("verve.timeout", "Seconds left"),
+    outcome = ProtoField.uint32("verve.outcome", "Outcome", base.DEC, outcomes),
+    place = ProtoField.uint16("verve.place", "Place", base.DEC, places),
+    offset = ProtoField.uint32("verve.offset", "Offset"),
+    granted = ProtoField.uint32("verve.granted", "Bytes granted"),
+    epoch = ProtoField.uint32("verve.epoch", "Epoch"),
+    data_size = ProtoField.uint32("verve.data_size", "Data size"),
+    body_size = ProtoField.uint32("verve.body_size", "Body size"),
+    trace = ProtoField.string("verve.traceparent", "Trace context"),
+    text = ProtoField.string("verve.text", "Failure text"),
+    data = ProtoField.bytes("verve.data", "Data"),
+}
+verve.fields = fields
+
+--- Connection IDs, so that a packet without frames can be told from noise.
+---@type table<string, boolean>
+local known_ids = {}
+
+function verve.init()
+    known_ids = {}
+end
+
+---@class Packet
+---@field at integer
+---@field frames integer[] where each begins
+
+--- Nil unless all of it is well formed. Segmentation offload joins a connection's packets.
+---@param tvb Tvb
+---@param header_size integer
+---@return Packet[]?
+local function split(tvb, header_size)
+    local size = tvb:len()
+    if size < HEADER_SIZE or size ~= tvb:reported_len() then
+        return nil
+    end
+    local id = tvb:raw(0, ID_SIZE)
+    ---@type Packet[]
+    local packets = {}
+    local at = 0
+    while size - at >= ID_SIZE do
+        local packet = packets[#packets]
+        if tvb:raw(at, ID_SIZE) == id then
+            if size - at < HEADER_SIZE or (header_size > ID_SIZE and tvb(at + 15, 1):uint() > 15) then
+                return nil
+            end
+            packets[#packets + 1] = { at = at, frames = {} }
+            at = at + header_size
+        else
+            at = at + (packet.at - at) % 8
+            if size - at < FRAME_SIZE then
+                break
+            end
+            local len = tvb(at + 8, 2):le_uint()
+            if not frame_types[tvb(at, 1):uint()] or tvb(at + 1, 1):uint() > 3
+                or len > size - at - FRAME_SIZE then
+                return nil
+            end
+            packet.frames[#packet.frames + 1] = at
+            at = at + FRAME_SIZE + len
+            local padded = at + (packet.at - at) % 8
+            if size - padded >= ID_SIZE and tvb:raw(padded, ID_SIZE) == id then
+                at = padded
+            end
+        end
+    end
+    if size - at >= ID_SIZE or (#packets[1].frames == 0 and not known_ids[id]) then
+        return nil
+    end
+    known_ids[id] = true
+    return packets
+end
+
+---@param tvb Tvb
+---@param at integer
+---@param tree TreeItem
+local function add_header(tvb, at, tree)
+    tree:add_le(fields.sack, tvb(at + 8, 4))
+    tree:add_le(fields.ack_delay, tvb(at + 12, 2))
+    tree:add_le(fields.ce_count, tvb(at + 14, 1))
+    for _, flag in ipairs({ fields.numbered, fields.ack_now, fields.ack_soon, fields.timed }) do
+        tree:add_le(flag, tvb(at + 15, 1))
+    end
+    tree:add_le(fields.number, tvb(at + 16, 4))
+    tree:add_le(fields.ack, tvb(at + 20, 4))
+end
+
+--- Adds the two fields whose meaning depends on the type, and returns their gist.
+---@param name string
+---@param code TvbRange
+---@param value TvbRange
+---@param tree TreeItem
+---@return string
+local function add_detail(name, code, value, tree)
+    local number = value:le_uint()
+    if name:find("^REQUEST") then
+        tree:add_le(fields.method, code)
+        if number ~= 0 then
+            local ns = number >= 2 ^ 31 and (number - 2 ^ 31) * 2 ^ 24 or number * 2 ^ 10
+            tree:add(fields.timeout, value, ns / 1e9)
+        end
+        return " method=" .. code:le_uint()
+    end
+    tree:add_le(name == "WORKING" and fields.place or fields.code, code)
+    if name:find("^REPLY") then
+        tree:add_le(fields.outcome, value)
+        return " " .. (outcomes[number] or number)
+    elseif name == "FRAGMENT" or name == "GRANT" then
+        tree:add_le(fields.offset, value)
+        return " offset=" .. number
+    end
+    tree:add_le(fields.value, value)
+    return ""
+end
+
+--- Adds what comes before a frame's data, and returns its size.
+---@param name string
+---@param is_traced boolean
+---@param payload TvbRange
+---@param tree TreeItem
+---@return integer
+local function add_preamble(name, is_traced, payload, tree)
+    if name == "GRANT" and payload:len() >= 8 then
+        tree:add_le(fields.granted, payload(0, 4))
+        tree:add_le(fields.epoch, payload(4, 4))
+        return 8
+    elseif not name:find("_RTS$") or payload:len() < SIZES_SIZE then
+        return 0
+    end
+    tree:add_le(fields.data_size, payload(0, 4))
+    tree:add_le(fields.body_size, payload(4, 4))
+    if not is_traced or payload:len() < SIZES_SIZE + TRACE_SIZE then
+        return SIZES_SIZE
+    end
+    local trace = payload(SIZES_SIZE, 25)
+    local hex = trace:bytes():tohex(true)
+    tree:add(fields.trace, trace, ("00-%s-%s-%s"):format(hex:sub(1, 32), hex:sub(33, 48), hex:sub(49)))
+    return SIZES_SIZE + TRACE_SIZE
+end
+
+---@param tvb Tvb
+---@param at integer
+---@param parent TreeItem
+---@return string summary
+local function add_frame(tvb, at, parent)
+    local name = frame_types[tvb(at, 1):uint()]
+    local len = tvb(at + 8, 2):le_uint()
+    local tree = parent:add_le(fields.type, tvb(at, 1))
+    tree:set_len(FRAME_SIZE + len)
+    if name == "FRAGMENT" or name == "CTS" or name == "GRANT" then
+        tree:add_le(fields.part, tvb(at + 1, 1))
+    end
+    tree:add_le(fields.slot, tvb(at + 2, 2))
+    tree:add_le(fields.sequence, tvb(at + 4, 4))
+    tree:add_le(fields.len, tvb(at + 8, 2))
+    local detail = add_detail(name, tvb(at + 10, 2), tvb(at + 12, 4), tree)
+    if len > 0 then
+        local payload = tvb(at + FRAME_SIZE, len)
+        local used = add_preamble(name, tvb(at + 1, 1):uint() == 1, payload, tree)
+        if used < len then
+            tree:add(detail == " FAILED" and fields.text or fields.data, payload(used, len - used))
+        end
+    end
+    return ("%s slot=%d%s"):format(name, tvb(at + 2, 2):le_uint(), detail)
+end
+
+---@param tvb Tvb
+---@param pinfo Pinfo
+---@param root TreeItem
+---@param header_size integer
+---@return boolean recognised
+local function dissect(tvb, pinfo, root, header_size)
+    local packets = split(tvb, header_size)
+    if not packets then
+        return false
+    end
+    ---@type string[]
+    local summaries = {}
+    for i, packet in ipairs(packets) do
+        local ends = packets[i + 1] and packets[i + 1].at or tvb:len()
+        local tree = root:add(verve, tvb(packet.at, ends - packet.at))
+        tree:add_le(fields.id, tvb(packet.at, ID_SIZE))
+        if header_size > ID_SIZE then
+            add_header(tvb, packet.at, tree)
+        end
+        for _, at in ipairs(packet.frames) do
+            summaries[#summaries + 1] = add_frame(tvb, at, tree)
+        end
+    end
+    pinfo.cols.protocol:set("Verve")
+    pinfo.cols.info:set(#summaries > 0 and table.concat(summaries, ", ") or "ACK")
+    return true
+end
+
+verve:register_heuristic("udp", function(tvb, pinfo, root)
+    return dissect(tvb, pinfo, root, HEADER_SIZE)
+end)
+
+local opcode = Field.new("infiniband.bth.opcode")
+
+-- On RC, whose opcodes are the first 32, the header is the connection ID alone.
+verve:register_heuristic("infiniband.payload", function(tvb, pinfo, root)
+    local found = opcode()
+    return dissect(tvb, pinfo, root, found and found.value < 32 and ID_SIZE or HEADER_SIZE)
+end)
