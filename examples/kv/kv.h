@@ -17,7 +17,7 @@ enum method {
 enum failure {
     BAD_REQUEST = 1,
     NO_MEMORY,
-    NO_BACKUP, /* the primary has the write, but no backup does yet */
+    NO_BACKUP,
 };
 
 struct entry {

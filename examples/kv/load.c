@@ -4,25 +4,20 @@
  */
 #include "kv.h"
 
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include <verve.h>
 
-#define WRITERS 16
-
-/* Each has keys of its own, so it knows what a read must return. */
-struct writer {
-    struct verve_call call;
-    struct entry entry;
-};
+#define WRITERS 8
 
 static verve_session *primary;
-static long writes, errors;
-static int writers_left = WRITERS;
-static volatile sig_atomic_t stopping;
+static atomic_long writers, writes, errors;
+static atomic_bool stopping;
 
 static void stop(int signal)
 {
@@ -36,33 +31,21 @@ static void note_error(const char *why)
         fprintf(stderr, "%s\n", why);
 }
 
-static void take_step(struct writer *writer, enum method method)
+/* Each writer has keys of its own, so it knows what a read must return. */
+static void *write_and_read(void *arg)
 {
-    if (method == PUT) {
-        writer->entry.key = (writer->entry.key + WRITERS) % KEYS;
-        snprintf(writer->entry.value, VALUE_SIZE, "write %ld", ++writes);
+    struct entry entry = {.key = (uint64_t)writers++};
+    struct verve_call put = {.method = PUT, .request = &entry, .request_len = sizeof(entry)};
+    struct verve_call get = {.method = GET, .request = &entry, .request_len = sizeof(entry.key)};
+    for (; !stopping; entry.key = (entry.key + WRITERS) % KEYS) {
+        snprintf(entry.value, VALUE_SIZE, "write %ld", ++writes);
+        if (verve_invoke(primary, &put) || verve_invoke(primary, &get))
+            note_error(verve_errmsg());
+        else if (get.reply_len != sizeof(entry) ||
+                 memcmp(((const struct entry *)get.reply)->value, entry.value, VALUE_SIZE) != 0)
+            note_error("a read did not return the last write");
     }
-    writer->call.method = method;
-    writer->call.request_len = method == PUT ? sizeof(writer->entry) : sizeof(writer->entry.key);
-    if (verve_submit(primary, &writer->call)) {
-        note_error(verve_errmsg());
-        writers_left--;
-    }
-}
-
-static void on_done(struct verve_call *call)
-{
-    struct writer *writer = call->arg;
-    const struct entry *read = call->reply;
-    if (call->status)
-        note_error(verve_errmsg());
-    else if (call->method == GET && (call->reply_len != sizeof(*read) ||
-                                     memcmp(read->value, writer->entry.value, VALUE_SIZE) != 0))
-        note_error("a read did not return the last write");
-    if (stopping)
-        writers_left--;
-    else
-        take_step(writer, call->method == PUT && !call->status ? GET : PUT);
+    return arg;
 }
 
 static uint64_t digest(verve_session *session)
@@ -91,7 +74,7 @@ static void check_backup(verve_endpoint *endpoint, const char *address)
 
 int main(int argc, char **argv)
 {
-    static struct writer writers[WRITERS];
+    pthread_t threads[WRITERS];
     verve_endpoint *endpoint;
     long seconds = argc < 3 ? 0 : strtol(argv[1], NULL, 10);
     if (seconds < 1) {
@@ -100,19 +83,17 @@ int main(int argc, char **argv)
     }
     signal(SIGALRM, stop);
     signal(SIGTERM, stop);
-    if (verve_open(&endpoint, NULL) || verve_connect(endpoint, argv[2], NULL, &primary)) {
+    if (verve_open(&endpoint, NULL) || verve_connect(endpoint, argv[2], NULL, &primary) ||
+        verve_start(endpoint)) {
         fprintf(stderr, "%s\n", verve_errmsg());
         return 1;
     }
     alarm((unsigned)seconds);
-    for (int i = 0; i < WRITERS; i++) {
-        writers[i].entry.key = (uint64_t)i;
-        writers[i].call =
-            (struct verve_call){.request = &writers[i].entry, .done = on_done, .arg = &writers[i]};
-        take_step(&writers[i], PUT);
-    }
-    while (writers_left)
-        verve_wait(endpoint, VERVE_FOREVER);
+    int started = 0;
+    while (started < WRITERS && !pthread_create(&threads[started], NULL, write_and_read, NULL))
+        started++;
+    while (started)
+        pthread_join(threads[--started], NULL);
     for (int i = 3; i < argc; i++)
         check_backup(endpoint, argv[i]);
     printf("%ld writes, %ld errors\n", writes, errors);

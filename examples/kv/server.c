@@ -27,7 +27,7 @@ static void finish(struct write *write)
     if (write->request && write->copies)
         verve_reply(write->request, NULL, 0);
     else if (write->request)
-        verve_fail(write->request, NO_BACKUP);
+        verve_fail_with(write->request, NO_BACKUP, "the primary has the write, but no backup does");
     free(write);
 }
 
@@ -85,7 +85,7 @@ static struct entry *look_up(verve_request *request, const uint64_t *key, size_t
 {
     if (len == wanted && *key < KEYS)
         return &store[*key];
-    verve_fail(request, BAD_REQUEST);
+    verve_fail_with(request, BAD_REQUEST, "the request has the wrong size, or no such key");
     return NULL;
 }
 

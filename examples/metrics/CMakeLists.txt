@@ -1,0 +1,2 @@
+add_executable(metrics-server server.c)
+target_link_libraries(metrics-server PRIVATE verve::verve)
