@@ -65,6 +65,20 @@ Test(nic_faults, a_dead_data_path__is_named)
     check_recovery();
 }
 
+Test(nic_faults, calls_made_while_the_link_is_down__wait_for_it)
+{
+    struct tracked call;
+    start_pair("", "");
+    struct simnic_port *port = simnic_active_port();
+    simnic_set_port_state(port, IBV_PORT_DOWN);
+    run_for(50 * MILLISECOND);
+    start_call(dial(rig.client, rig.address, ""), &call, ECHO);
+    run_for(100 * MILLISECOND);
+    cr_assert_eq(call.completions, 0, "%s", call.reason);
+    simnic_set_port_state(port, IBV_PORT_ACTIVE);
+    await_status(&call, 0);
+}
+
 static enum simnic_verdict drop_long(const struct simnic_packet *packet, void *arg)
 {
     (void)arg;

@@ -28,6 +28,7 @@ struct world {
     struct sim_pair *pairs[PAIRS];
     struct story stories[CALLS];
     int64_t horizon; /* ns within which things are made to happen */
+    int calls;
     bool restarts, honest;
     bool authentic; /* a meddler can then only lose packets, so what arrives is true */
 };
@@ -169,8 +170,12 @@ static void cancel(void *arg)
     sim_wake(story->pair->client_node);
 }
 
+/* A meddler is a fuzzer, which wants short runs. A small MTU still gives them many fragments. */
 static size_t some_size(struct sim *sim)
 {
+    if (sim->network.drops)
+        return sim_below(sim,
+                         sim_chance(sim, 0.97) ? sim->network.mtu << sim_below(sim, 3) : 20000);
     static const size_t bounds[] = {1, 64, 64, 64, 1100, 1100, 5000, 5000, 20000, 90000};
     return sim_below(sim, bounds[sim_below(sim, COUNT_OF(bounds))]);
 }
@@ -261,7 +266,7 @@ static void build_network(struct world *world)
 static void plan(struct world *world)
 {
     struct sim *sim = &world->sim;
-    for (uint16_t i = 0; i < CALLS; i++) {
+    for (uint16_t i = 0; i < world->calls; i++) {
         struct story *story = &world->stories[i];
         story->world = world;
         story->call.method = i;
@@ -319,7 +324,8 @@ static void check_at_rest(struct sim *sim, const struct connection *connection)
 
 static void count(struct world *world, struct schedule_tally *tally)
 {
-    for (const struct story *story = world->stories; story < world->stories + CALLS; story++) {
+    for (const struct story *story = world->stories; story < world->stories + world->calls;
+         story++) {
         tally->calls++;
         tally->succeeded += story->call.status == 0;
         tally->cancelled += story->call.status == -ECANCELED;
@@ -337,7 +343,7 @@ static void count(struct world *world, struct schedule_tally *tally)
 void schedule_run(uint64_t seed, struct schedule_tally *tally,
                   bool (*meddler)(struct sim_packet *packet, void *arg), void *arg)
 {
-    struct world world = {.honest = !meddler};
+    struct world world = {.honest = !meddler, .calls = meddler ? CALLS / 3 : CALLS};
     struct sim *sim = &world.sim;
     sim_init(sim, seed);
     sim->network.drops = meddler;
@@ -346,9 +352,9 @@ void schedule_run(uint64_t seed, struct schedule_tally *tally,
     plan(&world);
     bool settled = sim_settle(sim, 200 * SECOND);
     SIM_REQUIRE(sim, settled || !world.honest);
-    for (int i = 0; i < CALLS; i++)
+    for (int i = 0; i < world.calls; i++)
         SIM_REQUIRE(sim, world.stories[i].completions == 1);
-    for (int i = 0; i < CALLS && world.honest; i++)
+    for (int i = 0; i < world.calls && world.honest; i++)
         SIM_REQUIRE(sim, is_true_result(&world.stories[i]) && !world.stories[i].loans);
     for (int i = 0; i < PAIRS && world.honest; i++) {
         check_at_rest(sim, world.pairs[i]->client);
@@ -356,6 +362,6 @@ void schedule_run(uint64_t seed, struct schedule_tally *tally,
     }
     count(&world, tally);
     sim_finish(sim);
-    for (int i = 0; i < CALLS; i++)
+    for (int i = 0; i < world.calls; i++)
         SIM_REQUIRE(sim, !world.stories[i].loans && !world.stories[i].place.iov_base);
 }

@@ -139,8 +139,12 @@ Test(rc, send__stalled_peers_leave_buffers_for_the_others)
     static struct end stalled; /* never polled, so its ring fills */
     link_options.receive_ring = 1;
     assert_ok(end_open(&stalled, VERVE_TRANSPORT_RC));
-    for (int peer = 0; peer < 12; peer++) {
-        struct owner *owner = connect_paths(&near, &stalled).near;
+    struct owner *owners[100];
+    size_t peers = memlock_limit() >= 64 * MIB && stalled.link->receive_ring == 1 ? COUNT_OF(owners) : 12;
+    for (size_t peer = 0; peer < peers; peer++)
+        owners[peer] = connect_paths(&near, &stalled).near;
+    for (size_t peer = 0; peer < peers; peer++) {
+        struct owner *owner = owners[peer];
         for (int idle = 0; idle < 3; idle++) {
             for (; can_send(owner); idle = 0)
                 queue_packet(owner, LINK_MTU_MAX);

@@ -23,7 +23,7 @@ enum callback_state {
     CALLBACK_RUNNING,
 };
 
-#define INLINE_STORE_SIZE 128
+#define INLINE_STORE_SIZE 64
 
 struct verve_request {
     struct frame frame; /* has its reply's subject from the start; `payload` is the store */

@@ -149,6 +149,7 @@ static int create_slots(struct rc_link *rc, char *memory, uint32_t count)
     rc->building = rc->slots;
     rc->free = rc->slots->next;
     rc->unheld_count = count;
+    rc->most_kept_back = count / 3 * 2;
     rc->base.link.packet = rc->building->packet;
     return 0;
 }
