@@ -301,6 +301,13 @@ int verve_invoke(verve_session *session, struct verve_call *call);
  * for all but the owner, another result may still come first. */
 int verve_cancel(struct verve_call *call);
 
+typedef void verve_placer(struct verve_call *call, void *arg);
+
+/* For replies of unknown size. When a reply's body would not fit in its call's response_body,
+ * `placer` runs first, from the loop, and may set response_body and its count. It sees reply_len
+ * and reply_body_len, and the data at `reply` if that is under a packet; else `reply` is NULL. */
+int verve_place_replies(verve_endpoint *endpoint, verve_placer *placer, void *arg);
+
 /* These two apply to the next submission of a call that is filled in. Any thread. */
 
 /* Has it carry a W3C trace context, given as the text of a traceparent header. */
@@ -361,6 +368,11 @@ typedef void verve_received(verve_request *request, int status, void *arg);
  * 0, `received` runs once, from the loop, and until then a reply gets -EBUSY. */
 int verve_receive(verve_request *request, const struct iovec *place, int count,
                   verve_received *received, void *arg);
+
+/* The same for as much of the body, from `offset`, as `place` holds. Ranges may come in any order,
+ * one at a time: ask for the next in `received`, and then work on the last while it arrives. */
+int verve_receive_range(verve_request *request, size_t offset, const struct iovec *place, int count,
+                        verve_received *received, void *arg);
 
 /* Room to build the reply's data in. Pass it to verve_reply or verve_replyv to save their copy. */
 void *verve_reply_slot(verve_request *request, size_t len);

@@ -105,8 +105,8 @@ static void fetch_body_in_loop(struct task *task)
     free(handoff);
 }
 
-int verve_receive(verve_request *request, const struct iovec *place, int count,
-                  verve_received *received, void *arg)
+static int receive(verve_request *request, size_t offset, const struct iovec *place, int count,
+                   verve_received *received, void *arg)
 {
     struct verve_endpoint *endpoint = request_endpoint(request);
     if (endpoint->forked)
@@ -115,7 +115,7 @@ int verve_receive(verve_request *request, const struct iovec *place, int count,
         return fail(-EINVAL, "verve_receive needs a callback");
     int error = nic_check_destination(endpoint->nic, place, count);
     if (!error)
-        error = request_claim_body(request, place, count);
+        error = request_claim_body(request, offset, place, count);
     if (error)
         return error;
     if (loop_take_work(endpoint))
@@ -129,6 +129,18 @@ int verve_receive(verve_request *request, const struct iovec *place, int count,
     handoff->received = received;
     hand_to_loop(request, handoff, fetch_body_in_loop);
     return 0;
+}
+
+int verve_receive(verve_request *request, const struct iovec *place, int count,
+                  verve_received *received, void *arg)
+{
+    return receive(request, WHOLE_BODY, place, count, received, arg);
+}
+
+int verve_receive_range(verve_request *request, size_t offset, const struct iovec *place, int count,
+                        verve_received *received, void *arg)
+{
+    return receive(request, MIN(offset, WHOLE_BODY - 1), place, count, received, arg);
 }
 
 void *verve_reply_slot(verve_request *request, size_t len)

@@ -303,3 +303,56 @@ Test(bodies, read_only_memory__is_refused_as_a_destination)
     assert_ok(verve_reply(request, NULL, 0));
     await_status(&call, 0);
 }
+
+Test(bodies, ranges__arrive_in_any_order_and_need_only_their_own_room)
+{
+    static const size_t ranges[][2] = {
+        {100000, 70000}, {7, 100}, {0, 0}, {BODY - 5000, 70000}, {1, 69999}};
+    start_pair("", "");
+    struct iovec body = slot_of(rig.client, BODY);
+    struct iovec room = slot_of(rig.server, 70000);
+    fill(body.iov_base, BODY, 5);
+    struct tracked call = {.call = {.body = &body, .body_count = 1}};
+    verve_request *request = held_call(rig.session, &call);
+    cr_assert_eq(verve_receive_range(request, BODY + 1, &room, 1, note_arrival, NULL), -EINVAL);
+    for (int i = 0; i < (int)COUNT_OF(ranges); i++) {
+        struct iovec place = {room.iov_base, ranges[i][1]};
+        assert_ok(verve_receive_range(request, ranges[i][0], &place, 1, note_arrival, NULL));
+        cr_assert_eq(verve_receive_range(request, 0, &place, 1, note_arrival, NULL), -EBUSY);
+        run_until(arrivals.count > i);
+        cr_assert_eq(memcmp(place.iov_base, (char *)body.iov_base + ranges[i][0],
+                            MIN(place.iov_len, BODY - ranges[i][0])),
+                     0);
+    }
+    assert_ok(verve_reply(request, NULL, 0));
+    await_status(&call, 0);
+}
+
+static void place_by_header(struct verve_call *call, void *place)
+{
+    cr_assert(call->reply_len == 2 && call->reply_body_len == BODY);
+    call->response_body = place;
+    call->response_body_count = *(const char *)call->reply == 'y';
+    if (*(const char *)call->reply == 'c')
+        assert_ok(verve_cancel(call));
+}
+
+Test(bodies, a_reply_of_unknown_size__lands_where_the_placer_says)
+{
+    static const struct {
+        const char *header;
+        int status;
+    } cases[] = {{"y", 0}, {"n", -EOVERFLOW}, {"c", -ECANCELED}};
+    start_pair("", "");
+    struct iovec body = slot_of(rig.server, BODY);
+    struct iovec place = slot_of(rig.client, BODY);
+    fill(body.iov_base, BODY, 6);
+    assert_ok(verve_place_replies(rig.client, place_by_header, &place));
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct tracked call = {0};
+        assert_ok(
+            verve_replyv(held_call(rig.session, &call), cases[i].header, 2, &body, 1, NULL, NULL));
+        await_status(&call, cases[i].status);
+    }
+    cr_assert(is_filled(place.iov_base, BODY, 6));
+}

@@ -85,6 +85,23 @@ static enum simnic_verdict drop_long(const struct simnic_packet *packet, void *a
     return packet->len > 500 ? SIMNIC_DROP : SIMNIC_PASS;
 }
 
+Test(nic_faults, a_path_that_drops_long_packets__is_found_though_every_call_times_out_first)
+{
+    static char request[900];
+    start_pair(HASTY, HASTY);
+    simnic_observe(drop_long, NULL);
+    for (int64_t end = now_ns() + PATIENCE; !rig.connected.downs;) {
+        struct tracked call = {.call = {.method = ECHO,
+                                        .request = request,
+                                        .request_len = sizeof(request),
+                                        .timeout_ns = 20 * MILLISECOND}};
+        cr_assert_lt(now_ns(), end);
+        submit(rig.session, &call);
+        run_until(call.completions);
+    }
+    cr_assert_eq(rig.connected.status, -EHOSTUNREACH);
+}
+
 Test(nic_faults, a_path_that_drops_long_packets__names_the_mtu)
 {
     static char request[900];

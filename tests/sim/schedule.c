@@ -16,7 +16,8 @@ struct story {
     struct iovec data, body, response, response_body; /* the client's memory */
     struct iovec place, lent;                         /* the server's */
     size_t reply_len, reply_body_len;
-    bool fetches, fails, defers;
+    size_t fetched, range_len; /* bytes of the body */
+    bool fetches, in_ranges, fails, defers;
 
     struct verve_request *request;
     bool in_flight, cancelled, body_arrived;
@@ -97,10 +98,29 @@ static void reply(struct story *story)
     free(data.iov_base);
 }
 
+static void on_received(verve_request *request, int status, void *arg);
+
+static void fetch_next(struct story *story)
+{
+    struct sim *sim = &story->world->sim;
+    size_t left = story->place.iov_len - story->fetched;
+    story->range_len = story->in_ranges && sim_chance(sim, 0.7) ? sim_below(sim, left + 1) : left;
+    struct iovec range = {(char *)story->place.iov_base + story->fetched, story->range_len};
+    SIM_REQUIRE(sim,
+                !request_claim_body(story->request, story->in_ranges ? story->fetched : WHOLE_BODY,
+                                    &range, 1) &&
+                    !request_fetch_body(story->request, &range, 1, on_received, story));
+}
+
 static void on_received(verve_request *request, int status, void *arg)
 {
     struct story *story = arg;
     (void)request;
+    story->fetched += story->range_len;
+    if (!status && story->fetched < story->place.iov_len) {
+        fetch_next(story);
+        return;
+    }
     story->body_arrived = !status;
     if (!status)
         check_bytes(story, BODY, story->place.iov_base, story->place.iov_len);
@@ -119,9 +139,7 @@ static void go_on(void *arg)
         return;
     }
     story->place = (struct iovec){sim_allocate(request->body_len), request->body_len};
-    SIM_REQUIRE(&story->world->sim,
-                !request_claim_body(request, &story->place, 1) &&
-                    !request_fetch_body(request, &story->place, 1, on_received, story));
+    fetch_next(story);
 }
 
 static void handle(verve_request *request, const void *data, size_t len, void *arg)
@@ -274,6 +292,7 @@ static void plan(struct world *world)
         story->reply_len = some_size(sim);
         story->reply_body_len = sim_chance(sim, 0.3) ? some_size(sim) : 0;
         story->fetches = sim_chance(sim, 0.6);
+        story->in_ranges = sim_chance(sim, 0.5);
         story->fails = sim_chance(sim, 0.1);
         story->defers = sim_chance(sim, 0.4);
         SIM_REQUIRE(sim, !methods_set(&story->pair->server_node->engine.calls.server, i, handle,

@@ -140,7 +140,8 @@ Test(rc, send__stalled_peers_leave_buffers_for_the_others)
     link_options.receive_ring = 1;
     assert_ok(end_open(&stalled, VERVE_TRANSPORT_RC));
     struct owner *owners[100];
-    size_t peers = memlock_limit() >= 64 * MIB && stalled.link->receive_ring == 1 ? COUNT_OF(owners) : 12;
+    size_t peers =
+        memlock_limit() >= 64 * MIB && stalled.link->receive_ring == 1 ? COUNT_OF(owners) : 12;
     for (size_t peer = 0; peer < peers; peer++)
         owners[peer] = connect_paths(&near, &stalled).near;
     for (size_t peer = 0; peer < peers; peer++) {

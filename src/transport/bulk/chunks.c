@@ -148,7 +148,7 @@ static bool grant_next(struct bulk_qp_end *end, struct part *part)
     struct chunk *chunk = &end->ring[end->end % CHUNK_RING];
     struct sge sges[BULK_QP_SGES];
     int count = (int)link->bulk_qp_sges;
-    uint32_t wanted = MIN(part->size - part->granted, part->chunk);
+    uint32_t wanted = MIN(part->len - part->granted, part->chunk);
     size_t direct = iov_iter_gather(&part->memory, link, part->granted, wanted, sges, &count);
 
     *chunk = (struct chunk){part_frame(part, FRAME_GRANT), part, (uint32_t)direct, -1, 0};
@@ -159,7 +159,7 @@ static bool grant_next(struct bulk_qp_end *end, struct part *part)
         sges[0] = bounce_sge(end, chunk);
         count = 1;
     }
-    chunk->grant.value = part->granted;
+    chunk->grant.value = part->first + part->granted;
     chunk->grant.len = sizeof(struct grant);
     part->granted += chunk->len;
     end->end++;
@@ -167,7 +167,7 @@ static bool grant_next(struct bulk_qp_end *end, struct part *part)
     control_frame_send(path_of(end), chunk->grant, &(struct grant){chunk->len, end->epoch});
 
     list_remove(&part->link);
-    if (part->granted < part->size)
+    if (part->granted < part->len)
         list_append(&end->bulk_qps->wanting, &part->link);
     return true;
 }
@@ -257,7 +257,8 @@ static bool take_in(struct bulk_qp_end *end, const struct chunk *chunk, size_t l
     struct part *part = chunk->part;
     size_t overhead = path_of(end)->keys ? RECORD_OVERHEAD : 0;
     bool is_moving = part->state == PART_MOVING;
-    bool fits = is_moving && len == chunk->len + overhead && chunk->grant.value == part->received;
+    bool fits = is_moving && len == chunk->len + overhead &&
+                chunk->grant.value == part->first + part->received;
     if (len < overhead ||
         (chunk->bounce >= 0 && !empty_bounce(end, chunk, fits ? part : NULL, len - overhead))) {
         path_count_drop(path_of(end), VERVE_DROPS_FORGED);
@@ -280,7 +281,7 @@ bool chunks_on_done(struct bulk_qp_end *end, size_t len)
         return false;
     end->oldest++;
     bool was_last = !end->sending && chunk.part->state == PART_MOVING &&
-                    chunk.part->received == chunk.part->size;
+                    chunk.part->received == chunk.part->len;
     path_count(path_of(end), end->sending ? VERVE_BYTES_SENT : VERVE_BYTES_RECEIVED,
                end->sending ? chunk.len : len);
     let_go(end, &chunk);

@@ -46,12 +46,20 @@ void fragments_start_sending(struct part *part)
 
 bool fragments_on_cts(struct bulk *bulk, const struct frame_header *frame)
 {
-    if (!part_is_outgoing(bulk, frame->part))
+    const struct range *range = (const struct range *)(frame + 1);
+    if (!part_is_outgoing(bulk, frame->part) || frame->len != sizeof(*range))
         return false;
     struct part *part = bulk->context->find_part(bulk, frame);
     if (!part || !part->size || part->state == PART_IDLE)
         return true;
-    if (frame->code && !part->restarted && part->id == PART_DATA) {
+    if (part->id == PART_BODY && (int16_t)(range->number - part->range) > 0) {
+        if (!range->len || (uint64_t)frame->value + range->len > part->size)
+            return false;
+        fragments_forget(part);
+        part_set_range(part, frame->value, range->len);
+        part->range = (uint16_t)range->number;
+        part->next = 0;
+    } else if (frame->code && !part->restarted && part->id == PART_DATA) {
         fragments_forget(part);
         part->restarted = true;
         part->next = 0;
@@ -81,7 +89,8 @@ static void on_acked(struct path_state *path, struct frame *fragment)
     struct part *part = part_of(fragment);
     free_fragment(path, fragment);
     part->transfer->progressed = true;
-    if (!part->alive && part->next == part->fragments)
+    /* A request's body stays on offer, since its receiver may ask for another range. */
+    if (!part->alive && part->next == part->fragments && part->id != PART_BODY)
         part_complete(part);
 }
 
@@ -96,7 +105,7 @@ static const struct frame_ops fragment_ops = {on_acked, on_lost};
 
 static uint32_t fragment_len(const struct part *part, uint32_t offset)
 {
-    return MIN(part_path(part)->max_payload, part->size - offset);
+    return MIN(part_path(part)->max_payload, part->first + part->len - offset);
 }
 
 static struct frame *next_fragment(struct path_state *path, struct part *part)
@@ -111,7 +120,7 @@ static struct frame *next_fragment(struct path_state *path, struct part *part)
         return NULL;
     *fragment = (struct frame){
         .header = part_frame(part, FRAME_FRAGMENT), .payload = part, .ops = &fragment_ops};
-    fragment->header.value = part->next++ * path->max_payload;
+    fragment->header.value = part->first + part->next++ * path->max_payload;
     fragment->header.len = (uint16_t)fragment_len(part, fragment->header.value);
     part->alive++;
     part->all_sent |= part->next == part->fragments;
@@ -206,8 +215,10 @@ void fragments_pull(struct part *part, bool from_start)
     }
     struct frame_header cts = part_frame(part, FRAME_CTS);
     cts.code = part->discarded;
+    cts.value = part->first;
+    cts.len = sizeof(struct range);
     if (from_start || part->discarded || unscheduled_fragments(part) < part->fragments)
-        control_frame_send(path, cts, NULL);
+        control_frame_send(path, cts, &(struct range){part->len, part->range});
 }
 
 bool fragment_receive(struct bulk *bulk, const struct frame_header *frame)
@@ -222,13 +233,14 @@ bool fragment_receive(struct bulk *bulk, const struct frame_header *frame)
         path_count_drop(path, VERVE_DROPS_DUPLICATE);
         return true;
     }
-    uint32_t offset = frame->value;
+    uint32_t offset = frame->value - part->first;
     uint32_t index = offset / path->max_payload;
-    if (offset >= part->size || offset % path->max_payload ||
-        frame->len != fragment_len(part, offset))
-        return false;
     uint64_t bit = 1ull << index % 64;
-    if (part->seen[index / 64] & bit) {
+    bool fits = offset < part->len && !(offset % path->max_payload) &&
+                frame->len == fragment_len(part, frame->value);
+    if (!fits && part->range <= 1)
+        return false;
+    if (!fits || part->seen[index / 64] & bit) { /* perhaps of an earlier range */
         path_count_drop(path, VERVE_DROPS_DUPLICATE);
         return true;
     }

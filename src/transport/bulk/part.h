@@ -49,11 +49,13 @@ typedef void part_callback(struct part *part);
 /* One of a call's four byte streams. */
 struct part {
     struct transfer *transfer;
-    struct list link; /* sender: in bulk->streams; receiver: among those that want grants */
-    struct iov_iter memory;
+    struct list link;       /* sender: in bulk->streams; receiver: among those that want grants */
+    struct iov_iter memory; /* sender: all of it; receiver: the range */
     part_callback *on_complete; /* a sender's may be NULL */
     uint32_t size;              /* bytes */
-    uint32_t fragments;         /* that it divides into */
+    uint32_t first, len;        /* bytes; the range that is moving, which at first is all of it */
+    uint32_t fragments;         /* that the range divides into */
+    uint16_t range;             /* counts those that the receiver has asked for */
     uint8_t id;
     uint8_t state;
 
@@ -72,7 +74,7 @@ struct part {
     uint64_t *seen;   /* a bit for each fragment; `few_seen` if that is enough */
     uint64_t few_seen;
     uint32_t chunk;             /* bytes; the largest that the sender can take a grant for */
-    uint32_t granted, received; /* bytes from the start, over the bulk QP */
+    uint32_t granted, received; /* bytes of the range, over the bulk QP */
 };
 
 /* A call, at either end, whose request or reply is more than one frame. */
@@ -107,6 +109,14 @@ struct transfer {
 static inline struct path_state *part_path(const struct part *part)
 {
     return part->transfer->bulk->path;
+}
+
+static inline void part_set_range(struct part *part, uint32_t first, uint32_t len)
+{
+    uint32_t step = part_path(part)->max_payload;
+    part->first = first;
+    part->len = len;
+    part->fragments = (len + step - 1) / step;
 }
 
 static inline bool part_is_outgoing(const struct bulk *bulk, unsigned id)

@@ -42,14 +42,13 @@ void transfer_free(struct transfer *transfer)
 
 static void set_size(struct part *part, size_t size)
 {
-    uint32_t step = part_path(part)->max_payload;
     part->size = (uint32_t)size;
-    part->fragments = (part->size + step - 1) / step;
+    part_set_range(part, 0, part->size);
 }
 
 static bool goes_by_bulk_qp(const struct part *part)
 {
-    return part_path(part)->link->ops->bulk_qp_open && part->size > BULK_QP_THRESHOLD;
+    return part_path(part)->link->ops->bulk_qp_open && part->len > BULK_QP_THRESHOLD;
 }
 
 static uint32_t largest_chunk(struct part *part)
@@ -115,6 +114,20 @@ void transfer_expect(struct transfer *transfer, enum part_id first,
         set_size(part, sizes->size[i]);
         part->chunk = MAX(BULK_QP_THRESHOLD, MIN(sizes->chunk[i], BULK_QP_CHUNK_MAX));
     }
+}
+
+bool part_choose_range(struct part *part, uint32_t first, uint32_t len, const struct iovec *place,
+                       int count)
+{
+    if (part->seen != &part->few_seen)
+        free(part->seen);
+    iov_iter_destroy(&part->memory);
+    part->memory = (struct iov_iter){0};
+    part->seen = NULL;
+    part->few_seen = part->granted = part->received = 0;
+    part->range++;
+    part_set_range(part, first, len);
+    return iov_iter_copy(&part->memory, place, count);
 }
 
 void part_receive(struct part *part, part_callback *on_complete)

@@ -20,6 +20,11 @@ const struct message_sizes *transfer_read_rts(const struct frame_header *frame, 
 void transfer_expect(struct transfer *transfer, enum part_id first,
                      const struct message_sizes *sizes);
 
+/* For a request's body that is not moving: what to receive next, and where. False if out of memory.
+ */
+bool part_choose_range(struct part *part, uint32_t first, uint32_t len, const struct iovec *place,
+                       int count);
+
 /* Starts to receive into the part's `memory`, or fails the path. */
 void part_receive(struct part *part, part_callback *on_complete);
 

@@ -22,6 +22,9 @@ struct call_context {
     int64_t timestamp_at; /* when a call last asked for a timestamp */
     struct list finished; /* calls whose callback is owed */
 
+    verve_placer *placer; /* may be NULL */
+    void *placer_arg;
+
     /* Queues a concluded call again; or returns false, having set its status. */
     bool (*retry)(struct verve_call *call);
     /* Takes a call that is prepared or observed, or goes to a pool. */

@@ -78,6 +78,7 @@ struct verve_request {
     bool reply_copied;
     struct buffer reply, unused_slot;
     const void *reply_data;
+    uint32_t body_offset; /* of the range that is claimed */
     uint32_t reply_len;
     uint16_t code;
     uint8_t outcome;
@@ -209,7 +210,9 @@ void requests_watch_stalls(struct call_context *context);
 
 /* request_body.c. Any thread: checks a verve_receive and claims the body. The loop then fetches it;
  * if that fails, `received` is not run. */
-int request_claim_body(struct verve_request *request, const struct iovec *place, int count);
+#define WHOLE_BODY SIZE_MAX /* as an offset */
+int request_claim_body(struct verve_request *request, size_t offset, const struct iovec *place,
+                       int count);
 int request_fetch_body(struct verve_request *request, const struct iovec *place, int count,
                        verve_received *received, void *arg);
 void request_unclaim_body(struct verve_request *request);

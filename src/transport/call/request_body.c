@@ -5,18 +5,26 @@
 
 #include <errno.h>
 
-int request_claim_body(struct verve_request *request, const struct iovec *place, int count)
+int request_claim_body(struct verve_request *request, size_t offset, const struct iovec *place,
+                       int count)
 {
+    bool is_whole = offset == WHOLE_BODY;
     if (!request_is_the_applications(request) || request->answered)
         return fail(-EALREADY, "this request has already been answered");
-    if (request->body_taken)
-        return fail(-EALREADY, "a request's body can be received only once");
+    if (request->body_taken && is_whole)
+        return fail(-EALREADY, "a request's body can be received only once, except by ranges");
+    if (request->receiving)
+        return fail(-EBUSY,
+                    "a range is still arriving; ask for the next from its callback or later");
     if (!iov_is_valid(place, count))
         return fail(-EINVAL, "the place for the body has a bad count or no array");
-    if (iov_total(place, count) < request->body_len)
+    if (is_whole && iov_total(place, count) < request->body_len)
         return fail(-EOVERFLOW, "a body of %u bytes does not fit in %zu", request->body_len,
                     iov_total(place, count));
+    if (!is_whole && offset > request->body_len)
+        return fail(-EINVAL, "offset %zu is past the body's %u bytes", offset, request->body_len);
     request_complicate(request);
+    request->body_offset = is_whole ? 0 : (uint32_t)offset;
     request->body_taken = true;
     request->receiving = true;
     return 0;
@@ -55,13 +63,15 @@ int request_fetch_body(struct verve_request *request, const struct iovec *place,
                        verve_received *received, void *arg)
 {
     struct transfer *transfer = request_transfer(request);
-    if (!transfer || !iov_iter_copy(&transfer->parts[PART_BODY].memory, place, count)) {
+    uint32_t len = (uint32_t)MIN(iov_total(place, count), request->body_len - request->body_offset);
+    if (!transfer ||
+        !part_choose_range(&transfer->parts[PART_BODY], request->body_offset, len, place, count)) {
         request_unclaim_body(request);
         return fail(-ENOMEM, "out of memory to receive a body");
     }
     transfer->received = received;
     transfer->arg = arg;
-    if (request->cancel_status || !request->body_len)
+    if (request->cancel_status || !len)
         request_end_body(transfer, request->cancel_status);
     else
         part_receive(&transfer->parts[PART_BODY], on_body_received);

@@ -175,6 +175,26 @@ static void receive_reply(struct call_state *state, void *place, const struct me
     conclude_if_whole(data);
 }
 
+/* Lets the application choose a place for a body that has none. Returns whether the call goes on.
+ */
+static bool ask_for_place(struct call_state *state, const struct message_sizes *sizes,
+                          const void *data)
+{
+    struct verve_call *call = call_of(state);
+    const struct call_context *context = state->connection->table.context;
+    if (!context->placer ||
+        sizes->size[PART_BODY] <= iov_total(call->response_body, call->response_body_count))
+        return true;
+    call->reply = data;
+    call->reply_len = sizes->size[PART_DATA];
+    call->reply_body_len = sizes->size[PART_BODY];
+    context->placer(call, context->placer_arg);
+    if (!iov_is_valid(call->response_body, call->response_body_count) ||
+        (context->check_destination && context->check_destination(state->connection, call)))
+        call->response_body_count = 0;
+    return state->progress.phase == CALL_ACTIVE;
+}
+
 bool call_on_reply_rts(struct connection *connection, const struct frame_header *frame)
 {
     const void *inline_data;
@@ -183,7 +203,8 @@ bool call_on_reply_rts(struct connection *connection, const struct frame_header 
         (uint64_t)sizes->size[PART_DATA] + sizes->size[PART_BODY] > connection->max_message)
         return false;
     struct call_state *state = answered_call(connection, frame);
-    if (!state || (state->transfer && state->transfer->has_reply))
+    if (!state || (state->transfer && state->transfer->has_reply) ||
+        !ask_for_place(state, sizes, inline_data))
         return true;
 
     void *place = NULL;

@@ -52,7 +52,7 @@ enum frame_type {
     FRAME_REQUEST_RTS, /* as those two; payload: struct message_sizes, then the data if it fits */
     FRAME_REPLY_RTS,
     FRAME_FRAGMENT, /* value: its offset in the part */
-    FRAME_CTS,      /* send the rest of the part; code 1: and again what was sent before */
+    FRAME_CTS, /* value: offset; payload: struct range; code 1: send again what was sent before */
     FRAME_CANCEL,   /* answered by a FRAME_REPLY once the server has let go of the slot */
     FRAME_QUERY,    /* what became of this call? Answered by its reply or one of the next two */
     FRAME_WORKING,  /* its reply will be tracked; code: enum request_place */
@@ -156,6 +156,11 @@ struct trace_context {
 };
 
 #define RTS_TRACED 1
+
+struct range {
+    uint32_t len;
+    uint32_t number; /* of a request's body: one more for each, modulo 2^16 */
+};
 
 struct grant {
     uint32_t len;

@@ -15,11 +15,13 @@ static ALWAYS_INLINE void free_slot(struct rc_link *rc, struct rc_slot *slot)
     rc->free = slot;
 }
 
-/* One buffer is kept back for each path, as far as they go, since a stalled one cannot be recalled. */
+/* One buffer is kept back for each path, as far as they go, since a stalled one cannot be recalled.
+ */
 static inline bool holds_its_share(const struct rc_link *rc, const struct rc_queue *queue)
 {
     uint32_t paths = atomic_load_explicit(&rc->deep_paths, memory_order_relaxed);
-    return queue->held_count * RC_SHARE_DIVISOR + MIN(paths, rc->most_kept_back) >= rc->unheld_count;
+    return queue->held_count * RC_SHARE_DIVISOR + MIN(paths, rc->most_kept_back) >=
+           rc->unheld_count;
 }
 
 /* Its list ends signalled: an unsignalled tail would keep shared buffers on an idle path. */
@@ -192,8 +194,7 @@ static ALWAYS_INLINE void update_room(const struct rc_link *rc, struct rc_queue 
     rc_set_send_limit(queue);
     /* While it holds a buffer, another completion is on its way. */
     queue->base.path.full =
-        queue->sent == queue->send_limit ||
-        (queue->held_count && holds_its_share(rc, queue));
+        queue->sent == queue->send_limit || (queue->held_count && holds_its_share(rc, queue));
 }
 
 void rc_complete_send(struct rc_link *rc, struct rc_queue *queue, uint64_t wr_id)

@@ -118,7 +118,7 @@ struct rc_link {
     pthread_mutex_t growth_lock; /* held while the CQ or the pool grows, which is slow */
     atomic_uint cq_reserved, direct_cq_reserved; /* entries */
     atomic_uint deep_paths;
-    uint32_t most_kept_back; /* slots */
+    uint32_t most_kept_back;    /* slots */
     uint32_t cq_for_deep_paths; /* entries; the rest is for shallow ones and bulk QPs */
 
     /* Receive buffers for paths without an SRQ. */

@@ -36,7 +36,7 @@ static void handle(verve_request *request, const void *data, size_t len, void *a
 {
     (void)arg;
     if (request->method == STORE) {
-        cr_assert(!request_claim_body(request, &body, 1) &&
+        cr_assert(!request_claim_body(request, WHOLE_BODY, &body, 1) &&
                   !request_fetch_body(request, &body, 1, on_body, NULL));
         return;
     }
