@@ -308,7 +308,8 @@ typedef void verve_placer(struct verve_call *call, void *arg);
  * and reply_body_len, and the data at `reply` if that is under a packet; else `reply` is NULL. */
 int verve_place_replies(verve_endpoint *endpoint, verve_placer *placer, void *arg);
 
-/* These two apply to the next submission of a call that is filled in. Any thread. */
+/* These two apply to the next submission of a call that is filled in, even one that is refused.
+ * Any thread. */
 
 /* Has it carry a W3C trace context, given as the text of a traceparent header. */
 int verve_set_trace(struct verve_call *call, const char *traceparent);
@@ -350,8 +351,9 @@ int verve_request_cancelled(const verve_request *request);
 typedef void verve_cancelled(verve_request *request, void *arg);
 
 /* Has `cancelled` run once, from the loop, if that becomes so before the request is answered. It
- * may answer. An answer from another thread waits for it to return, so hold no lock then that it
- * takes. -ECANCELED, and no callback, if it is so already. */
+ * may answer, unless a receive is under way or another thread has kept the request to answer it.
+ * An answer from another thread waits for it to return, so hold no lock then that it takes.
+ * -ECANCELED, and no callback, if it is so already. */
 int verve_on_cancel(verve_request *request, verve_cancelled *cancelled, void *arg);
 
 #define VERVE_TRACE_SIZE 56

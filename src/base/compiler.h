@@ -36,4 +36,11 @@
 #define MILLISECOND 1000000LL
 #define SECOND      1000000000LL
 
+/* Orders stores for a reader that ThreadSanitizer, which has no fences, is told to ignore. */
+#ifdef __SANITIZE_THREAD__
+#define release_fence() __atomic_signal_fence(__ATOMIC_RELEASE)
+#else
+#define release_fence() __atomic_thread_fence(__ATOMIC_RELEASE)
+#endif
+
 #endif

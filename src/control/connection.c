@@ -36,7 +36,7 @@ struct tcp_connection *connection_new(const struct control *control, const char 
     if (server_name)
         connection->server_name =
             memcpy(connection->address + address_size, server_name, name_size);
-    connection->since = clock_from_kernel();
+    connection->made_at = connection->since = clock_from_kernel();
     watcher_wake(&connection->watcher);
     return connection;
 }

@@ -30,6 +30,7 @@ struct tcp_connection {
     size_t references;   /* channels, ended or not, that point here */
     uint64_t last_id;    /* a client's: the last one given out */
 
+    int64_t made_at;
     int64_t since; /* the last step of the handshake, or the end of the last channel */
     int64_t received_at, sent_at;
     struct sockaddr_in6 local, peer;

@@ -13,6 +13,7 @@ struct keyring {
     struct io_watcher watcher;
     struct job job;
     struct credentials *current;
+    int64_t replaced_at;
     struct files_version version; /* last read, with success or not; the job's */
     bool retries;                 /* that failure may pass with no change to the files; the job's */
     bool started;
@@ -54,6 +55,7 @@ static void check(struct job *job)
     if (loaded) {
         credentials_release(keyring->current);
         keyring->current = loaded;
+        keyring->replaced_at = clock_from_kernel();
     }
     keyring->checking = false;
     if (keyring->closed)
@@ -100,6 +102,11 @@ int keyring_open(struct keyring **keyring, struct control_thread *thread,
 struct credentials *keyring_current(const struct keyring *keyring)
 {
     return keyring ? keyring->current : NULL;
+}
+
+bool keyring_changed_since(const struct keyring *keyring, int64_t time)
+{
+    return keyring && keyring->replaced_at >= time;
 }
 
 void keyring_close(struct keyring *keyring)

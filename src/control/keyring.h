@@ -11,8 +11,9 @@ struct keyring;
 int keyring_open(struct keyring **keyring, struct control_thread *thread,
                  const struct credential_settings *settings);
 
-/* These two need the lock, and take NULL. */
+/* These need the lock, and take NULL. */
 struct credentials *keyring_current(const struct keyring *keyring);
+bool keyring_changed_since(const struct keyring *keyring, int64_t time);
 void keyring_close(struct keyring *keyring);
 
 #endif

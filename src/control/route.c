@@ -25,10 +25,25 @@ static bool is_better(const struct control *control, const struct control *best)
     return control->accepted < best->accepted;
 }
 
+/* Its handshake might not pass now. */
+static bool is_stale(const struct tcp_connection *connection)
+{
+    list_for_each (node, &connection->listener->controls)
+        if (keyring_changed_since(container_of(node, struct control, listening)->keyring,
+                                  connection->made_at))
+            return true;
+    return connection->codec.tls && tls_has_expired(connection->codec.tls);
+}
+
 static int route(struct tcp_connection *connection, const struct tcp_frame *open)
 {
     if (list_empty(&connection->listener->controls))
         return fail(-ESHUTDOWN, "the server has stopped listening");
+    if (is_stale(connection)) {
+        connection_send(connection, &(struct tcp_frame){.type = TCP_FRAME_RETIRE});
+        return fail(-ESHUTDOWN, "credentials have changed or expired, so a new session needs a "
+                                "new connection");
+    }
     struct control *best = NULL;
     list_for_each (node, &connection->listener->controls) {
         struct control *control = container_of(node, struct control, listening);

@@ -170,6 +170,12 @@ bool tls_is_open(const struct tls *tls)
     return tls->open;
 }
 
+bool tls_has_expired(const struct tls *tls)
+{
+    const X509 *certificate = SSL_get0_peer_certificate(tls->ssl);
+    return certificate && X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0;
+}
+
 char *tls_take_identity(struct tls *tls)
 {
     char *identity = tls->identity;

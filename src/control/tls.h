@@ -26,6 +26,9 @@ int tls_handshake(struct tls *tls, struct unread *input, struct byte_queue *outp
 /* Whether it can write, as it still can to a peer whose identity was refused. */
 bool tls_is_open(const struct tls *tls);
 
+/* Whether the peer's certificate has, since the handshake. */
+bool tls_has_expired(const struct tls *tls);
+
 /* The peer's, once; the caller frees it. NULL without certificates. */
 char *tls_take_identity(struct tls *tls);
 

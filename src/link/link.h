@@ -42,6 +42,7 @@ struct path_options {
     uint32_t mtu;                          /* cap in bytes; 0: none */
     int64_t peer_timeout;                  /* ns; RC gives up retrying at about this */
     struct sockaddr_in6 local_ip, peer_ip; /* of the control connection; UDP and RoCE follow it */
+    uint64_t connection_id;                /* that begins every packet to this end */
     bool is_server;
 };
 

@@ -2,6 +2,7 @@
 #include "rpc/pool.h"
 
 #include "base/error.h"
+#include "transport/call/submit.h"
 
 #include <errno.h>
 
@@ -33,11 +34,37 @@ static uint32_t random_below(struct server_pool *pool, uint32_t limit)
     return (uint32_t)((pool->random >> 32) * limit >> 32);
 }
 
-static bool is_live(const struct pool_member *member)
+static const struct connection *member_connection(const struct pool_member *member)
 {
     const struct connection *connection = &member->session->connection;
-    return member->is_up && member->name &&
-           !(connection->forward ? connection->forward : connection)->path.error;
+    return connection->forward ? connection->forward : connection;
+}
+
+static bool is_live(const struct pool_member *member)
+{
+    return member->is_up && member->name && !member_connection(member)->path.error;
+}
+
+/* A live one that can queue a call; else the last live one, or NULL. */
+static struct pool_member *find_room(const struct server_pool *pool)
+{
+    struct pool_member *live = NULL;
+    for (uint32_t i = 0; i < pool->member_count; i++) {
+        if (!is_live(pool->members[i]))
+            continue;
+        live = pool->members[i];
+        if (!calls_are_full(member_connection(live)))
+            break;
+    }
+    return live;
+}
+
+static int check_room(const struct server_pool *pool)
+{
+    const struct pool_member *member = find_room(pool);
+    return member && calls_are_full(member_connection(member))
+               ? fail(-ENOBUFS, "max_queued calls already wait for each server of the pool")
+               : 0;
 }
 
 /* The first live one from a random place on, other than the two given. */
@@ -147,6 +174,8 @@ static void route(struct managed_call *managed)
     struct connection *handle = &pool->handle->connection;
     struct pool_member *member = choose(pool, handle->path.scheduler->now, managed->last);
     member = member ? member : choose(pool, NEVER, NULL);
+    if (member && calls_are_full(member_connection(member)))
+        member = find_room(pool);
     if (handle->closed) {
         managed_give_up(managed, fail(-ECANCELED, "the pool was closed here"));
     } else if (member) {
@@ -248,4 +277,4 @@ static bool attempt_ended(struct attempt *attempt, bool is_wanted)
     return retries;
 }
 
-const struct router balancer = {route, attempt_ended};
+const struct router balancer = {route, attempt_ended, check_room};

@@ -90,7 +90,8 @@ static void arrive(struct task *task)
 {
     struct outer_state *outer = container_of(task, struct outer_state, task);
     struct verve_call *call = container_of(outer, struct verve_call, reserved);
-    int error = call_route(outer->connection, call, outer->has_origin);
+    int error = outer->connection->closed ? fail(-ECANCELED, "the session was closed here")
+                                          : call_route(outer->connection, call, outer->has_origin);
     if (!error) {
         cancel_if_marked(call);
         return;
@@ -111,7 +112,7 @@ static int cross(verve_session *session, struct verve_call *call, void (*run)(st
     outer->has_origin = outer->progress.phase == CALL_PREPARED;
     outer->connection = &session->connection;
     outer->task.run = run;
-    atomic_signal_fence(memory_order_release);
+    release_fence();
     outer->progress.phase = CALL_CROSSING;
     task_queue_post(&endpoint->task_queue, &outer->task);
     return 0;
@@ -142,6 +143,7 @@ struct reply_copy {
 /* Stands in for the call's `done` and `arg` during a verve_invoke. */
 struct invocation {
     struct reply_copy *copy; /* the calling thread's; or NULL */
+    void *arg;               /* the call's own */
     bool finished;
     sem_t *wake;                   /* NULL on the loop's thread */
     struct request_queue *workers; /* if a slow handler waits */
@@ -241,8 +243,8 @@ int verve_invoke(verve_session *session, struct verve_call *call)
 {
     struct verve_endpoint *endpoint = session_endpoint(session);
     bool polls = may_poll(endpoint);
-    if (!polls && is_owner(endpoint))
-        return refuse_thread(endpoint);
+    if (!polls && (is_owner(endpoint) || process_is_in_a_loop()))
+        return refuse_wait();
     int error = call_check_idle(call);
     if (error)
         return error;
@@ -252,15 +254,46 @@ int verve_invoke(verve_session *session, struct verve_call *call)
     invocation.wake = NULL;
     invocation.workers = NULL;
     verve_done *done = call->done;
-    void *arg = call->arg;
+    invocation.arg = call->arg;
     call->done = on_done;
     call->arg = &invocation;
     error = polls ? invoke_as_owner(session, call) : invoke_across(session, call);
     call->done = done;
-    call->arg = arg;
+    call->arg = invocation.arg;
     if (error) {
         call_set_result(call, error, false);
         return error;
     }
     return call->status ? fail(call->status, "%s", invocation.reason) : 0;
+}
+
+/* ---- Placing replies ---- */
+
+/* The placer sees the call as the application made it. */
+static void place_reply(struct verve_call *sent, void *arg)
+{
+    const struct verve_endpoint *endpoint = arg;
+    struct verve_call *call = managed_claim_placing(sent);
+    struct invocation *invocation = call->done == on_done ? call->arg : NULL;
+    if (invocation)
+        call->arg = invocation->arg;
+    endpoint->placer(call, endpoint->placer_arg);
+    if (invocation) {
+        invocation->arg = call->arg;
+        call->arg = invocation;
+    }
+    sent->response_body = call->response_body;
+    sent->response_body_count = call->response_body_count;
+}
+
+int verve_place_replies(verve_endpoint *endpoint, verve_placer *placer, void *arg)
+{
+    BORROW(endpoint);
+    if (!is_owner(endpoint))
+        return refuse_thread(endpoint);
+    endpoint->placer = placer;
+    endpoint->placer_arg = arg;
+    endpoint->engine.calls.placer = placer ? place_reply : NULL;
+    endpoint->engine.calls.placer_arg = endpoint;
+    return 0;
 }

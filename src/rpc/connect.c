@@ -88,15 +88,6 @@ int verve_watch(verve_endpoint *endpoint, verve_watcher *watcher, void *arg)
     return 0;
 }
 
-int verve_place_replies(verve_endpoint *endpoint, verve_placer *placer, void *arg)
-{
-    if (!is_owner(endpoint))
-        return refuse_thread(endpoint);
-    endpoint->engine.calls.placer = placer;
-    endpoint->engine.calls.placer_arg = arg;
-    return 0;
-}
-
 void verve_session_set_user(verve_session *session, void *user)
 {
     atomic_store_explicit(&session->user, user, memory_order_release);

@@ -64,7 +64,7 @@ static int open_with(verve_endpoint **opened, const struct settings *settings)
     }
     clock_init();
     endpoint->settings = *settings;
-    endpoint->owner = this_thread();
+    set_owner(endpoint, this_thread());
     endpoint->poller = this_thread();
     endpoint->epoll_fd = endpoint->timer_fd = -1;
     pthread_mutex_init(&endpoint->sessions_lock, NULL);

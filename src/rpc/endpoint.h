@@ -43,6 +43,8 @@ struct verve_endpoint {
     char address[ADDRESS_TEXT_SIZE]; /* that it listens at */
     verve_watcher *watcher;
     void *watcher_arg;
+    verve_placer *placer;
+    void *placer_arg;
 
     struct thread_pool *workers; /* NULL until there is a slow handler */
     uint32_t away;               /* blocking work and slow handlers that are yet to return */
@@ -116,6 +118,7 @@ static inline bool may_poll(struct verve_endpoint *endpoint)
 COLD int refuse_thread(const struct verve_endpoint *endpoint);
 
 /* ownership.c */
+COLD int refuse_wait(void);
 void set_owner(struct verve_endpoint *endpoint, uintptr_t thread);
 
 struct loan {
@@ -136,6 +139,12 @@ void loan_end(struct loan *loan);
 /* loop_thread.c. If verve_start's thread runs, ends it, takes over and returns true. */
 bool loop_thread_stop(struct verve_endpoint *endpoint);
 
+/* For a timeout that the application gives. */
+static inline int64_t deadline_after(int64_t now, int64_t timeout)
+{
+    return timeout < VERVE_FOREVER ? now : time_after(now, timeout);
+}
+
 /* Copies an info struct to a caller that was built with a larger or smaller one. */
 static inline void copy_info(void *to, size_t size, const void *from, size_t known_size)
 {
@@ -151,6 +160,11 @@ int blocking_work_start(struct verve_endpoint *endpoint, struct blocking_work *w
 /* While it is held, no endpoint and no session is freed. */
 void process_lock(void);
 void process_unlock(void);
+
+/* Whether this thread is in a handler or callback of any endpoint. If it waited for another loop,
+ * that one might be waiting for it. */
+bool process_is_in_a_loop(void);
+void process_note_owner(void);
 
 /* listen.c */
 void stop_listening(struct verve_endpoint *endpoint);

@@ -149,6 +149,7 @@ static int open_path(struct handshake *handshake)
         .hop_limit = agreed->hop_limit,
         .mtu = agreed->mtu,
         .peer_timeout = endpoint->settings.peer_timeout,
+        .connection_id = handshake->local.connection_id,
         .is_server = !session->connector,
     };
     channel_addresses(session->channel, &handshake->options.local_ip, &handshake->options.peer_ip);

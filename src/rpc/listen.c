@@ -101,7 +101,7 @@ static void begin_draining(struct verve_endpoint *endpoint)
 
 static int drain(struct verve_endpoint *endpoint, int64_t timeout_ns)
 {
-    int64_t deadline = time_after(clock_now(), timeout_ns);
+    int64_t deadline = deadline_after(clock_now(), timeout_ns);
     /* Longer than one of RC's retries. */
     int64_t linger = MAX(LEAST_LINGER, endpoint->settings.peer_timeout / 4);
     if (!endpoint->engine.calls.server.draining)

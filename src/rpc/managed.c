@@ -207,12 +207,14 @@ static void adopt(struct managed_call *managed, const struct call_origin *origin
         managed_cancel_children(parent);
 }
 
-int managed_submit(struct connection *connection, struct verve_call *call, bool has_origin)
+static int start(struct connection *connection, struct verve_call *call, bool has_origin)
 {
     struct verve_session *session = session_of(connection);
     struct verve_endpoint *endpoint = session_endpoint(session);
     struct outer_state *outer = outer_state(call);
     int error = call_check(connection->forward ? connection->forward : connection, call);
+    if (!error && session->router)
+        error = session->router->check_room(session->pool);
     if (error)
         return error;
     struct managed_call *managed = pool_get(&endpoint->spare_managed, sizeof(*managed));
@@ -224,7 +226,7 @@ int managed_submit(struct connection *connection, struct verve_call *call, bool 
     managed->call = call;
     managed->session = session;
     managed->began = clock_now();
-    managed->deadline = timeout < VERVE_FOREVER ? 0 : time_after(managed->began, timeout);
+    managed->deadline = deadline_after(managed->began, timeout);
     managed->is_hedged = session->router && call->flags & VERVE_CALL_HEDGE &&
                          call->flags & VERVE_CALL_IDEMPOTENT && !call->response_body_count;
     list_init(&managed->sibling);
@@ -244,8 +246,33 @@ int managed_submit(struct connection *connection, struct verve_call *call, bool 
     list_append(&endpoint->managed, &managed->link);
     outer->managed = managed;
     outer->connection = connection;
+    release_fence();
     outer->progress.phase = CALL_MANAGED;
     if (has_origin)
         adopt(managed, &outer->origin);
     return 0;
+}
+
+int managed_submit(struct connection *connection, struct verve_call *call, bool has_origin)
+{
+    int error = start(connection, call, has_origin);
+    if (error)
+        outer_state_end(call);
+    return error;
+}
+
+struct verve_call *managed_claim_placing(struct verve_call *sent)
+{
+    if (sent->done != on_attempt_done)
+        return sent;
+    struct attempt *attempt = sent->arg;
+    struct managed_call *managed = attempt->managed;
+    struct attempt *other = &managed->attempts[attempt == managed->attempts];
+    list_remove(&managed->timer.link); /* two attempts cannot share a place */
+    if (other->managed)
+        call_cancel(&other->sent.call);
+    managed->call->reply = sent->reply;
+    managed->call->reply_len = sent->reply_len;
+    managed->call->reply_body_len = sent->reply_body_len;
+    return managed->call;
 }

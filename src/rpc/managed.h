@@ -60,6 +60,8 @@ struct router {
     void (*route)(struct managed_call *managed);
     /* Returns whether the call deserves another attempt. */
     bool (*attempt_ended)(struct attempt *attempt, bool is_wanted);
+    /* -ENOBUFS if a new call would find every live member's queue full. */
+    int (*check_room)(const struct server_pool *pool);
 };
 
 struct managed_call {
@@ -95,6 +97,9 @@ void managed_cancel_children(struct verve_request *request);
 /* One of `attempts` is free. NULL if the session refused it, with the error in *error. */
 struct attempt *managed_attempt(struct managed_call *managed, struct verve_session *session,
                                 int *error);
+
+/* The application's call for one whose reply is about to be placed; a rival attempt is ended. */
+struct verve_call *managed_claim_placing(struct verve_call *sent);
 
 /* Unless it is settled, completes it from the loop with `status` and verve_errmsg(). */
 void managed_give_up(struct managed_call *managed, int status);

@@ -7,6 +7,7 @@
 
 void set_owner(struct verve_endpoint *endpoint, uintptr_t thread)
 {
+    process_note_owner();
     endpoint->owner = thread && endpoint->engine.calls.server.observe ? thread | OBSERVED : thread;
 }
 
@@ -19,13 +20,18 @@ bool disarm(struct verve_endpoint *endpoint)
     return true;
 }
 
+int refuse_wait(void)
+{
+    return fail(-EDEADLK, "a handler or callback cannot run a loop, wait for one or give it away; "
+                          "use verve_submit or verve_post, or mark the handler VERVE_HANDLER_SLOW");
+}
+
 int refuse_thread(const struct verve_endpoint *endpoint)
 {
     if (endpoint->forked)
         return fail(-EPERM, "an endpoint does not work in a forked child; open a new one there");
-    if (is_owner(endpoint))
-        return fail(-EDEADLK, "a handler or callback cannot run the loop or give it away; use "
-                              "verve_submit, or mark the handler VERVE_HANDLER_SLOW");
+    if (is_owner(endpoint) || (endpoint->started && process_is_in_a_loop()))
+        return refuse_wait();
     if (endpoint->started)
         return fail(-EPERM, "since verve_start the endpoint's loop has a thread of its own; take "
                             "it back with verve_attach");
@@ -65,7 +71,7 @@ static void lend(struct task *task)
 
 void loan_begin(struct loan *loan, struct verve_endpoint *endpoint)
 {
-    if (is_owner(endpoint) || !endpoint->started || endpoint->forked)
+    if (is_owner(endpoint) || !endpoint->started || endpoint->forked || process_is_in_a_loop())
         return;
     *loan = (struct loan){.task.run = lend, .endpoint = endpoint, .borrower = this_thread()};
     sem_init(&loan->granted, 0, 0);

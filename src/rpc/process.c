@@ -13,6 +13,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list endpoints = {&endpoints, &endpoints};
 static struct thread_pool *blocking_pool; /* while there is an endpoint */
 
+static _Thread_local bool may_own; /* an endpoint; spares other threads the lock */
+
 void process_lock(void)
 {
     pthread_mutex_lock(&lock);
@@ -21,6 +23,26 @@ void process_lock(void)
 void process_unlock(void)
 {
     pthread_mutex_unlock(&lock);
+}
+
+void process_note_owner(void)
+{
+    may_own = true;
+}
+
+bool process_is_in_a_loop(void)
+{
+    if (!may_own)
+        return false;
+    bool inside = may_own = false;
+    pthread_mutex_lock(&lock);
+    list_for_each (node, &endpoints) {
+        const struct verve_endpoint *endpoint = container_of(node, struct verve_endpoint, link);
+        may_own |= is_owner(endpoint);
+        inside |= is_owner(endpoint) && (endpoint->poller & ~(uintptr_t)ARMED) != this_thread();
+    }
+    pthread_mutex_unlock(&lock);
+    return inside;
 }
 
 /* The child has neither the threads nor the pinned memory that these endpoints need. */

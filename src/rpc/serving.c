@@ -186,9 +186,10 @@ static int begin_answer(struct verve_request *request)
 {
     const struct verve_endpoint *endpoint = request_endpoint(request);
     int error = endpoint->forked ? refuse_thread(endpoint) : reply_check(request);
-    if (!error)
-        request_clear_callback(request, is_owner(endpoint));
-    return error;
+    if (error || !request->on_cancel)
+        return error;
+    request_clear_callback(request, is_owner(endpoint));
+    return reply_check(request); /* the callback may have answered */
 }
 
 NOINLINE int verve_replyv(verve_request *request, const void *data, size_t len,

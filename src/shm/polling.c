@@ -59,7 +59,8 @@ static void sweep(struct shm_link *shm)
     }
 }
 
-static void read_sockets(struct shm_link *shm)
+/* Returns how many had rung. */
+static int read_sockets(struct shm_link *shm)
 {
     struct epoll_event events[EVENTS_MAX];
     int count = epoll_wait(shm->link.fd, events, EVENTS_MAX, 0);
@@ -72,19 +73,20 @@ static void read_sockets(struct shm_link *shm)
         if (path->dozing)
             shm_start_polling(shm, path);
     }
+    return MAX(count, 0);
 }
 
-NOINLINE void shm_check(struct shm_link *shm, int64_t now)
+NOINLINE int shm_check(struct shm_link *shm, int64_t now)
 {
     if (now >= shm->sweep_at) {
         shm->sweep_at = now + SWEEP_PERIOD;
         sweep(shm);
     }
-    if (shm->dozing_count)
-        read_sockets(shm);
+    int rung = shm->dozing_count ? read_sockets(shm) : 0;
     shm->check_at = shm->polled_count > ALWAYS_POLLED ? shm->sweep_at : NEVER;
     if (shm->dozing_count)
         shm->check_at = now + CHECK_PERIOD;
+    return rung;
 }
 
 void shm_arm(struct link *link)

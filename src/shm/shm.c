@@ -78,6 +78,7 @@ static int shm_path_open(struct link *link, const struct path_options *options,
     }
     *path = (struct shm_path){
         .path.mtu = options->mtu ? MIN(options->mtu, LINK_MTU_MAX) : LINK_MTU_MAX,
+        .connection_id = options->connection_id,
         .socket = -1,
         .rendezvous = rendezvous,
     };

@@ -24,7 +24,7 @@ struct shm_path {
     uint64_t consumed, tell_at; /* bytes: read from `in`; and when the peer next hears of that */
     uint64_t produced, cleared; /* bytes: written to `out`; and the last header that is cleared */
     uint64_t full_at;           /* the value of `produced` from which a record may not fit */
-    uint64_t connection_id;     /* the only one that its packets may have; 0: none has come */
+    uint64_t connection_id;     /* the only one that its packets may have */
     uint64_t peer_sleeps;       /* the last that we rang for */
     struct shm_path *next_touched;
     bool touched; /* the peer may have to be woken */
@@ -67,15 +67,18 @@ int shm_link_open(struct link **link, const struct link_options *options);
 /* The same for all processes under one kernel. It only says whether to try. */
 uint64_t shm_host_hint(void);
 
-void shm_send(struct link *link, struct path *path, size_t len);
-void shm_send_from(struct link *link, struct path *path, size_t len, const struct sge *payload);
+void shm_send(struct link *link, struct path *opened, size_t len);
+void shm_send_from(struct link *link, struct path *opened, size_t len, const struct sge *payload);
 void shm_flush(struct link *link);
 
 /* polling.c */
 void shm_start_polling(struct shm_link *shm, struct shm_path *path);
 void shm_stop_polling(struct shm_link *shm, struct shm_path *path);
-void shm_check(struct shm_link *shm, int64_t now);
 void shm_arm(struct link *link);
+
+/* Returns the work done. A peer rings once for each arming, so a loop that took a ring must arm
+ * again before it sleeps. */
+int shm_check(struct shm_link *shm, int64_t now);
 
 /* These are for shm_poll_rings. */
 COLD void shm_reject(struct shm_link *shm, struct shm_path *path);
@@ -95,11 +98,8 @@ static ALWAYS_INLINE bool shm_take(struct shm_link *shm, struct shm_path *path, 
     atomic_signal_fence(memory_order_seq_cst); /* the compiler must not go back to the ring */
 
     /* Or a peer could guess at those of other sessions, as fast as it can write. */
-    if (unlikely(shm->received[0] != path->connection_id)) {
-        if (path->connection_id || !shm->received[0])
-            return false;
-        path->connection_id = shm->received[0];
-    }
+    if (unlikely(shm->received[0] != path->connection_id))
+        return false;
     path->consumed += record_span(len);
     path->next = record_at(&path->in, path->consumed);
     __builtin_prefetch((const char *)path->next + CACHE_LINE);
@@ -112,9 +112,7 @@ static ALWAYS_INLINE bool shm_take(struct shm_link *shm, struct shm_path *path, 
 /* All of `poll`. Inline, so that a caller's own `deliver` can be too. */
 static ALWAYS_INLINE int shm_poll_rings(struct shm_link *shm, int64_t now, packet_upcall *deliver)
 {
-    int work = 0;
-    if (unlikely(now >= shm->check_at))
-        shm_check(shm, now);
+    int work = unlikely(now >= shm->check_at) ? shm_check(shm, now) : 0;
     for (struct list *node = shm->polled.next; node != &shm->polled; node = node->next) {
         struct shm_path *path = container_of(node, struct shm_path, turn);
         if (unlikely(path->path.full) && shm_has_room(path)) {

@@ -32,7 +32,8 @@ Test(keyring, keys__overlap_and_no_channel_ends)
     struct node *rotating = node_open(with_files("key", "other"));
     struct node *old = node_open(with_key(node_new(), OLD_KEY));
     struct node *new = node_open(with_key(node_new(), NEW_KEY));
-    struct party *lasting = establish(node_open(with_key(node_new(), OLD_KEY)), server);
+    struct node *revoked = node_open(with_key(node_new(), OLD_KEY));
+    struct party *lasting = establish(revoked, server);
     cr_assert(!can_connect(new, server));
 
     pki_write("other", NEW_KEY);
@@ -43,6 +44,8 @@ Test(keyring, keys__overlap_and_no_channel_ends)
     unlink(pki_path("other").text);
     AWAIT(!can_connect(old, server));
     AWAIT(can_connect(rotating, server));
+    cr_assert(!can_connect(revoked, server), "its open connection took a new channel");
+    cr_assert(!can_connect(revoked, server));
     expect_echo(lasting);
 }
 

@@ -234,3 +234,26 @@ Test(any_thread, close__wakes_a_thread_that_is_blocked)
     pthread_join(errand.thread, NULL);
     cr_assert_eq(failures, 0);
 }
+
+static void wait_for_another_loop(verve_request *request, const void *data, size_t len, void *arg)
+{
+    struct verve_call call = {.method = ECHO};
+    (void)data, (void)len;
+    cr_assert_eq(verve_invoke(arg, &call), -EDEADLK);
+    cr_assert_eq(verve_disconnect(arg), -EDEADLK);
+    verve_reply(request, NULL, 0);
+}
+
+Test(any_thread, a_handler__cannot_wait_for_another_endpoints_loop)
+{
+    struct tracked call;
+    start_pair("", "");
+    verve_endpoint *other = open_endpoint("");
+    assert_ok(
+        verve_handle(rig.server, OWN, wait_for_another_loop, dial(other, rig.address, ""), 0));
+    set_paused(other, true);
+    assert_ok(verve_start(other));
+    start_call(rig.session, &call, OWN);
+    await_status(&call, 0);
+    assert_ok(verve_attach(other));
+}

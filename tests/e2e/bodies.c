@@ -356,3 +356,32 @@ Test(bodies, a_reply_of_unknown_size__lands_where_the_placer_says)
     }
     cr_assert(is_filled(place.iov_base, BODY, 6));
 }
+
+static void place_at_arg(struct verve_call *call, void *arg)
+{
+    (void)arg;
+    call->response_body = call->arg;
+    call->response_body_count = 1;
+}
+
+static void reply_with_body(verve_request *request, const void *data, size_t len, void *body)
+{
+    verve_replyv(request, data, len, body, 1, NULL, NULL);
+}
+
+Test(bodies, the_placer__sees_the_callers_own_call_through_a_pool_and_an_invoke)
+{
+    verve_session *pool;
+    start_pair("", "");
+    struct iovec body = slot_of(rig.server, BODY);
+    struct iovec place = slot_of(rig.client, BODY);
+    struct verve_call call = {.method = OWN, .arg = &place};
+    fill(body.iov_base, BODY, 7);
+    assert_ok(verve_handle(rig.server, OWN, reply_with_body, &body, 0));
+    assert_ok(verve_place_replies(rig.client, place_at_arg, NULL));
+    assert_ok(verve_connect_pool(rig.client, rig.address, NULL, &pool));
+    assert_ok(verve_start(rig.server));
+    assert_ok(verve_invoke(pool, &call));
+    assert_ok(verve_attach(rig.server));
+    cr_assert(call.arg == &place && is_filled(place.iov_base, BODY, 7));
+}

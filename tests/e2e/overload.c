@@ -181,7 +181,7 @@ Test(overload, abandoned_calls__leave_the_session_to_others_and_their_handler_he
     start_calls(rig.session, calls, 32, (struct verve_call){.method = HOLD});
     run_until(rig.held_count == 32);
     for (int i = 1; i < 32; i++)
-        assert_ok(verve_on_cancel(rig.held[i], count_cancel, i % 2 ? &rig : NULL));
+        assert_ok(verve_on_cancel(rig.held[i], count_cancel, i & 1 ? &rig : NULL));
     cr_assert_eq(verve_on_cancel(rig.held[1], count_cancel, NULL), -EALREADY);
     assert_ok(verve_reply(rig.held[2], NULL, 0));
     for (int i = 0; i < 32; i++)
@@ -213,14 +213,15 @@ Test(overload, a_cancel_callback__never_follows_an_answer_from_another_thread)
     static struct tracked calls[32];
     start_pair("", "");
     for (int round = 0; round < 20; round++) {
-        rig.held_count = released = 0;
+        rig.held_count = 0;
+        released = 0;
         start_calls(rig.session, calls, 32, (struct verve_call){.method = HOLD});
         run_until(rig.held_count == 32);
         for (int i = 0; i < 32; i++)
             assert_ok(verve_on_cancel(rig.held[i], check_not_answered, NULL) ||
                       verve_cancel(&calls[i].call));
         pthread_t thread;
-        pthread_create(&thread, NULL, reply_to_held, NULL);
+        assert_ok(pthread_create(&thread, NULL, reply_to_held, NULL));
         run_until(released && calls[31].completions);
         pthread_join(thread, NULL);
     }
@@ -247,4 +248,32 @@ Test(overload, a_handler_that_never_answers__is_refused_in_the_end_and_harms_no_
     check_echo(rig.session);
     start_call(rig.session, calls, OWN);
     await_status(calls, -EBUSY);
+}
+
+static void remove_itself(verve_request *request, const void *data, size_t len, void *runs)
+{
+    (void)data, (void)len;
+    ++*(int *)runs;
+    assert_ok(verve_handle(rig.server, OWN, NULL, NULL, 0));
+    verve_reply(request, NULL, 0);
+}
+
+Test(overload, a_removed_handler__does_not_run_for_requests_that_had_queued)
+{
+    static struct tracked calls[4];
+    int runs = 0;
+    start_pair("", "");
+    assert_ok(verve_handle(rig.server, OWN, remove_itself, &runs, 0));
+    set_paused(rig.server, true);
+    start_calls(rig.session, calls, 4, (struct verve_call){.method = OWN});
+    run_for(20 * MILLISECOND);
+    set_paused(rig.server, false);
+    await_status(&calls[3], -ENOSYS);
+    cr_assert_eq(runs, 1);
+}
+
+Test(overload, a_wait_with_no_time_left__returns)
+{
+    start_server("");
+    cr_assert_geq(verve_wait(rig.server, -2), 0);
 }

@@ -18,6 +18,8 @@ static void open_server(int i, const char *settings)
     memcpy(addresses[i], rig.address, sizeof(addresses[i]));
 }
 
+static const char *client_settings = "";
+
 static void start_pool(const char *server_settings)
 {
     char list[sizeof(addresses) + 8];
@@ -26,7 +28,7 @@ static void start_pool(const char *server_settings)
     for (int i = 0; i < SERVERS; i++)
         open_server(i, server_settings);
     snprintf(list, sizeof(list), "%s,%s, %s", addresses[0], addresses[1], addresses[2]);
-    rig.client = open_endpoint("");
+    rig.client = open_endpoint(client_settings);
     assert_ok(verve_connect_pool(rig.client, list, NULL, &pool));
     run_until(counter(rig.client, VERVE_SESSIONS) == SERVERS);
 }
@@ -198,4 +200,22 @@ Test(pools, a_bad_list__is_refused)
     cr_assert_eq(verve_connect_pool(rig.client, "portless", NULL, &pool), -EINVAL);
     assert_mentions(verve_errmsg(), "portless");
     cr_assert_null(pool);
+}
+
+Test(pools, submit__is_refused_once_every_server_is_full)
+{
+    static struct tracked calls[2 * SERVERS];
+    struct verve_call extra = {.method = ECHO};
+    client_settings = "slots=1 max_queued=1";
+    start_pool("");
+    for (int i = 0; i < SERVERS; i++)
+        while (!counter(servers[i], VERVE_REQUESTS))
+            check_echo(pool);
+    for (int i = 0; i < 2 * SERVERS; i++)
+        start_call(pool, &calls[i], HOLD);
+    extra.done = calls[0].call.done;
+    cr_assert_eq(verve_submit(pool, &extra), -ENOBUFS);
+    run_until(rig.held_count == SERVERS);
+    for (int i = 0; i < 2 * SERVERS; i++)
+        cr_assert_eq(calls[i].completions, 0, "%s", calls[i].reason);
 }

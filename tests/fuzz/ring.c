@@ -51,15 +51,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
     static const struct link_upcalls upcalls = {.packet = on_packet, .path_failed = on_failed};
     struct link *link;
     struct path *server;
-    struct path *client;
+    struct path *client = NULL;
     struct link_address addresses[2];
     require(!shm_link_open(&link, &(struct link_options){.upcalls = &upcalls, .shm_dir = ""}));
     const struct link_ops *ops = link->ops;
-    require(
-        !ops->path_open(link, &(struct path_options){.is_server = true}, &server, &addresses[0]) &&
-        !ops->path_open(link, &(struct path_options){0}, &client, &addresses[1]) &&
-        !ops->path_connect(link, client, &addresses[0]) &&
-        !ops->path_connect(link, server, &addresses[1]) && !ops->path_start(link, server));
+    require(!ops->path_open(link, &(struct path_options){.is_server = true, .connection_id = 1},
+                            &server, &addresses[0]) &&
+            !ops->path_open(link, &(struct path_options){0}, &client, &addresses[1]) &&
+            !ops->path_connect(link, client, &addresses[0]) &&
+            !ops->path_connect(link, server, &addresses[1]) && !ops->path_start(link, server));
     server->owner = link;
     failed = false;
     attack(link, server, &shm_path_of(client)->out, data, data + len);

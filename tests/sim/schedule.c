@@ -284,7 +284,7 @@ static void build_network(struct world *world)
 static void plan(struct world *world)
 {
     struct sim *sim = &world->sim;
-    for (uint16_t i = 0; i < world->calls; i++) {
+    for (uint16_t i = 0; i < (uint16_t)world->calls; i++) {
         struct story *story = &world->stories[i];
         story->world = world;
         story->call.method = i;

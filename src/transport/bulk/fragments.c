@@ -206,6 +206,7 @@ void fragments_forget(struct part *part)
 void fragments_pull(struct part *part, bool from_start)
 {
     struct path_state *path = part_path(part);
+    part->range++;
     part->missing = part->fragments;
     part->seen = part->fragments <= 64 ? &part->few_seen
                                        : calloc(part->fragments / 64 + 1, sizeof(*part->seen));

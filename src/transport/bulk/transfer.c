@@ -125,7 +125,6 @@ bool part_choose_range(struct part *part, uint32_t first, uint32_t len, const st
     part->memory = (struct iov_iter){0};
     part->seen = NULL;
     part->few_seen = part->granted = part->received = 0;
-    part->range++;
     part_set_range(part, first, len);
     return iov_iter_copy(&part->memory, place, count);
 }

@@ -236,25 +236,6 @@ void admission_on_worker_done(struct verve_request *request, int64_t expected, i
     request_queue_wake(context, queue);
 }
 
-void admission_serve(struct call_context *context)
-{
-    struct server *server = &context->server;
-    if (server->worker_queue.runnable)
-        start_workers(context);
-    if (!server->inline_queue.runnable)
-        return;
-    int64_t now = server->read_clock(server);
-    for (int64_t end = now + SLICE; now < end;) {
-        struct verve_request *request = take_next(context, &server->inline_queue, now);
-        if (!request)
-            return;
-        context->scheduler->work++;
-        now = run_timed(request, request->handler, request->arg, now);
-    }
-    server->inline_queue.runnable = false;
-    request_queue_wake(context, &server->inline_queue);
-}
-
 /* ---- Arriving ---- */
 
 static void enqueue(struct verve_request *request, const struct method *method)
@@ -322,6 +303,31 @@ void admission_take(struct verve_request *request)
         else
             enqueue(request, method);
     }
+}
+
+void admission_serve(struct call_context *context)
+{
+    struct server *server = &context->server;
+    if (server->worker_queue.runnable)
+        start_workers(context);
+    if (!server->inline_queue.runnable)
+        return;
+    int64_t now = server->read_clock(server);
+    for (int64_t end = now + SLICE; now < end;) {
+        struct verve_request *request = take_next(context, &server->inline_queue, now);
+        if (!request)
+            return;
+        context->scheduler->work++;
+        const struct method *method = request_method(request); /* it may have been replaced */
+        if (!method->handler)
+            request_refuse(request, OUTCOME_NO_METHOD);
+        else if (method->queue != &server->inline_queue)
+            enqueue(request, method);
+        else
+            now = run_timed(request, method->handler, method->arg, now);
+    }
+    server->inline_queue.runnable = false;
+    request_queue_wake(context, &server->inline_queue);
 }
 
 void admission_on_pause(struct call_context *context, int64_t paused_at, int64_t now)

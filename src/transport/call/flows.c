@@ -70,7 +70,7 @@ void flow_remove(struct verve_request *request)
 struct verve_request *flows_next(struct server *server, struct request_queue *queue,
                                  bool (*may_run)(const struct server *, const struct flow *))
 {
-    for (uint32_t tries = 0; queue->count && tries <= queue->flow_count; tries++) {
+    for (uint32_t tries = 0; queue->count && tries < 2 * queue->flow_count; tries++) {
         struct flow *flow = flow_at(queue->flows.next);
         int64_t time = method_time(&server->methods[flow->method], queue);
         bool has_turn = !flow->used || (time && flow->used + time <= queue->quantum);

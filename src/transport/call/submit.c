@@ -254,8 +254,7 @@ int call_check(const struct connection *connection, const struct verve_call *cal
         path_explain(&connection->path);
         return fail(-ENOTCONN, "the session is down: %s", verve_errmsg());
     }
-    if ((table->free_slot == NO_SLOT || connection->path.error) &&
-        table->waiting_count >= connection->max_queued)
+    if (calls_are_full(connection))
         return fail(-ENOBUFS, "%u calls already wait for %s, which is the limit max_queued",
                     table->waiting_count, name);
     bool has_place = call->response_body_count && table->context->check_destination;
@@ -272,6 +271,8 @@ int call_queue(struct connection *connection, struct verve_call *call)
     if (error)
         return error;
     int64_t timeout = call_timeout(connection, call);
+    state->connection = connection;
+    release_fence();
     state->progress = (struct call_progress){.phase = CALL_WAITING};
     join_queue(connection, state);
     watch(connection, state, timeout);
@@ -316,6 +317,7 @@ int call_submit(struct connection *connection, struct verve_call *call)
                  call->request_len >= connection->path.small_below || !timeout_is_fine(timeout)))
         return call_submit_slowly(connection, call);
     state->connection = connection;
+    release_fence(); /* another thread's verve_cancel follows it once there is a phase */
     state->progress = (struct call_progress){.phase = CALL_ACTIVE};
     take_slot(connection, call, call->request_len, fine_timeout_to_wire(timeout));
     return watch(connection, state, timeout);

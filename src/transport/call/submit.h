@@ -37,4 +37,10 @@ bool call_retry(struct verve_call *call);
 /* Queues a one-frame request again, tracked if it is long. Its frame is not queued or tracked. */
 void call_resend(struct call_state *state);
 
+static inline bool calls_are_full(const struct connection *connection)
+{
+    return (connection->table.free_slot == NO_SLOT || connection->path.error) &&
+           connection->table.waiting_count >= connection->max_queued;
+}
+
 #endif

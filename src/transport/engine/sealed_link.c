@@ -4,6 +4,7 @@
 #include "transport/engine/engine_state.h"
 #include "transport/engine/receive.h"
 #include "transport/packet/path_keys.h"
+#include "transport/packet/recovery.h"
 
 #include <errno.h>
 
@@ -52,7 +53,7 @@ static COLD bool judge(struct path_state *path, enum record_verdict verdict, boo
     if (verdict == RECORD_OPENED_AFTER_GAP) {
         /* A reliable link sends nothing again. Its first packets may have come before we were up.
          */
-        if (!path->reliable || is_first)
+        if (!path->reliable || (is_first && !path->keys->saw_forgery))
             return true;
         path_fail(path,
                   fail(-EBADMSG, "a packet from %s was altered or removed on its way", path->name));
@@ -61,6 +62,10 @@ static COLD bool judge(struct path_state *path, enum record_verdict verdict, boo
     } else {
         path_count_drop(path,
                         verdict == RECORD_FORGED ? VERVE_DROPS_FORGED : VERVE_DROPS_DUPLICATE);
+    }
+    if (verdict == RECORD_FORGED && path->reliable) { /* the answer shows whether it left a gap */
+        path->keys->saw_forgery = true;
+        recovery_ping(path);
     }
     return false;
 }

@@ -14,6 +14,7 @@ struct path_secrets {
 struct path_keys {
     struct record_stream packets_out, packets_in;
     struct record_stream chunks_out, chunks_in;
+    bool saw_forgery;
 };
 
 /* NULL, with the error's message set, without memory. */
