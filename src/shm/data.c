@@ -1,4 +1,4 @@
-/* Producing records, and the accounts of room. */
+/* Producing records, and waking their reader. */
 #include "shm/shm.h"
 
 #include "base/error.h"
@@ -95,14 +95,6 @@ NOINLINE void shm_tell_consumed(struct shm_path *path)
     path->tell_at = path->consumed + path->in.ring_size / 4;
     shm_fence();
     wake_peer(path);
-}
-
-/* A false count makes us overwrite only what the peer has yet to read. */
-NOINLINE bool shm_has_room(struct shm_path *path)
-{
-    uint64_t consumed = atomic_load_explicit(&path->in.region->consumed, memory_order_acquire);
-    path->full_at = MIN(consumed, path->produced) + path->out.ring_size - RECORD_MAX - CLEAR_AHEAD;
-    return path->produced < path->full_at;
 }
 
 void shm_reject(struct shm_link *shm, struct shm_path *path)

@@ -37,6 +37,14 @@ void shm_stop_polling(struct shm_link *shm, struct shm_path *path)
     list_remove(&path->turn);
 }
 
+/* A false count makes us overwrite only what the peer has yet to read. */
+NOINLINE bool shm_has_room(struct shm_path *path)
+{
+    uint64_t consumed = atomic_load_explicit(&path->in.region->consumed, memory_order_acquire);
+    path->full_at = MIN(consumed, path->produced) + path->out.ring_size - RECORD_MAX - CLEAR_AHEAD;
+    return path->produced < path->full_at;
+}
+
 static void doze(struct shm_link *shm, struct shm_path *path)
 {
     ask_to_be_woken(path);
