@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #define ECHO      1
-#define ECHO_BODY 2 /* the data is the lane's offset in `place` */
+#define ECHO_BODY 2 /* the data is the stream's offset in `place` */
 
 #define LARGEST     (16 * MIB + 1)
 #define SHIFTS      251 /* places in `source` where a message may start */
@@ -27,7 +27,7 @@
 #define TIMED_FOR   (200 * MILLISECOND)
 
 /* A stream of calls, one at a time, with its own stretch of `sink` and `place`. */
-struct lane {
+struct stream {
     struct verve_call call;
     struct iovec body, response_body;
     uint64_t offset;
@@ -40,7 +40,7 @@ struct loopback {
     verve_session *session;
     uint8_t *source, *sink; /* the client's */
     uint8_t *place;         /* the server's */
-    struct lane lanes[SMALL_DEPTH];
+    struct stream streams[SMALL_DEPTH];
     unsigned busy; /* calls in flight, and replies lent */
 
     /* Of this step. */
@@ -48,7 +48,7 @@ struct loopback {
     bool sleeps;
     size_t size;
     size_t grows_to;     /* each call is a byte longer than the last, up to this */
-    int64_t repeats_for; /* ns; until then a lane that finishes starts again */
+    int64_t repeats_for; /* ns; until then a stream that finishes starts again */
     int64_t began, now;
 };
 
@@ -86,9 +86,9 @@ static void on_released(void *test)
 
 static void on_received(verve_request *request, int status, void *arg)
 {
-    struct lane *lane = arg;
-    struct loopback *test = lane->call.arg;
-    struct iovec body = {test->place + lane->offset, verve_request_body_len(request)};
+    struct stream *stream = arg;
+    struct loopback *test = stream->call.arg;
+    struct iovec body = {test->place + stream->offset, verve_request_body_len(request)};
     if (!check(test, status))
         verve_fail(request, 1);
     else if (check(test, verve_replyv(request, NULL, 0, &body, 1, on_released, test)))
@@ -98,10 +98,10 @@ static void on_received(verve_request *request, int status, void *arg)
 static void echo_body(verve_request *request, const void *data, size_t len, void *arg)
 {
     struct loopback *test = arg;
-    for (struct lane *lane = test->lanes; lane < test->lanes + BULK_DEPTH; lane++) {
-        struct iovec place = {test->place + lane->offset, lane->body.iov_len};
-        if (len == sizeof(lane->offset) && memcmp(data, &lane->offset, len) == 0) {
-            check(test, verve_receive(request, &place, 1, on_received, lane));
+    for (struct stream *stream = test->streams; stream < test->streams + BULK_DEPTH; stream++) {
+        struct iovec place = {test->place + stream->offset, stream->body.iov_len};
+        if (len == sizeof(stream->offset) && memcmp(data, &stream->offset, len) == 0) {
+            check(test, verve_receive(request, &place, 1, on_received, stream));
             return;
         }
     }
@@ -115,15 +115,15 @@ static int64_t timeout_for(const struct loopback *test, size_t size)
     return test->patience * (int64_t)(1 + size / (4 * MIB));
 }
 
-static void submit(struct loopback *test, struct lane *lane)
+static void submit(struct loopback *test, struct stream *stream)
 {
     size_t size = test->size;
     test->size += size < test->grows_to;
-    lane->body = (struct iovec){test->source + test->result->calls++ % SHIFTS, size};
-    lane->response_body = (struct iovec){test->sink + lane->offset, size};
-    test->sink[lane->offset + size] = GUARD;
+    stream->body = (struct iovec){test->source + test->result->calls++ % SHIFTS, size};
+    stream->response_body = (struct iovec){test->sink + stream->offset, size};
+    test->sink[stream->offset + size] = GUARD;
 
-    struct verve_call *call = &lane->call;
+    struct verve_call *call = &stream->call;
     *call = (struct verve_call){
         .method = test->method,
         .timeout_ns = timeout_for(test, size),
@@ -131,27 +131,27 @@ static void submit(struct loopback *test, struct lane *lane)
         .arg = test,
     };
     if (test->method == ECHO) {
-        call->request = lane->body.iov_base;
-        call->response = lane->response_body.iov_base;
+        call->request = stream->body.iov_base;
+        call->response = stream->response_body.iov_base;
         call->request_len = call->response_size = size;
     } else {
-        call->request = &lane->offset;
-        call->request_len = sizeof(lane->offset);
-        call->body = &lane->body;
-        call->response_body = &lane->response_body;
+        call->request = &stream->offset;
+        call->request_len = sizeof(stream->offset);
+        call->body = &stream->body;
+        call->response_body = &stream->response_body;
         call->body_count = call->response_body_count = 1;
     }
     test->busy += check(test, verve_submit(test->session, call));
 }
 
-static void check_reply(struct loopback *test, const struct lane *lane)
+static void check_reply(struct loopback *test, const struct stream *stream)
 {
-    const uint8_t *sent = lane->body.iov_base;
-    const uint8_t *got = lane->response_body.iov_base;
-    size_t size = lane->body.iov_len;
-    size_t len = lane->call.reply_len + lane->call.reply_body_len;
-    if (lane->call.status) {
-        note_failure(test, lane->call.status, "a call of %zu bytes failed: %s", size,
+    const uint8_t *sent = stream->body.iov_base;
+    const uint8_t *got = stream->response_body.iov_base;
+    size_t size = stream->body.iov_len;
+    size_t len = stream->call.reply_len + stream->call.reply_body_len;
+    if (stream->call.status) {
+        note_failure(test, stream->call.status, "a call of %zu bytes failed: %s", size,
                      verve_errmsg());
     } else if (len != size) {
         note_failure(test, -EBADMSG, "%zu bytes came back as %zu", size, len);
@@ -169,12 +169,12 @@ static void check_reply(struct loopback *test, const struct lane *lane)
 static void on_done(struct verve_call *call)
 {
     struct loopback *test = call->arg;
-    struct lane *lane = container_of(call, struct lane, call);
+    struct stream *stream = container_of(call, struct stream, call);
     test->busy--;
-    check_reply(test, lane);
+    check_reply(test, stream);
     if (!test->result->error &&
         (test->size < test->grows_to || test->now - test->began < test->repeats_for))
-        submit(test, lane);
+        submit(test, stream);
 }
 
 static void turn(struct loopback *test)
@@ -193,8 +193,8 @@ static int64_t exchange(struct loopback *test, size_t size, unsigned depth)
     test->size = size;
     test->began = test->now = clock_now();
     for (unsigned i = 0; i < depth && !test->result->error; i++) {
-        test->lanes[i].offset = i * (MAX(size, test->grows_to) + 1);
-        submit(test, &test->lanes[i]);
+        test->streams[i].offset = i * (MAX(size, test->grows_to) + 1);
+        submit(test, &test->streams[i]);
     }
     for (; test->busy && !test->result->error; test->now = clock_now())
         turn(test);
