@@ -177,19 +177,10 @@ static int take_open_frame(struct codec *codec, const struct tcp_frame *frame)
 
 static int take_frame(struct codec *codec, struct unread body, struct tcp_frame *frame)
 {
-    static const char too_old[] =
-        "the client speaks control version 2 and the server 1; upgrade the server";
     if (!tcp_frame_decode(frame, body.data, body.len))
         return violation(codec, "a malformed frame");
-    if (frame->type == TCP_FRAME_REFUSE && !codec->server) {
-        /* Our first bytes are well formed, so only a server that knows no better says otherwise. */
-        if (frame->error == -EPROTO && codec->phase != CODEC_OPEN)
-            *frame = (struct tcp_frame){.type = TCP_FRAME_REFUSE,
-                                        .error = -EPROTONOSUPPORT,
-                                        .data = too_old,
-                                        .len = sizeof(too_old) - 1};
+    if (frame->type == TCP_FRAME_REFUSE && !codec->server)
         return CODEC_REFUSED;
-    }
     if (codec->phase == CODEC_OPEN)
         return take_open_frame(codec, frame);
     if (codec->phase == AWAITING_HELLO && frame->type == TCP_FRAME_HELLO)

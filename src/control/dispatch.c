@@ -35,6 +35,13 @@ static void take_event(struct tcp_connection *connection, int event, const struc
     char reason[REASON_SIZE];
     if (event < 0) {
         connection_refuse(connection, event);
+    } else if (event == CODEC_REFUSED && frame->error == -EPROTO &&
+               connection->state == CONNECTION_HANDSHAKING) {
+        /* Our first bytes are well formed, so only a server that knows no better says otherwise. */
+        error_set("%s refused the connection: the client speaks version 2, and the server seems to "
+                  "speak version 1; upgrade the server",
+                  connection->address);
+        connection_end(connection, -EPROTONOSUPPORT, true);
     } else if (event == CODEC_REFUSED) {
         error_set("%s refused the connection: %s", connection->address,
                   tcp_frame_text(frame, reason, sizeof(reason)));

@@ -44,7 +44,7 @@ Test(keyring, keys__overlap_and_no_channel_ends)
     unlink(pki_path("other").text);
     AWAIT(!can_connect(old, server));
     AWAIT(can_connect(rotating, server));
-    cr_assert(!can_connect(revoked, server), "its open connection took a new channel");
+    expect_end(dial(revoked, server->address, ""), -ESHUTDOWN, true, "credentials have changed");
     cr_assert(!can_connect(revoked, server));
     expect_echo(lasting);
 }

@@ -4,7 +4,6 @@
 #include "transport/engine/engine_state.h"
 #include "transport/engine/receive.h"
 #include "transport/packet/path_keys.h"
-#include "transport/packet/recovery.h"
 
 #include <errno.h>
 
@@ -51,9 +50,9 @@ bool link_is_sealed(const struct link *link)
 static COLD bool judge(struct path_state *path, enum record_verdict verdict, bool is_first)
 {
     if (verdict == RECORD_OPENED_AFTER_GAP) {
-        /* A reliable link sends nothing again. Its first packets may have come before we were up.
-         */
-        if (!path->reliable || (is_first && !path->keys->saw_forgery))
+        /* A reliable link sends nothing again. A client is up only after its server, so it may have
+         * missed the first packets. */
+        if (!path->reliable || (is_first && path->keys->is_client))
             return true;
         path_fail(path,
                   fail(-EBADMSG, "a packet from %s was altered or removed on its way", path->name));
@@ -62,10 +61,6 @@ static COLD bool judge(struct path_state *path, enum record_verdict verdict, boo
     } else {
         path_count_drop(path,
                         verdict == RECORD_FORGED ? VERVE_DROPS_FORGED : VERVE_DROPS_DUPLICATE);
-    }
-    if (verdict == RECORD_FORGED && path->reliable) { /* the answer shows whether it left a gap */
-        path->keys->saw_forgery = true;
-        recovery_ping(path);
     }
     return false;
 }

@@ -10,6 +10,7 @@ struct path_keys *path_keys_new(const struct path_secrets *secrets, bool is_clie
     struct path_keys *keys = malloc(sizeof(*keys));
     if (!keys)
         return fail(NULL, "out of memory for a session's keys");
+    keys->is_client = is_client;
     record_stream_init(&keys->packets_out, secrets->packets[!is_client], LINK_MTU_MAX);
     record_stream_init(&keys->packets_in, secrets->packets[is_client], LINK_MTU_MAX);
     record_stream_init(&keys->chunks_out, secrets->chunks[!is_client], BULK_QP_BOUNCE_SIZE);

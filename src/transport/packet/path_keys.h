@@ -14,7 +14,7 @@ struct path_secrets {
 struct path_keys {
     struct record_stream packets_out, packets_in;
     struct record_stream chunks_out, chunks_in;
-    bool saw_forgery;
+    bool is_client;
 };
 
 /* NULL, with the error's message set, without memory. */

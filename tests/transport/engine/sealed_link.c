@@ -114,3 +114,15 @@ Test(sealed_link, receive_sealed__a_gap_on_a_reliable_link_ends_the_session)
     cr_assert(handled == 2 && calls[0].status == 0);
     sim_finish(&sim);
 }
+
+Test(sealed_link, receive_sealed__a_server_notices_that_the_first_packet_is_missing)
+{
+    struct verve_call calls[2];
+    start(true);
+    sim.network.drops = intercept;
+    submit(&calls[0], SECRET, sizeof(SECRET));
+    sim.network.drops = NULL;
+    submit(&calls[1], SECRET, sizeof(SECRET));
+    cr_assert(handled == 0 && calls[0].status == -ECONNRESET && calls[1].status == -ECONNRESET);
+    sim_finish(&sim);
+}
