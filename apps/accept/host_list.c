@@ -70,15 +70,17 @@ static void normalise(char *text)
     *end = '\0';
 }
 
+/* The text lasts until the next call. */
 static char *read_text(const char *path)
 {
     FILE *file = fopen(path, "re");
-    char *text = allocate(MAX_FILE_BYTES + 2);
+    static char text[MAX_FILE_BYTES + 2];
     size_t size = file ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
 
     if (!file || ferror(file))
         app_usage_error("cannot read %s: %s", path, strerror(errno));
     fclose(file);
+    text[size] = '\0';
     if (strncmp(text, "\xff\xfe", 2) == 0 || strncmp(text, "\xfe\xff", 2) == 0 ||
         (size >= 4 && !text[0] != !text[1] && !text[0] == !text[2] && !text[1] == !text[3]))
         app_usage_error("%s is UTF-16; save it as UTF-8, or convert it with `iconv -f UTF-16`",
@@ -291,5 +293,4 @@ void host_list_read(const char *path, const char *devices, host_taker *take, voi
         free(where);
     }
     free(common.items);
-    free(text);
 }
