@@ -268,8 +268,14 @@ void sim_finish(struct sim *sim)
         if (pair->server)
             sim_reset(pair->server);
     }
-    SIM_REQUIRE(sim, sim_settle(sim, 100 * SECOND));
+    sim_settle(sim, 100 * SECOND);
     SIM_REQUIRE(sim, sim->sessions == 0);
+    list_for_each (link, &sim->nodes) {
+        struct sim_node *node = container_of(link, struct sim_node, among);
+        SIM_REQUIRE(sim, engine_next_deadline(&node->engine) == NEVER);
+    }
+    /* What is left are wake-ups for timers that were stopped, however far off they were. */
+    SIM_REQUIRE(sim, sim_settle(sim, NEVER / 2));
     list_for_each (link, &sim->pairs)
         free(container_of(link, struct sim_pair, among));
     list_for_each (link, &sim->nodes) {
