@@ -216,7 +216,9 @@ static void begin(void *arg)
     call->response_size = story->response.iov_len;
     call->response_body = &story->response_body;
     call->response_body_count = story->reply_body_len > 0;
-    call->timeout_ns = sim_chance(sim, 0.15) ? 1 + some_time(story->world) : 0;
+    /* Ends that a meddler has set at odds over a size send fragments until the call times out. */
+    int64_t usual = sim->network.drops ? 200 * MILLISECOND : 0;
+    call->timeout_ns = sim_chance(sim, 0.15) ? 1 + some_time(story->world) : usual;
     call->done = on_done;
     call->arg = story;
     SIM_REQUIRE(sim, !call_submit(story->pair->client, call));
