@@ -85,7 +85,8 @@ static void move(void *arg);
 static void move_soon(struct sim_bulk_qp *bulk_qp)
 {
     struct sim *sim = bulk_qp->node->sim;
-    if (bulk_qp->moving || bulk_qp->failed || bulk_qp->moved == bulk_qp->posted)
+    if (bulk_qp->moving || bulk_qp->failed || bulk_qp->moved == bulk_qp->posted ||
+        sim->network.chunks_stall)
         return;
     bulk_qp->moving = true;
     double bits = 8.0 * (double)bulk_qp->chunks[bulk_qp->moved % BULK_QP_DEPTH].len;

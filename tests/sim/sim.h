@@ -42,6 +42,7 @@ struct sim_network {
     int64_t round_trip;                   /* ns, without serialisation and queues */
     size_t buffer, mark_above;            /* bytes at each switch port; 0: no limit */
     double loss, duplication, reordering; /* chances for each packet */
+    bool chunks_stall;                    /* as while a NIC retries */
     double bulk_qp_failure;               /* the chance for each chunk, and each bulk QP's set-up */
     double tampering; /* the chance of a forgery beside each packet, or in each chunk */
     bool registered;  /* whether the NICs can reach all memory, or none */

@@ -182,6 +182,22 @@ Test(faults, path_open__notices_a_smaller_port_mtu)
     cr_assert_eq(connection.near->path->mtu, near.link->reliable ? LINK_MTU_MAX : 512);
 }
 
+Test(faults, bulk_qp_open__notices_a_smaller_port_mtu)
+{
+    only_on_roce();
+    if (!near.link->ops->bulk_qp_open)
+        cr_skip_test("not for this link");
+    struct simnic_port_attr attr = simnic_port_attr(port);
+    struct link_address address;
+    struct bulk_qp *bulk_qp;
+    attr.mtu = 512;
+    simnic_set_port(port, &attr);
+    if (!near.link->ops->bulk_qp_open(near.link, connection.near->path, true, &bulk_qp, &address))
+        near.link->ops->bulk_qp_close(near.link, bulk_qp);
+    pump_until(connection.near->failures);
+    assert_contains(connection.near->reason, "no longer carries");
+}
+
 Test(faults, events__a_dead_device_fails_everything)
 {
     struct owner *unowned = owner_new(&near);

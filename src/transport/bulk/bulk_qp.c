@@ -256,6 +256,9 @@ static int64_t check_end(struct bulk_qp_end *end, int64_t now)
     int64_t deadline = chunks_drain_deadline(end, now);
     if (!end->closing && now < deadline)
         return deadline;
+    /* Calls that end sooner than the NIC gives up would otherwise hide a dead path for ever. */
+    if (!end->closing)
+        count_failure(end);
     if (!end->closed_there)
         tell_peer(end, FRAME_BULK_QP_CLOSED, NULL);
     close_bulk_qp(end);

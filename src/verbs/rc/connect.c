@@ -1,6 +1,7 @@
 /* Opens and connects paths and bulk QPs. All of it runs off the endpoint's thread. */
 #include "base/error.h"
 #include "base/log.h"
+#include "verbs/device/local_gid.h"
 #include "verbs/rc/direct.h"
 
 #include <errno.h>
@@ -223,6 +224,7 @@ int rc_bulk_qp_open(struct link *link, struct path *path, bool sending, struct b
     struct rc_link *rc = rc_link_of(link);
     if (rc->base.dead)
         return verbs_link_dead_error(&rc->base);
+    nic_check_mtu(rc->base.nic); /* a smaller one may be why the last bulk QP stalled */
     const struct rc_queue *model = rc_queue_of_path(path);
     struct rc_queue plan = {
         .base = {.path.mtu = path->mtu,

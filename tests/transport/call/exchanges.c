@@ -236,3 +236,26 @@ Test(exchanges, a_short_timeout__beside_a_long_one_is_on_time)
     cr_assert_eq(hasty.status, -ETIMEDOUT);
     sim_finish(&sim);
 }
+
+Test(exchanges, a_stalled_bulk_qp__is_given_up_though_every_call_is_short)
+{
+    sim_init(&sim, 1);
+    sim.network.reliable = sim.network.chunks_stall = true;
+    struct sim_node *client = sim_add_node(&sim);
+    struct sim_node *server = sim_add_node(&sim);
+    pair = sim_connect(client, server, &sim_default_parameters);
+    cr_assert(!methods_set(&server->engine.calls.server, 0, echo, NULL, false));
+    int tries = 0;
+    do {
+        call = (struct verve_call){.request = request,
+                                   .request_len = sizeof(request),
+                                   .timeout_ns = 50 * MILLISECOND,
+                                   .done = on_done};
+        cr_assert_eq(call_submit(pair->client, &call), 0);
+        sim_wake(client);
+        sim_run_for(&sim, 300 * MILLISECOND);
+        cr_assert_lt(++tries, 10);
+    } while (call.status);
+    cr_assert_gt(tries, 1);
+    sim_finish(&sim);
+}
