@@ -63,8 +63,7 @@ int verve_wait(verve_endpoint *endpoint, int64_t timeout_ns)
 {
     if (!may_poll(endpoint))
         return refuse_thread(endpoint);
-    return loop_wait(endpoint,
-                     timeout_ns == VERVE_FOREVER ? NEVER : deadline_after(clock_now(), timeout_ns));
+    return loop_wait(endpoint, deadline_after(clock_now(), timeout_ns));
 }
 
 int verve_flush(verve_endpoint *endpoint)
