@@ -166,8 +166,12 @@ static __attribute__((flatten)) int poll_shm(struct verve_endpoint *endpoint)
         return poll_any(endpoint);
     begin(endpoint, clock_from_counter());
     int work = shm_poll_rings(shm_link_of(shm), scheduler->now, receive_reliably);
-    for (struct path_state *path; (path = scheduler->dirty);)
-        transmit_top(scheduler, path, shm, true, shm_send);
+    for (struct path_state *path; (path = scheduler->dirty);) {
+        if (likely(path->send_credit)) /* or it may have no ring to build the packet in */
+            shm->packet = shm_next_packet(path->link_path);
+        transmit_top(scheduler, path, shm, true, shm_publish);
+        shm->packet = shm_link_of(shm)->building;
+    }
     shm_flush(shm);
     return finish(endpoint, work, false);
 }

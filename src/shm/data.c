@@ -20,9 +20,10 @@ static ALWAYS_INLINE void clear_header(const struct shm_path *path, uint64_t pos
     atomic_store_explicit(record_at(&path->out, position), 0, memory_order_relaxed);
 }
 
-static ALWAYS_INLINE void publish(struct shm_link *shm, struct shm_path *path,
-                                  _Atomic uint64_t *header, size_t len)
+void shm_publish(struct link *link, struct path *opened, size_t len)
 {
+    struct shm_path *path = shm_path_of(opened);
+    _Atomic uint64_t *header = record_at(&path->out, path->produced);
     uint64_t next = path->produced += record_span(len);
     if (unlikely(next > path->cleared))
         clear_header(path, path->cleared = next);
@@ -32,35 +33,31 @@ static ALWAYS_INLINE void publish(struct shm_link *shm, struct shm_path *path,
     if (unlikely(next >= path->full_at))
         path->path.full = !shm_has_room(path);
     path->busy = true;
-    touch(shm, path);
+    touch(shm_link_of(link), path);
 }
 
 void shm_send(struct link *link, struct path *opened, size_t len)
 {
-    struct shm_link *shm = shm_link_of(link);
-    struct shm_path *path = shm_path_of(opened);
-    _Atomic uint64_t *header = record_at(&path->out, path->produced);
-    uint64_t *packet = (uint64_t *)(header + 1);
-    if (likely(len <= CACHE_LINE - RECORD_HEADER && len % 8 == 0)) {
+    const uint64_t *built = shm_link_of(link)->building;
+    uint64_t *packet = shm_next_packet(opened);
+    if (likely(len <= ONE_LINE_PACKET && len % 8 == 0)) {
         for (size_t i = 0; i < len / 8; i++) {
-            uint64_t word = shm->building[i];
+            uint64_t word = built[i];
             OPAQUE(word); /* a wider load would wait for the stores that built it */
             packet[i] = word;
         }
     } else {
-        memcpy(packet, shm->building, len);
+        memcpy(packet, built, len);
     }
-    publish(shm, path, header, len);
+    shm_publish(link, opened, len);
 }
 
 void shm_send_from(struct link *link, struct path *opened, size_t len, const struct sge *payload)
 {
-    struct shm_link *shm = shm_link_of(link);
-    struct shm_path *path = shm_path_of(opened);
-    _Atomic uint64_t *header = record_at(&path->out, path->produced);
-    memcpy(header + 1, shm->building, len);
-    memcpy((char *)(header + 1) + len, payload->base, payload->len);
-    publish(shm, path, header, len + payload->len);
+    char *packet = shm_next_packet(opened);
+    memcpy(packet, shm_link_of(link)->building, len);
+    memcpy(packet + len, payload->base, payload->len);
+    shm_publish(link, opened, len + payload->len);
     link->completed = ++link->posted;
 }
 

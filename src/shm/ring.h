@@ -20,9 +20,12 @@
 #define RECORD_HEADER sizeof(uint64_t)
 #define RECORD_MAX    ((size_t)LINK_MTU_MAX + CACHE_LINE)
 
-/* Bytes after a record whose headers are cleared once it is out, so that the next need not wait for
- * that, and the consumer can fetch them early. */
-#define CLEAR_AHEAD ((size_t)3 * CACHE_LINE)
+/* The longest packet whose record is one line: a call of 32 bytes. */
+#define ONE_LINE_PACKET (CACHE_LINE - RECORD_HEADER)
+
+/* Bytes after a shorter record whose headers are cleared once it is out, so that the next need not
+ * wait for their lines, and the consumer can fetch them early. */
+#define CLEAR_AHEAD ((size_t)8 * CACHE_LINE)
 
 /* Adjacent lines are fetched in pairs. */
 #define OWN_LINES _Alignas(2 * CACHE_LINE)
@@ -53,6 +56,16 @@ static inline _Atomic uint64_t *record_at(const struct mapping *ring, uint64_t p
 static inline size_t record_span(size_t len)
 {
     return ROUND_UP(RECORD_HEADER + len, CACHE_LINE);
+}
+
+/* Without -mprfchw, compilers for x86 would fetch the line only for reading. */
+static inline void prefetch_for_writing(const void *line)
+{
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw (%0)" : : "r"(line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
 }
 
 /* ThreadSanitizer has no fences, and sees only one end of a ring anyway. */

@@ -71,6 +71,15 @@ void shm_send(struct link *link, struct path *opened, size_t len);
 void shm_send_from(struct link *link, struct path *opened, size_t len, const struct sge *payload);
 void shm_flush(struct link *link);
 
+/* A caller that knows the path beforehand can build its packet in the ring, and then publish it. */
+static inline void *shm_next_packet(struct path *opened)
+{
+    const struct shm_path *path = shm_path_of(opened);
+    return (char *)record_at(&path->out, path->produced) + RECORD_HEADER;
+}
+
+void shm_publish(struct link *link, struct path *opened, size_t len);
+
 /* polling.c */
 void shm_start_polling(struct shm_link *shm, struct shm_path *path);
 void shm_stop_polling(struct shm_link *shm, struct shm_path *path);
@@ -88,13 +97,19 @@ void shm_tell_consumed(struct shm_path *path);
 /* Copies the next packet, if it is one that the peer may send. */
 static ALWAYS_INLINE bool shm_take(struct shm_link *shm, struct shm_path *path, uint64_t len)
 {
-    const void *packet = (const char *)path->next + RECORD_HEADER;
-    if (likely(len <= CACHE_LINE - RECORD_HEADER))
-        memcpy(shm->received, packet, CACHE_LINE - RECORD_HEADER);
-    else if (likely(len <= LINK_MTU_MAX))
+    const uint64_t *packet = (const uint64_t *)path->next + 1;
+    if (likely(len <= ONE_LINE_PACKET)) {
+        /* The peer polls the line that an answer will take, so ask for it while the handler runs.
+         * A longer answer would lose it again before it was written. */
+        prefetch_for_writing(shm_next_packet(&path->path));
+        shm->received[0] = packet[0];
+        atomic_signal_fence(memory_order_seq_cst); /* or the payload's loads span two stores */
+        memcpy(shm->received + 1, packet + 1, ONE_LINE_PACKET - sizeof(*packet));
+    } else if (likely(len <= LINK_MTU_MAX)) {
         memcpy(shm->received, packet, len);
-    else
+    } else {
         return false;
+    }
     atomic_signal_fence(memory_order_seq_cst); /* the compiler must not go back to the ring */
 
     /* Or a peer could guess at those of other sessions, as fast as it can write. */

@@ -70,15 +70,17 @@ static ALWAYS_INLINE size_t send_frame(struct frame *frame, char *packet, size_t
     uint64_t detail = frame->header.detail;
     OPAQUE(detail);
     size_t len = (uint16_t)detail;
+    /* Padding must not show what an earlier packet left there. */
+    size_t end = frame_span(used + len);
+    OPAQUE(end);
+    memset(packet + end - 8, 0, 8);
     header->subject = frame->header.subject;
     header->detail = detail;
     frame->state = FRAME_SENT;
     if (!reliable)
         frame->number = number;
-    /* Padding must not show what an earlier packet left there. LINK_SLACK has room for it. */
-    memset(at + sizeof(*header) + len, 0, 8);
     copy_message(header + 1, frame->payload, len);
-    return frame_span(used + len);
+    return end;
 }
 
 /* Moves as many queued frames as fit, at least one, into a packet. Returns its length, and sets
