@@ -163,6 +163,14 @@ int verve_free(verve_endpoint *endpoint, void *slot);
 int verve_register(verve_endpoint *endpoint, void *memory, size_t len);
 int verve_unregister(verve_endpoint *endpoint, void *memory);
 
+/* Registers memory that the CPU must never touch, such as a GPU's, for bodies. `address` is what
+ * calls will name, and lies at `dmabuf_offset` in the dma-buf `dmabuf_fd`, which may then be
+ * closed. With a `dmabuf_fd` of -1, it is a peer-memory pointer. `pci_address` (or NULL) is the
+ * device's, as in "0000:3b:00.0", so that the nearest rails carry it. It lasts until this endpoint
+ * unregisters it or closes. May block. Any thread. */
+int verve_register_device(verve_endpoint *endpoint, void *address, size_t len, int dmabuf_fd,
+                          uint64_t dmabuf_offset, const char *pci_address);
+
 /* ---- Sessions ---- */
 
 /* Returns at once, and connects in the background, again after every failure, with backoff. The

@@ -190,8 +190,8 @@ void app_parse(const struct app *app, int argc, char **argv, struct app_args *ar
 /* Each of these replaces the others, so two of them would silently drop one. */
 static const char *nic_key(const char *key)
 {
-    static const char *const spellings[] = {"device", "port_index", "port-index", "netdev",
-                                            "subnet"};
+    static const char *const spellings[] = {"device", "port_index", "port-index",
+                                            "netdev", "subnet",     "rails"};
     for (size_t i = 0; i < sizeof(spellings) / sizeof(spellings[0]); i++)
         if (strcasecmp(key, spellings[i]) == 0)
             return spellings[i];
@@ -226,6 +226,8 @@ void app_configure(const struct app_args *args, const char *profile, verve_confi
             exit(app_error(APP_BAD_USAGE, "--%s: %s", setting->flag, verve_errmsg()));
         check_class(config, setting, &class_from, dscp);
         const char *key = nic_key(setting->key);
+        if (key && chosen_by && strcmp(chosen_by, "rails") == 0 && strcmp(key, "subnet") == 0)
+            continue; /* it narrows them */
         if (key && chosen_by && key != chosen_by)
             app_usage_error("the flags choose the NIC by both %s and %s; give one", chosen_by, key);
         chosen_by = key ? key : chosen_by;

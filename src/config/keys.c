@@ -48,6 +48,12 @@ const struct config_key config_keys[] = {
     {"subnet", FIELD(nic.subnet), &type_subnet, "auto",
      "The port and GID of an address in this prefix.",
      .flags = KEY_SELECTOR},
+    {"rails", FIELD(rails), &type_rails, "none",
+     "Several NICs, in place of device, port_index and netdev. Each is a device with an optional "
+     ":PORT, an interface, a port index or a subnet, and may end in @GID_INDEX. all is every active "
+     "port with an address that can talk to the first. ib_port, subnet, gid_index and pkey apply to "
+     "each rail that has none of its own.",
+     .flags = KEY_SELECTOR},
     {"gid_index", FIELD(nic.gid_index), &type_count, "auto",
      "The entry of the port's GID table to send from.",
      RANGE(0, 255), WORDS(WORD("auto", -1))},
@@ -263,6 +269,7 @@ static const char *nearest_key(const char *typed)
         {"sl", "service_level"}, {"ttl", "hop_limit"},       {"port", "ib_port"},
         {"hca", "device"},       {"nic", "device"},          {"ib_dev", "device"},
         {"interface", "netdev"}, {"phy_port", "port_index"}, {"tls", "transports"},
+        {"devices", "rails"},    {"net_devices", "rails"},
     };
     for (size_t i = 0; i < COUNT_OF(elsewhere); i++)
         if (strcasecmp(typed, elsewhere[i][0]) == 0)

@@ -13,6 +13,16 @@ static bool is_port(const struct config_key *key)
     return key->offset == offsetof(struct settings, nic.port);
 }
 
+static bool is_rails(const struct config_key *key)
+{
+    return key->offset == offsetof(struct settings, rails);
+}
+
+static bool is_subnet(const struct config_key *key)
+{
+    return key->offset == offsetof(struct settings, nic.subnet);
+}
+
 /* The others that are set narrow the choice, and nic_select checks that they agree. */
 static enum nic_selector leading_selector(const struct nic_request *nic)
 {
@@ -45,6 +55,20 @@ static void forget_earlier_nic(struct layer *layer)
     layer->names_nic = true;
 }
 
+/* `subnet` narrows the rails, also those of an earlier layer. The other selectors exclude them. */
+static int settle_selector(struct settings *settings)
+{
+    static const char *const keys[] = {
+        [NIC_BY_DEVICE] = "device", [NIC_BY_PORT_INDEX] = "port_index", [NIC_BY_NETDEV] = "netdev"};
+    enum nic_selector by = leading_selector(&settings->nic);
+    bool has_rails = settings->rails.all || settings->rails.count;
+    if (has_rails && by != NIC_BY_DEFAULT && by != NIC_BY_SUBNET)
+        return fail(-EINVAL, "rails and %s both choose the NIC; keep one, or give each a [profile]",
+                    keys[by]);
+    settings->nic.by = has_rails ? NIC_BY_RAILS : by;
+    return 0;
+}
+
 static int parse_selector(struct layer *layer, const struct config_key *key, const char *value)
 {
     struct settings *settings = &layer->config->settings;
@@ -59,8 +83,7 @@ static int parse_selector(struct layer *layer, const struct config_key *key, con
         return fail(-EINVAL,
                     "%s = %s disagrees with %s = %s above; keep one, or give each NIC a [profile]",
                     key->name, after.chars, key->name, before.chars);
-    settings->nic.by = leading_selector(&settings->nic);
-    return 0;
+    return settle_selector(settings);
 }
 
 /* `device` and `ib_port` can both name the port. */
@@ -70,6 +93,9 @@ static int set_nic(struct layer *layer, const struct config_key *key, const char
     struct nic_request *nic = &config->settings.nic;
     if (!is_port(key) && !layer->names_nic)
         forget_earlier_nic(layer);
+    if (!is_port(key) && !is_subnet(key) && !layer->names_rails)
+        config->settings.rails = (struct rail_list){0};
+    layer->names_rails |= is_rails(key);
     int earlier_port = is_port(key) ? layer->port : nic->port;
     nic->port = 0;
     int error =

@@ -15,7 +15,7 @@ struct verve_config {
 struct layer {
     verve_config *config;
     bool given[CONFIG_KEYS_MAX]; /* by key_index */
-    bool names_nic;
+    bool names_nic, names_rails;
     int port; /* that this layer named; 0: none */
 };
 

@@ -4,7 +4,10 @@
 
 #include "base/prefix.h"
 
+#include <stdint.h>
+
 #define DEVICE_NAME_SIZE 64
+#define RAILS_MAX        16
 
 enum nic_selector {
     NIC_BY_DEFAULT, /* the only active port */
@@ -12,6 +15,7 @@ enum nic_selector {
     NIC_BY_PORT_INDEX,
     NIC_BY_NETDEV,
     NIC_BY_SUBNET,
+    NIC_BY_RAILS, /* the request then holds only what applies to every rail */
 };
 
 struct nic_request {
@@ -23,6 +27,13 @@ struct nic_request {
     struct ip_prefix subnet;
     int gid_index; /* -1: automatic */
     int pkey;      /* -1: the first with full membership */
+};
+
+/* An entry by device may turn out to name an interface. */
+struct rail_list {
+    bool all;
+    uint32_t count;
+    struct nic_request entries[RAILS_MAX];
 };
 
 #endif

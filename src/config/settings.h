@@ -90,6 +90,7 @@ static inline bool seals_calls(const struct credential_settings *settings)
 
 struct settings {
     struct nic_request nic;
+    struct rail_list rails;
     struct page_policy pages; /* numa_node -1: the NIC's */
     struct session_settings session;
     struct host_settings host;
@@ -125,6 +126,13 @@ int config_override_session(const verve_config *overrides, struct session_settin
 /* Calls `visit` with the name of each [profile] of the file that verve_config_load(path) reads,
  * and stops at the first non-zero result, which it returns. */
 int config_each_profile(const char *path, int (*visit)(const char *name, void *arg), void *arg);
+
+/* An entry of `rails`, with the keys that apply to every rail. */
+struct nic_request rail_request(const struct settings *settings, uint32_t index);
+
+/* An entry as it is written. */
+struct text;
+void rail_format(const struct nic_request *rail, struct text *out);
 
 /* The TRANSPORT_BITs that `transports` stands for on this machine. */
 unsigned transports_allowed(unsigned transports, const struct nic_request *nic, bool rdma_present);

@@ -16,6 +16,9 @@ extern const struct value_type type_text, type_device, type_netdev, type_subnet;
 /* lists.c */
 extern const struct value_type type_transports, type_allow, type_allow_tos;
 
+/* rails.c */
+extern const struct value_type type_rails;
+
 /* Decimal or 0x hex, within `min` and `max`. */
 int count_parse(const char *text, int64_t min, int64_t max, int64_t *value);
 

@@ -9,8 +9,10 @@
 #define LOAD(field)         atomic_load_explicit(&(field), memory_order_acquire)
 #define STORE(field, value) atomic_store_explicit(&(field), value, memory_order_release)
 
-#define KEY_GIVEN (UINT64_C(1) << 32)
-#define READ_ONLY (UINT64_C(1) << 33)
+#define KEY_GIVEN      (UINT64_C(1) << 32)
+#define READ_ONLY      (UINT64_C(1) << 33)
+#define PRESENT        (UINT64_C(1) << 34)
+#define DISTANCE_SHIFT 35
 
 struct region {
     struct list node;
@@ -22,7 +24,7 @@ struct region {
 /* A longest stretch for which one region answers. */
 struct extent {
     atomic_uintptr_t start, end;
-    _Atomic uint64_t key;  /* with those two flags */
+    _Atomic uint64_t key;  /* with those flags, and the distance */
     struct region *region; /* under the lock */
 };
 
@@ -97,33 +99,53 @@ bool regions_find(struct regions *regions, const void *base, size_t len, uint32_
     return extent != NULL;
 }
 
-static bool touches_read_only(struct regions *regions, uintptr_t start, size_t len)
+/* The key and flags of an extent that has `flag` and touches the range; 0 if there is none. */
+static uint64_t touching(struct regions *regions, uintptr_t start, size_t len, uint64_t flag)
 {
     const struct extent_array *extents = LOAD(regions->extents);
     size_t i = extents && len ? rank(extents, start + MIN(len - 1, UINTPTR_MAX - start)) : 0;
-    while (i-- && LOAD(extents->at[i].end) > start)
-        if (LOAD(extents->at[i].key) & READ_ONLY)
-            return true;
-    return false;
+    while (i-- && LOAD(extents->at[i].end) > start) {
+        uint64_t key = LOAD(extents->at[i].key);
+        if (key & flag)
+            return key;
+    }
+    return 0;
+}
+
+static uint64_t find_touching(struct regions *regions, const void *base, size_t len, uint64_t flag)
+{
+    unsigned version = LOAD(regions->version);
+    uint64_t found = touching(regions, (uintptr_t)base, len, flag);
+    if (unlikely(changed_since(regions, version))) {
+        pthread_mutex_lock(&regions->lock);
+        found = touching(regions, (uintptr_t)base, len, flag);
+        pthread_mutex_unlock(&regions->lock);
+    }
+    return found;
+}
+
+bool regions_any(struct regions *regions, const void *base, size_t len)
+{
+    return find_touching(regions, base, len, PRESENT);
 }
 
 bool regions_any_read_only(struct regions *regions, const void *base, size_t len)
 {
-    unsigned version = LOAD(regions->version);
-    bool touches = touches_read_only(regions, (uintptr_t)base, len);
-    if (unlikely(changed_since(regions, version))) {
-        pthread_mutex_lock(&regions->lock);
-        touches = touches_read_only(regions, (uintptr_t)base, len);
-        pthread_mutex_unlock(&regions->lock);
-    }
-    return touches;
+    return find_touching(regions, base, len, READ_ONLY);
+}
+
+unsigned regions_distance(struct regions *regions, const void *address, unsigned unknown)
+{
+    uint64_t found = find_touching(regions, address, 1, PRESENT);
+    return found ? (unsigned)(found >> DISTANCE_SHIFT) : unknown;
 }
 
 static void extent_set(struct extent *extent, uintptr_t start, uintptr_t end, struct region *region)
 {
     STORE(extent->start, start);
     STORE(extent->end, end);
-    STORE(extent->key, region->pinned.key | (region->pinned.read_only ? READ_ONLY : 0));
+    STORE(extent->key, region->pinned.key | PRESENT | (region->pinned.read_only ? READ_ONLY : 0) |
+                           (uint64_t)region->pinned.distance << DISTANCE_SHIFT);
     extent->region = region;
 }
 
@@ -179,6 +201,8 @@ static bool reserve(struct regions *regions)
 {
     struct extent_array *old = regions->extents;
     size_t needed = 2 * (regions->count + 2);
+    if (!regions->spare && !(regions->spare = malloc(sizeof(*regions->spare))))
+        return false;
     if (old && old->capacity >= needed)
         return true;
     struct extent_array *larger = calloc(1, sizeof(*larger) + 2 * needed * sizeof(*larger->at));
@@ -219,13 +243,27 @@ void regions_make_way(struct regions *regions, const void *base, size_t len)
     unpin(regions, unused);
 }
 
+static int out_of_memory(void)
+{
+    return fail(-ENOMEM, "out of memory for a registration");
+}
+
+int regions_reserve(struct regions *regions)
+{
+    pthread_mutex_lock(&regions->lock);
+    bool has_room = reserve(regions);
+    pthread_mutex_unlock(&regions->lock);
+    return has_room ? 0 : out_of_memory();
+}
+
 int regions_add(struct regions *regions, const void *base, size_t len, struct registration pinned)
 {
-    struct region *region = malloc(sizeof(*region));
     void *unused = pinned.handle;
     pthread_mutex_lock(&regions->lock);
-    bool has_room = region && reserve(regions);
+    bool has_room = reserve(regions);
     if (has_room) {
+        struct region *region = regions->spare;
+        regions->spare = NULL;
         *region = (struct region){
             .start = (uintptr_t)base, .end = (uintptr_t)base + len, .pinned = pinned};
         unused = take_unused(regions, base, len); /* another thread's, since regions_make_way */
@@ -237,10 +275,47 @@ int regions_add(struct regions *regions, const void *base, size_t len, struct re
     }
     pthread_mutex_unlock(&regions->lock);
     unpin(regions, unused);
-    if (has_room)
-        return 0; /* NOLINT(clang-analyzer-unix.Malloc): the list has it */
-    free(region);
-    return fail(-ENOMEM, "out of memory for a registration");
+    return has_room ? 0 : out_of_memory();
+}
+
+static bool is_range(const struct list *node, const void *base, size_t len)
+{
+    const struct region *region = container_of(node, const struct region, node);
+    return region->start == (uintptr_t)base && region->end - region->start == len;
+}
+
+static struct region *lacking_key(struct regions *regions, const void *base, size_t len)
+{
+    struct list *node = regions->all.prev;
+    while (node != &regions->all && !is_range(node, base, len))
+        node = node->prev;
+    struct region *region = node == &regions->all ? NULL : container_of(node, struct region, node);
+    return region && !region->pinned.handle ? region : NULL;
+}
+
+bool regions_lacks_key(struct regions *regions, const void *base, size_t len)
+{
+    pthread_mutex_lock(&regions->lock);
+    bool lacks = lacking_key(regions, base, len);
+    pthread_mutex_unlock(&regions->lock);
+    return lacks;
+}
+
+void regions_supply(struct regions *regions, const void *base, size_t len,
+                    struct registration pinned)
+{
+    pthread_mutex_lock(&regions->lock);
+    struct region *region = lacking_key(regions, base, len);
+    if (region) {
+        struct extent_array *extents = regions->extents;
+        region->pinned = pinned;
+        for (size_t i = rank(extents, region->end - 1); i-- && extents->at[i].end > region->start;)
+            if (extents->at[i].region == region)
+                extent_set(&extents->at[i], extents->at[i].start, extents->at[i].end, region);
+    }
+    pthread_mutex_unlock(&regions->lock);
+    if (!region)
+        unpin(regions, pinned.handle);
 }
 
 static void withdraw(struct regions *regions, struct region *gone)
@@ -258,12 +333,12 @@ static void withdraw(struct regions *regions, struct region *gone)
     regions->version++;
 }
 
-bool regions_remove(struct regions *regions, const void *base)
+bool regions_remove(struct regions *regions, const void *base, size_t len)
 {
     struct region *oldest = NULL;
     pthread_mutex_lock(&regions->lock);
     for (struct list *node = regions->all.next; node != &regions->all && !oldest; node = node->next)
-        if (container_of(node, struct region, node)->start == (uintptr_t)base)
+        if (is_range(node, base, len))
             oldest = container_of(node, struct region, node);
     if (oldest)
         withdraw(regions, oldest);
@@ -293,5 +368,6 @@ void regions_destroy(struct regions *regions)
         next = extents->outgrown;
         free(extents);
     }
+    free(regions->spare);
     pthread_mutex_destroy(&regions->lock);
 }

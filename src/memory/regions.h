@@ -17,6 +17,7 @@ struct registration {
     void *handle; /* the pinner's; NULL: none */
     uint32_t key;
     bool read_only;
+    uint8_t distance; /* from the NIC; below 4 */
 };
 
 struct extent_array;
@@ -28,12 +29,16 @@ struct regions {
     pthread_mutex_t lock; /* for changes; never held while pinning or unpinning */
     struct list all;      /* the oldest first */
     size_t count;
+    struct region *spare;
     void (*unpin)(void *handle);
 };
 
 /* Between these two, every function is for any thread. */
 void regions_init(struct regions *regions, void (*unpin_handle)(void *handle));
 void regions_destroy(struct regions *regions);
+
+/* After this, the next regions_add cannot fail. */
+int regions_reserve(struct regions *regions);
 
 /* Takes the registration, also if it fails. */
 int regions_add(struct regions *regions, const void *base, size_t len, struct registration pinned);
@@ -42,14 +47,27 @@ int regions_add(struct regions *regions, const void *base, size_t len, struct re
  * endpoints can register one pool, and it counts once against the memlock limit. */
 void regions_make_way(struct regions *regions, const void *base, size_t len);
 
-/* Removes the oldest region that starts at `base`; false if there is none. */
-bool regions_remove(struct regions *regions, const void *base);
+/* Whether the newest region of just this range has no handle. */
+bool regions_lacks_key(struct regions *regions, const void *base, size_t len);
+
+/* Takes the registration: for that region if it still has none, else to unpin it. */
+void regions_supply(struct regions *regions, const void *base, size_t len,
+                    struct registration pinned);
+
+/* Removes the oldest region of just this range; false if there is none. */
+bool regions_remove(struct regions *regions, const void *base, size_t len);
 
 /* Whether one region answers for all of the range. It locks only for a region's first use, and when
  * it meets a change. */
 bool regions_find(struct regions *regions, const void *base, size_t len, uint32_t *key);
 
-/* Whether a read-only region answers for any of the range. It locks only when it meets a change. */
+/* These lock only when they meet a change. */
+
+/* Whether a region, or a read-only one, answers for any of the range. */
+bool regions_any(struct regions *regions, const void *base, size_t len);
 bool regions_any_read_only(struct regions *regions, const void *base, size_t len);
+
+/* That of the region which answers at `address`, or else `unknown`. */
+unsigned regions_distance(struct regions *regions, const void *address, unsigned unknown);
 
 #endif

@@ -70,6 +70,7 @@ static int open_with(verve_endpoint **opened, const struct settings *settings)
     pthread_mutex_init(&endpoint->sessions_lock, NULL);
     pthread_mutex_init(&endpoint->slots_lock, NULL);
     list_init(&endpoint->managed);
+    list_init(&endpoint->device_ranges);
     list_init(&endpoint->link);
     list_init(&endpoint->sessions);
     poll_choose(endpoint);
@@ -156,9 +157,9 @@ int verve_describe(verve_endpoint *endpoint, struct verve_endpoint_info *info, s
     for (int i = 0; i < TRANSPORT_COUNT; i++)
         all.direct |= endpoint->links[i] && endpoint->links[i]->direct ? TRANSPORT_BIT(i) : 0;
     memcpy(all.address, endpoint->address, sizeof(all.address));
-    if (endpoint->nic) {
+    if (endpoint->nic_count) {
         struct nic_choice choice;
-        nic_current(endpoint->nic, &choice);
+        nic_current(endpoint->nics[0], &choice);
         memcpy(all.device, choice.device, sizeof(all.device));
         ip_format(&choice.gid, all.gid);
         all.port = choice.port;

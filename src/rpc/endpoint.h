@@ -29,7 +29,8 @@ struct verve_endpoint {
     int64_t polled_at; /* and when it began */
 
     struct settings settings;
-    struct nic *nic;                     /* NULL without verbs */
+    struct nic *nics[RAILS_MAX];         /* its rails; NULL from nic_count on */
+    uint32_t nic_count;                  /* 0 without verbs */
     struct link *links[TRANSPORT_COUNT]; /* NULL: not open */
     unsigned transports;                 /* TRANSPORT_BITs that the configuration allows here */
     uint32_t rc_sessions;                /* those on RC, or that may come to be */
@@ -37,7 +38,8 @@ struct verve_endpoint {
     void *peers;                         /* a tsearch tree of struct peer */
     struct peer *largest_peer;           /* by sessions, as far as is known; or NULL */
     pthread_mutex_t slots_lock;
-    struct heap *slots; /* behind verve_alloc */
+    struct heap *slots;        /* behind verve_alloc */
+    struct list device_ranges; /* from verve_register_device; under slots_lock */
 
     struct control *control;
     char address[ADDRESS_TEXT_SIZE]; /* that it listens at */
@@ -168,6 +170,10 @@ void process_note_owner(void);
 
 /* listen.c */
 void stop_listening(struct verve_endpoint *endpoint);
+
+/* memory.c. Between opening the NICs and closing them. */
+int memory_open(struct verve_endpoint *endpoint);
+void memory_close(struct verve_endpoint *endpoint);
 
 /* links.c */
 int links_open(struct verve_endpoint *endpoint);

@@ -1,4 +1,4 @@
-/* An endpoint's NIC, links and registered memory. */
+/* An endpoint's NICs and links. */
 #include "rpc/endpoint.h"
 
 #include "base/error.h"
@@ -10,14 +10,10 @@
 #include "verbs/ud/ud.h"
 
 #include <errno.h>
-#include <unistd.h>
-
-/* Of a limited memlock, bytes left to rings and the application before the library takes any. */
-#define MEMLOCK_RESERVE (16 * MIB)
 
 static int open_dc_link(struct verve_endpoint *endpoint, const struct link_options *options)
 {
-    int error = direct_link_open(&endpoint->links[VERVE_TRANSPORT_DC], endpoint->nic, options,
+    int error = direct_link_open(&endpoint->links[VERVE_TRANSPORT_DC], endpoint->nics[0], options,
                                  VERVE_TRANSPORT_DC, dc_link_open, NULL);
     if (!error)
         return 0;
@@ -36,11 +32,11 @@ static int open_verbs_link(struct verve_endpoint *endpoint, enum verve_transport
     if (transport == VERVE_TRANSPORT_DC)
         return open_dc_link(endpoint, options);
     if (asked & TRANSPORTS_ONLY_VERBS(bit))
-        return verbs(link, endpoint->nic, options);
+        return verbs(link, endpoint->nics[0], options);
     const char *name = verve_transport_name(transport);
     bool insists = asked & TRANSPORTS_ONLY_DIRECT(bit);
     int error =
-        direct_link_open(link, endpoint->nic, options, transport,
+        direct_link_open(link, endpoint->nics[0], options, transport,
                          is_ud ? ud_direct_link_open : rc_direct_link_open, insists ? NULL : verbs);
     if (error && insists)
         return fail(error, "cannot use %s_x: %s; %s takes plain verbs where it must", name,
@@ -101,49 +97,17 @@ static int open_links(struct verve_endpoint *endpoint, unsigned usable, unsigned
     return error;
 }
 
-static int open_nic(struct verve_endpoint *endpoint)
+static int open_nics(struct verve_endpoint *endpoint)
 {
-    int error = nic_open(&endpoint->nic, &endpoint->settings.nic);
-    if (error) {
-        endpoint->nic = NULL;
-        return error;
-    }
+    int count = nics_open(&endpoint->settings, endpoint->nics);
+    if (count < 0)
+        return count;
+    endpoint->nic_count = (uint32_t)count;
     struct nic_choice choice;
-    nic_current(endpoint->nic, &choice);
+    nic_current(endpoint->nics[0], &choice);
     if (endpoint->settings.pages.numa_node < 0)
         endpoint->settings.pages.numa_node = choice.numa_node;
     return 0;
-}
-
-static int pin(void *nic, void *memory, size_t len)
-{
-    return nic_register(nic, memory, len);
-}
-
-static void unpin(void *nic, void *memory)
-{
-    nic_unregister(nic, memory);
-}
-
-static size_t own_heap_limit(const struct verve_endpoint *endpoint)
-{
-    size_t limit = endpoint->nic ? memlock_limit() : SIZE_MAX;
-    size_t share = limit > MEMLOCK_RESERVE ? (limit - MEMLOCK_RESERVE) / 4 : 0;
-    return MIN(share, endpoint->settings.pinned_pool);
-}
-
-static int make_heaps(struct verve_endpoint *endpoint)
-{
-    struct heap_pinner pinner = {pin, unpin, endpoint->nic};
-    const struct heap_pinner *pins = endpoint->nic ? &pinner : NULL;
-    struct buffer_store *store = &endpoint->engine.bulk.buffers;
-    struct page_policy pages = endpoint->settings.pages;
-    if (!endpoint->nic && pages.mode == HUGEPAGES_AUTO)
-        pages.mode = HUGEPAGES_OFF; /* they spare only a NIC any work */
-    store->heap_limit = own_heap_limit(endpoint);
-    store->heap = heap_new(&pages, pins, store->heap_limit);
-    endpoint->slots = heap_new(&pages, pins, MAX(store->heap_limit, 256 * KIB));
-    return store->heap && endpoint->slots ? 0 : fail(-ENOMEM, "out of memory for an endpoint");
 }
 
 int links_open(struct verve_endpoint *endpoint)
@@ -156,12 +120,12 @@ int links_open(struct verve_endpoint *endpoint)
         transports_allowed(wanted, &settings->nic, needs_survey && nic_any_present());
     endpoint->transports |= wanted == TRANSPORTS_AUTO ? TRANSPORTS_SHM : wanted & TRANSPORTS_SHM;
 
-    int error = endpoint->transports & TRANSPORTS_ON_NIC ? open_nic(endpoint) : 0;
+    int error = endpoint->transports & TRANSPORTS_ON_NIC ? open_nics(endpoint) : 0;
     if (!error)
         error = open_links(endpoint, endpoint->transports, wanted);
     if (!error)
-        error = make_heaps(endpoint);
-    if (!error && !endpoint->nic && needs_survey && !atomic_flag_test_and_set(&said_udp))
+        error = memory_open(endpoint);
+    if (!error && !endpoint->nic_count && needs_survey && !atomic_flag_test_and_set(&said_udp))
         nic_log_fallback();
     return error;
 }
@@ -170,7 +134,8 @@ int links_for_session(struct verve_endpoint *endpoint, unsigned transports)
 {
     if (transports == TRANSPORTS_AUTO || transports == endpoint->settings.session.transports)
         return (int)endpoint->transports;
-    unsigned usable = TRANSPORTS_OF_ANY_KIND(transports) & ~(endpoint->nic ? 0 : TRANSPORTS_ON_NIC);
+    unsigned usable =
+        TRANSPORTS_OF_ANY_KIND(transports) & ~(endpoint->nic_count ? 0 : TRANSPORTS_ON_NIC);
     char asked[TRANSPORTS_TEXT_SIZE];
     if (!usable)
         return fail(-EPROTONOSUPPORT,
@@ -185,65 +150,7 @@ void links_close(struct verve_endpoint *endpoint)
     for (int transport = 0; transport < TRANSPORT_COUNT; transport++)
         if (endpoint->links[transport])
             endpoint->links[transport]->ops->close(endpoint->links[transport]);
-    if (endpoint->slots)
-        heap_destroy(endpoint->slots);
-    if (endpoint->engine.bulk.buffers.heap)
-        heap_destroy(endpoint->engine.bulk.buffers.heap);
-    if (endpoint->nic)
-        nic_close(endpoint->nic);
-}
-
-void *verve_alloc(verve_endpoint *endpoint, size_t len)
-{
-    if (endpoint->forked && refuse_thread(endpoint))
-        return NULL;
-    pthread_mutex_lock(&endpoint->slots_lock);
-    void *slot = heap_alloc(endpoint->slots, len, SIZE_MAX);
-    pthread_mutex_unlock(&endpoint->slots_lock);
-    return slot;
-}
-
-int verve_free(verve_endpoint *endpoint, void *slot)
-{
-    if (endpoint->forked)
-        return refuse_thread(endpoint);
-    pthread_mutex_lock(&endpoint->slots_lock);
-    bool is_live = slot && heap_owns(endpoint->slots, slot);
-    if (is_live)
-        heap_free(endpoint->slots, slot);
-    pthread_mutex_unlock(&endpoint->slots_lock);
-    if (slot && !is_live)
-        return fail(-EINVAL, "%p is not a live slot from this endpoint's verve_alloc", slot);
-    return 0;
-}
-
-/* A GPU's memory has an address in the process, at which the CPU faults. */
-static bool is_out_of_reach(void *memory)
-{
-    char byte;
-    return process_vm_readv(getpid(), &(struct iovec){&byte, 1}, 1, &(struct iovec){memory, 1}, 1,
-                            0) < 0 &&
-           errno == EFAULT;
-}
-
-/* UDP takes any memory as it is. */
-int verve_register(verve_endpoint *endpoint, void *memory, size_t len)
-{
-    if (endpoint->forked)
-        return refuse_thread(endpoint);
-    if (!memory || !len)
-        return fail(-EINVAL, "there is no memory to register");
-    if (seals_calls(&endpoint->settings.credential) && is_out_of_reach(memory))
-        return fail(-EFAULT,
-                    "the CPU cannot read the memory at %p, and so cannot encrypt it; use "
-                    "host memory, or set encrypt = no at both ends",
-                    memory);
-    return endpoint->nic ? nic_register(endpoint->nic, memory, len) : 0;
-}
-
-int verve_unregister(verve_endpoint *endpoint, void *memory)
-{
-    if (endpoint->forked)
-        return refuse_thread(endpoint);
-    return endpoint->nic ? nic_unregister(endpoint->nic, memory) : 0;
+    memory_close(endpoint);
+    for (uint32_t i = 0; i < endpoint->nic_count; i++)
+        nic_close(endpoint->nics[i]);
 }

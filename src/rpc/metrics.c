@@ -80,7 +80,7 @@ static struct counters endpoint_total(struct verve_endpoint *endpoint)
     pthread_mutex_unlock(&endpoint->sessions_lock);
     add_counters(&total, &endpoint->engine.scheduler.counters);
     total.values[VERVE_REFUSALS] += control_refusals(endpoint->control);
-    if (endpoint->nic)
+    if (endpoint->nic_count)
         total.values[VERVE_PINNED_BYTES] +=
             heap_mapped(endpoint->slots) + heap_mapped(endpoint->engine.bulk.buffers.heap);
     return total;

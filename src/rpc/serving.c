@@ -113,7 +113,7 @@ static int receive(verve_request *request, size_t offset, const struct iovec *pl
         return refuse_thread(endpoint);
     if (!received)
         return fail(-EINVAL, "verve_receive needs a callback");
-    int error = nic_check_destination(endpoint->nic, place, count);
+    int error = nic_check_destination(endpoint->nics[0], place, count);
     if (!error)
         error = request_claim_body(request, offset, place, count);
     if (error)

@@ -394,7 +394,7 @@ static int start_blocking(struct bulk_context *context, struct blocking_work *wo
 
 static int check_destination(const struct connection *connection, const struct verve_call *call)
 {
-    return nic_check_destination(endpoint_of(connection)->nic, call->response_body,
+    return nic_check_destination(endpoint_of(connection)->nics[0], call->response_body,
                                  call->response_body_count);
 }
 

@@ -1,2 +1,2 @@
 pkg_check_modules(IBVERBS REQUIRED IMPORTED_TARGET libibverbs)
-verve_layer(verbs USES verve_memory PkgConfig::IBVERBS)
+verve_layer(verbs USES verve_config verve_memory PkgConfig::IBVERBS)

@@ -1,5 +1,6 @@
 verve_test(config USES verve_config
-           SOURCES config.c file.c keys.c layer.c lists.c names.c numbers.c rig.c transports.c)
+           SOURCES config.c file.c keys.c layer.c lists.c names.c numbers.c rails.c rig.c
+                   transports.c)
 target_compile_definitions(test-config PRIVATE EXAMPLES="${PROJECT_SOURCE_DIR}/config")
 
 add_executable(key-reference reference.c)

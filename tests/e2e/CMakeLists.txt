@@ -11,7 +11,7 @@ set_tests_properties(e2e-shm PROPERTIES LABELS native TIMEOUT 300 ENVIRONMENT VE
 verve_lab_test(e2e ${CMAKE_CURRENT_SOURCE_DIR}/in-lab $<TARGET_FILE:test-e2e>)
 
 verve_test_program(e2e-simulated USES verve_rpc simnic SOURCES ${every_link} costs.c direct.c
-                                                       nic_faults.c)
+                                                       device_registration.c nic_faults.c)
 target_compile_definitions(test-e2e-simulated PRIVATE SIMULATED_NIC)
 foreach(profile mlx5-roce mlx5-ib bnxt_re irdma)
     foreach(transport ud rc)

@@ -97,7 +97,7 @@ Test(credentials, verve_register__memory_that_the_cpu_cannot_read)
     void *memory = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     verve_endpoint *endpoint = open_endpoint(keyed("").text);
     cr_assert_eq(verve_register(endpoint, memory, 4096), -EFAULT);
-    assert_mentions(verve_errmsg(), "encrypt = no");
+    assert_mentions(verve_errmsg(), "verve_register_device");
     cr_assert_eq(mprotect(memory, 4096, PROT_READ | PROT_WRITE), 0);
     assert_ok(verve_register(endpoint, memory, 4096));
     assert_ok(verve_unregister(endpoint, memory));

@@ -49,11 +49,29 @@ static int query_gid(struct fake_context *context, struct ib_uverbs_ioctl_hdr *h
                             0);
 }
 
+static int reg_dmabuf(struct fake_context *context, struct ib_uverbs_ioctl_hdr *header)
+{
+#define VALUE(name) fake_attribute(header, UVERBS_ATTR_REG_DMABUF_MR_##name)->data
+    struct fake_object *pd = fake_object_find(context, (uint32_t)VALUE(PD_HANDLE), SIMNIC_PD);
+    struct ibv_mr *mr = ibv_reg_dmabuf_mr(pd->model, VALUE(OFFSET), VALUE(LENGTH), VALUE(IOVA),
+                                          (int)VALUE(FD), (int)VALUE(ACCESS_FLAGS));
+    if (!mr)
+        return errno;
+    struct fake_object *object = sim_alloc(sizeof(*object));
+    fake_object_add(object, context, SIMNIC_MR, mr);
+    VALUE(HANDLE) = object->handle;
+    *(uint32_t *)fake_pointer(VALUE(RESP_LKEY)) = mr->lkey;
+    *(uint32_t *)fake_pointer(VALUE(RESP_RKEY)) = mr->lkey;
+    return 0;
+}
+
 /* EPROTONOSUPPORT sends libibverbs to the older command, written to the descriptor. */
 int fake_ioctl(struct fake_context *context, struct ib_uverbs_ioctl_hdr *header)
 {
     if (header->object_id == UVERBS_OBJECT_DEVICE &&
         header->method_id == UVERBS_METHOD_QUERY_GID_ENTRY)
         return query_gid(context, header);
+    if (header->object_id == UVERBS_OBJECT_MR && header->method_id == UVERBS_METHOD_REG_DMABUF_MR)
+        return reg_dmabuf(context, header);
     return context->driver->ioctl ? context->driver->ioctl(context, header) : EPROTONOSUPPORT;
 }

@@ -33,8 +33,9 @@ TestSuite(regions, .init = start, .fini = finish);
 static void add(size_t offset, size_t len, uint32_t key)
 {
     pins++;
-    cr_assert_eq(
-        regions_add(&regions, memory + offset, len, (struct registration){&pins, key, key % 2}), 0);
+    cr_assert_eq(regions_add(&regions, memory + offset, len,
+                             (struct registration){&pins, key, key % 2, key % 3}),
+                 0);
 }
 
 /* -1 if there is none. */
@@ -73,7 +74,8 @@ static void remove_from_both(size_t start)
     size_t at = 0;
     while (at < model_count && model[at].start != start)
         at++;
-    cr_assert_eq(regions_remove(&regions, memory + start), at < model_count);
+    cr_assert_eq(regions_remove(&regions, memory + start, at < model_count ? model[at].len : 1),
+                 at < model_count);
     if (at < model_count)
         memmove(&model[at], &model[at + 1], (--model_count - at) * sizeof(*model));
 }
@@ -116,6 +118,25 @@ Test(regions, regions_make_way__unpins_only_what_nobody_has_used)
     cr_assert(pins == 2 && key_of(0, 100) == 4);
 }
 
+Test(regions, regions_supply__gives_a_key_to_the_newest_of_that_range_once)
+{
+    for (int i = 0; i < 2; i++)
+        cr_assert_eq(regions_add(&regions, memory, 100, (struct registration){0}), 0);
+    add(40, 10, 2);
+    cr_assert(regions_any(&regions, memory + 99, 9) && !regions_any(&regions, memory + 100, 9));
+    cr_assert(key_of(0, 1) == -1 && regions_lacks_key(&regions, memory, 100));
+    for (uint32_t key = 7; key <= 8; key++) {
+        pins++;
+        regions_supply(&regions, memory, 100, (struct registration){&pins, key, true, 1});
+    }
+    cr_assert(pins == 2 && !regions_lacks_key(&regions, memory, 100));
+    cr_assert(key_of(0, 40) == 7 && key_of(40, 10) == 2 && key_of(50, 50) == 7);
+    cr_assert(regions_any_read_only(&regions, memory + 99, 1));
+    cr_assert_eq(regions_distance(&regions, memory, 9), 1);
+    cr_assert_eq(regions_distance(&regions, memory + 45, 9), 2);
+    cr_assert_eq(regions_distance(&regions, memory + 100, 9), 9);
+}
+
 Test(regions, regions_find__takes_no_lock_after_the_first_use, .timeout = 120)
 {
     for (uint32_t i = 0; i < 1000; i++) {
@@ -135,7 +156,7 @@ static void *churn(void *done)
         for (size_t i = 500; i--;)
             add(2 * i, 1, 0);
         for (size_t i = 0; i < 500; i++)
-            regions_remove(&regions, memory + 2 * i);
+            regions_remove(&regions, memory + 2 * i, 1);
     }
     *(atomic_bool *)done = true;
     return NULL;

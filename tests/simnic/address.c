@@ -104,6 +104,15 @@ static enum simnic_drop follow_infiniband(struct sim_route *route)
     return SIMNIC_DROP_NONE;
 }
 
+static bool is_in_subnet(const struct sim_gid *own, const struct in6_addr *address)
+{
+    int length = own->prefix_len + (IN6_IS_ADDR_V4MAPPED(&own->address) ? 96 : 0);
+    for (int bit = 0; bit < length; bit++)
+        if ((own->address.s6_addr[bit / 8] ^ address->s6_addr[bit / 8]) & 0x80 >> bit % 8)
+            return false;
+    return true;
+}
+
 static enum simnic_drop follow_ethernet(const struct sim_route *route, size_t packet_len)
 {
     struct in6_addr destination = destination_of(route);
@@ -114,6 +123,8 @@ static enum simnic_drop follow_ethernet(const struct sim_route *route, size_t pa
         (source->roce_v1 || IN6_IS_ADDR_LINKLOCAL(&source->address) ||
          IN6_IS_ADDR_LINKLOCAL(&destination) || route->attr.grh.hop_limit <= sim.faults.routers))
         return SIMNIC_DROP_ROUTER;
+    if (sim.faults.subnets_apart && !is_in_subnet(source, &destination))
+        return SIMNIC_DROP_ROUTER;
     size_t ip_header = IN6_IS_ADDR_V4MAPPED(&destination) ? IPV4_HEADER : IPV6_HEADER;
     if (packet_len + ROCE_HEADERS + ip_header >
         MIN(route->from->attr.netdev_mtu, route->to->attr.netdev_mtu))
@@ -123,7 +134,7 @@ static enum simnic_drop follow_ethernet(const struct sim_route *route, size_t pa
 
 enum simnic_drop sim_route_follow(struct sim_route *route, size_t packet_len)
 {
-    if (sim.faults.black_hole)
+    if (sim.faults.black_hole || route->from->attr.black_hole)
         return SIMNIC_DROP_INJECTED;
     if (!is_usable(route->from))
         return SIMNIC_DROP_PORT_DOWN;
@@ -133,6 +144,8 @@ enum simnic_drop sim_route_follow(struct sim_route *route, size_t packet_len)
     enum simnic_drop drop = route->from->device->model.infiniband
                                 ? follow_infiniband(route)
                                 : follow_ethernet(route, packet_len);
+    if (!drop && route->to->attr.black_hole)
+        return SIMNIC_DROP_INJECTED;
     return !drop && !is_usable(route->to) ? SIMNIC_DROP_PORT_DOWN : drop;
 }
 

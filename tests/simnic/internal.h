@@ -126,6 +126,13 @@ struct sim_pd {
 struct sim_mr {
     struct ibv_mr verbs;
     unsigned access;
+    uint64_t iova;
+    uint8_t *bytes; /* where the NIC finds what is at `iova` */
+    enum {
+        MR_HOST,
+        MR_PEER_MEMORY,
+        MR_DMABUF
+    } kind;
     size_t users; /* SGEs of requests that the NIC still owns */
 };
 
@@ -379,7 +386,7 @@ struct sim_mr *sim_check_sge(const struct ibv_sge *sge, struct ibv_pd *pd, bool 
 /* work.c */
 struct sim_work *sim_work_new(uint64_t id, const struct ibv_sge *sges, int count, struct ibv_pd *pd,
                               struct sim_receive_queue *queue); /* NULL: a bad SGE */
-struct sim_payload *sim_payload_gather(const struct ibv_sge *sges, int count, size_t len);
+struct sim_payload *sim_payload_gather(const struct sim_work *send, const struct ibv_send_wr *wr);
 void sim_payload_release(struct sim_payload *payload);
 void sim_work_check_untouched(const struct sim_work *work);
 void sim_work_place(struct sim_work *receive);

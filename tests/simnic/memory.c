@@ -2,6 +2,8 @@
 #include "simnic/internal.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #undef ibv_reg_mr
@@ -32,6 +34,12 @@ static bool is_read_only(struct page_range range)
 {
     return madvise(range.base, 1, MADV_POPULATE_WRITE) != 0 &&
            madvise(range.base, 1, MADV_POPULATE_READ) == 0;
+}
+
+/* The kernel reads the signal set before it refuses the operation. */
+static bool is_unreadable(struct page_range range)
+{
+    return syscall(SYS_rt_sigprocmask, -1, range.base, NULL, sizeof(uint64_t)) && errno == EFAULT;
 }
 
 static int pin(size_t bytes)
@@ -133,41 +141,86 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
     return sim_count_gone(context, SIMNIC_PD);
 }
 
-static int check_registration(void *address, size_t len, uint64_t iova, unsigned access)
+static int check_registration(struct ibv_pd *pd, uint64_t iova, size_t len, unsigned access)
 {
+    int error = sim_may_make(pd->context);
+    if (error)
+        return error;
     if (access & REMOTE_ACCESS)
         return sim_violate(SIMNIC_RULE_REMOTE_ACCESS, "a registration has access %#x", access);
-    if (iova != (uintptr_t)address ||
-        (access & ~(unsigned)(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_OPTIONAL_RANGE)))
-        return sim_violate(SIMNIC_RULE_UNSUPPORTED, "a registration with an iova or access %#x",
-                           access);
-    if (len == 0 || len > SIZE_MAX / 2 || (uintptr_t)address + len < len)
-        return EINVAL;
+    if (access & ~(unsigned)(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_OPTIONAL_RANGE))
+        return sim_violate(SIMNIC_RULE_UNSUPPORTED, "a registration with access %#x", access);
+    return len == 0 || len > SIZE_MAX / 2 || iova + len < len ? EINVAL : 0;
+}
+
+static int pin_host(void *address, size_t len, unsigned access)
+{
     struct page_range pages = pages_of(address, len);
-    if (!is_mapped(pages) || ((access & IBV_ACCESS_LOCAL_WRITE) && is_read_only(pages)))
+    if (!is_mapped(pages) || is_unreadable(pages) ||
+        ((access & IBV_ACCESS_LOCAL_WRITE) && is_read_only(pages)))
         return EFAULT;
     return pin(pages.len);
+}
+
+static struct ibv_mr *add_registration(struct ibv_pd *pd, void *addr, size_t length,
+                                       struct sim_mr made)
+{
+    struct sim_mr *mr = sim_alloc(sizeof(*mr));
+    *mr = made;
+    /* The tag tells a stale key from the one that now has its slot. */
+    uint32_t key = (sim_table_add(&sim.mr_table, mr) + FIRST_KEY_INDEX) << KEY_TAG_BITS |
+                   (uint8_t)sim.counters.made[SIMNIC_MR];
+    mr->verbs = (struct ibv_mr){
+        .context = pd->context, .pd = pd, .addr = addr, .length = length, .lkey = key};
+    PD(pd)->users++;
+    sim_count_made(pd->context, SIMNIC_MR);
+    return &mr->verbs;
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
                                 unsigned int access)
 {
     HOLD_FABRIC();
-    int error = sim_may_make(pd->context);
-    if (!error)
-        error = check_registration(addr, length, iova, access);
+    int error = check_registration(pd, iova, length, access);
+    if (!error && iova != (uintptr_t)addr)
+        error = sim_violate(SIMNIC_RULE_UNSUPPORTED, "a registration with an iova");
+    uint8_t *peer = sim.faults.no_peer_memory ? NULL : simnic_device_contents(addr, length);
+    if (!error && !peer)
+        error = pin_host(addr, length, access);
     if (error)
         return null_with_errno(error);
-    struct sim_mr *mr = sim_alloc(sizeof(*mr));
-    /* The tag tells a stale key from the one that now has its slot. */
-    uint32_t key = (sim_table_add(&sim.mr_table, mr) + FIRST_KEY_INDEX) << KEY_TAG_BITS |
-                   (uint8_t)sim.counters.made[SIMNIC_MR];
-    mr->verbs = (struct ibv_mr){
-        .context = pd->context, .pd = pd, .addr = addr, .length = length, .lkey = key};
-    mr->access = access;
-    PD(pd)->users++;
-    sim_count_made(pd->context, SIMNIC_MR);
-    return &mr->verbs;
+    return add_registration(pd, addr, length,
+                            (struct sim_mr){.access = access,
+                                            .iova = iova,
+                                            .bytes = peer ? peer : addr,
+                                            .kind = peer ? MR_PEER_MEMORY : MR_HOST});
+}
+
+/* As in libibverbs, mr->addr is the offset. */
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
+                                 int fd, int access)
+{
+    HOLD_FABRIC();
+    if (model_of(pd->context)->software || sim.faults.no_dmabuf)
+        return null_with_errno(EOPNOTSUPP);
+    int error = check_registration(pd, iova, length, (unsigned)access);
+    if (error)
+        return null_with_errno(error);
+    struct stat file;
+    if (fstat(fd, &file))
+        return NULL;
+    size_t lead = offset % (size_t)getpagesize();
+    if (iova % (size_t)getpagesize() != lead || offset > (uint64_t)file.st_size ||
+        length > (uint64_t)file.st_size - offset)
+        return null_with_errno(EINVAL);
+    uint8_t *view =
+        mmap(NULL, lead + length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)(offset - lead));
+    if (view == MAP_FAILED)
+        return null_with_errno(EINVAL);
+    return add_registration(
+        pd, (void *)(uintptr_t)offset, length, // NOLINT(performance-no-int-to-ptr)
+        (struct sim_mr){
+            .access = (unsigned)access, .iova = iova, .bytes = view + lead, .kind = MR_DMABUF});
 }
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
@@ -193,10 +246,13 @@ int ibv_dereg_mr(struct ibv_mr *mr)
                     mr->addr, region->users);
         return EBUSY;
     }
-    struct page_range pages = pages_of(mr->addr, mr->length);
+    struct page_range pages = pages_of(region->bytes, mr->length);
     if (!is_mapped(pages))
         sim_violate(SIMNIC_RULE_TEARDOWN, "%p was unmapped while still registered", mr->addr);
-    sim.counters.locked_bytes -= pages.len;
+    if (region->kind == MR_HOST)
+        sim.counters.locked_bytes -= pages.len;
+    else if (region->kind == MR_DMABUF && !region->users)
+        munmap(pages.base, pages.len);
     sim_table_remove(&sim.mr_table, slot_of_key(mr->lkey));
     PD(mr->pd)->users--;
     mr->pd = NULL;
@@ -214,7 +270,7 @@ static const char *fault_of_sge(const struct ibv_sge *sge, const struct sim_mr *
         return "has the key of no live registration";
     if (PD(mr->verbs.pd)->protection != PD(pd)->protection)
         return "has a key of another protection domain";
-    uint64_t offset = sge->addr - (uintptr_t)mr->verbs.addr;
+    uint64_t offset = sge->addr - mr->iova;
     if (offset > mr->verbs.length || sge->length > mr->verbs.length - offset)
         return "reaches outside its registration";
     if (written && !(mr->access & IBV_ACCESS_LOCAL_WRITE))

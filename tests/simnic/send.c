@@ -69,7 +69,7 @@ static int post_one(struct sim_qp *qp, const struct ibv_send_wr *wr)
         return EINVAL;
     send->qp = qp;
     send->len = length_of(wr);
-    send->payload = sim_payload_gather(wr->sg_list, wr->num_sge, send->len);
+    send->payload = sim_payload_gather(send, wr);
     send->inlined = inlined;
     send->signalled = qp->signal_all || (wr->send_flags & IBV_SEND_SIGNALED);
     send->solicited = wr->send_flags & IBV_SEND_SOLICITED;

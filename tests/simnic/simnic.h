@@ -82,6 +82,7 @@ struct simnic_port_attr {
     bool grh_required;
     uint16_t pkeys[SIMNIC_PKEYS]; /* 0: an empty slot */
     int forced_class;             /* overrides RC's traffic class and shows in sysfs; -1: none */
+    bool black_hole;              /* it stays active, and nothing passes either way */
 };
 
 struct simnic_gid {
@@ -100,6 +101,9 @@ struct simnic_port *simnic_add_port(const char *device, const struct simnic_mode
 struct simnic_port *simnic_add_host(const char *device, const struct simnic_model *model,
                                     const char *address);
 
+/* One host's rails: the devices NAME0, NAME1 and so on, where rail i has 10.i.0.HOST/24. */
+void simnic_add_rails(struct simnic_port **ports, size_t count, const char *name, int host);
+
 struct simnic_port *simnic_find_port(const char *device, int number); /* NULL: there is none */
 
 /* The first port that was added and is active now; after simnic_reset, the only one. */
@@ -117,6 +121,7 @@ struct simnic_port_info simnic_port_info(const struct simnic_port *port);
 struct simnic_port_attr simnic_port_attr(const struct simnic_port *port);
 void simnic_set_port(struct simnic_port *port, const struct simnic_port_attr *attr);
 void simnic_set_port_state(struct simnic_port *port, enum ibv_port_state state);
+void simnic_set_black_hole(struct simnic_port *port, bool on);
 
 /* Both raise GID_CHANGE, and traffic from the old entry stops. A NULL `gid` leaves a hole. */
 void simnic_set_gid(struct simnic_port *port, int index, const struct simnic_gid *gid);
@@ -124,6 +129,26 @@ void simnic_move_gid(struct simnic_port *port, int from, int to);
 
 /* Silently cuts off the address handles and RC connections that lead to the port now. */
 void simnic_change_mac(struct simnic_port *port);
+
+/* Device memory */
+
+struct simnic_device_memory {
+    void *address;  /* for the program, which faults there; it registers as peer memory */
+    void *contents; /* the same bytes, for the test */
+    size_t len;
+    int dmabuf_fd; /* with `address` at offset 0; any other memfd serves as a dma-buf too */
+};
+
+/* Zeroed. Free it once it is unregistered. */
+struct simnic_device_memory *simnic_device_memory_new(size_t len);
+void simnic_device_memory_free(struct simnic_device_memory *memory);
+
+/* Where the test finds the bytes at `address`; NULL unless they are all device memory. */
+void *simnic_device_contents(const void *address, size_t len);
+
+/* Copies between any two kinds of memory, and returns 0. `count` is NULL, or an atomic_size_t to
+ * which it adds `len`. */
+int simnic_copy(void *to, const void *from, size_t len, void *count);
 
 /* Faults */
 
@@ -134,10 +159,12 @@ struct simnic_faults {
     double spurious_events;   /* arming raises an event at once; 0.02 by default */
     bool black_hole;          /* nothing arrives; RC runs out of retries */
     int routers;              /* on every Ethernet path; 1 by default */
-    int64_t completion_delay; /* ns before a send's completion shows */
-    int64_t flush_delay;      /* ns before flushes show, and again before the last-WQE event */
-    int64_t ah_delay, rtr_delay;       /* ns for which the call blocks; RTR is RC's only */
-    int ah_error, rtr_error;           /* the errno with which it then fails; 0: none */
+    bool subnets_apart;       /* no Ethernet packet leaves its sender's subnet */
+    bool no_dmabuf, no_peer_memory; /* device memory cannot be registered in that way */
+    int64_t completion_delay;       /* ns before a send's completion shows */
+    int64_t flush_delay;         /* ns before flushes show, and again before the last-WQE event */
+    int64_t ah_delay, rtr_delay; /* ns for which the call blocks; RTR is RC's only */
+    int ah_error, rtr_error;     /* the errno with which it then fails; 0: none */
     int max_ah, max_qp, max_connected; /* live on each device, then ENOMEM; -1: no cap */
     int post_error;                    /* the errno of every ibv_post_send; 0: none */
     uint32_t ud_length_bits;           /* set in the byte_len of every UD receive */
@@ -235,7 +262,7 @@ enum simnic_drop {
     SIMNIC_DROP_INJECTED, /* loss, the black hole or the observer */
     SIMNIC_DROP_PORT_DOWN,
     SIMNIC_DROP_ADDRESS, /* a wrong or stale GID, GID type, VLAN, MAC or LID */
-    SIMNIC_DROP_ROUTER,  /* RoCE v1, link-local or out of hops */
+    SIMNIC_DROP_ROUTER,  /* RoCE v1, link-local, out of hops or with no route */
     SIMNIC_DROP_TOO_LONG,
     SIMNIC_DROP_NO_QP,
     SIMNIC_DROP_PKEY,

@@ -208,6 +208,17 @@ struct simnic_port *simnic_add_host(const char *device, const struct simnic_mode
     return port;
 }
 
+void simnic_add_rails(struct simnic_port **ports, size_t count, const char *name, int host)
+{
+    for (size_t i = 0; i < count; i++) {
+        char device[IBV_SYSFS_NAME_MAX];
+        char address[INET6_ADDRSTRLEN];
+        snprintf(device, sizeof(device), "%s%zu", name, i);
+        snprintf(address, sizeof(address), "10.%zu.0.%d/24", i, host);
+        ports[i] = simnic_add_host(device, NULL, address);
+    }
+}
+
 struct simnic_port *simnic_find_port(const char *device, int number)
 {
     HOLD_FABRIC();
@@ -272,6 +283,13 @@ void simnic_set_port_state(struct simnic_port *port, enum ibv_port_state state)
     struct simnic_port_attr attr = port->attr;
     attr.state = state;
     set_port(port, &attr);
+}
+
+void simnic_set_black_hole(struct simnic_port *port, bool on)
+{
+    HOLD_FABRIC();
+    port->attr.black_hole = on;
+    sim_send_run_all();
 }
 
 void simnic_set_gid(struct simnic_port *port, int index, const struct simnic_gid *gid)

@@ -32,7 +32,8 @@ struct sim_work *sim_work_new(uint64_t id, const struct ibv_sge *sges, int count
             return NULL;
         }
         mr->users++;
-        work->sges[work->sge_count++] = (struct sim_sge){address_of(&sges[i]), sges[i].length, mr};
+        work->sges[work->sge_count++] =
+            (struct sim_sge){mr->bytes + (sges[i].addr - mr->iova), sges[i].length, mr};
         work->len += sges[i].length;
     }
     if (queue) {
@@ -45,16 +46,19 @@ struct sim_work *sim_work_new(uint64_t id, const struct ibv_sge *sges, int count
     return work;
 }
 
-struct sim_payload *sim_payload_gather(const struct ibv_sge *sges, int count, size_t len)
+/* The CPU copies what is inline, and so faults on device memory. */
+struct sim_payload *sim_payload_gather(const struct sim_work *send, const struct ibv_send_wr *wr)
 {
-    struct sim_payload *payload = malloc(sizeof(*payload) + len);
+    const struct ibv_sge *sges = wr->sg_list;
+    struct sim_payload *payload = malloc(sizeof(*payload) + send->len);
     if (!payload)
         sim_misuse("out of memory");
     payload->users = 1;
     payload->len = 0;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < wr->num_sge; i++) {
         if (sges[i].length)
-            memcpy(payload->bytes + payload->len, address_of(&sges[i]), sges[i].length);
+            memcpy(payload->bytes + payload->len,
+                   send->sge_count ? send->sges[i].base : address_of(&sges[i]), sges[i].length);
         payload->len += sges[i].length;
     }
     return payload;

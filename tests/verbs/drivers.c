@@ -313,6 +313,7 @@ Test(drivers, open__names_an_old_provider_once_it_costs)
     bool old = RDMA_CORE_INSTALLED < RDMA_CORE_RECOMMENDED;
     count_messages_with("use rdma-core 48 or later");
     start();
+    locks &= memlock_limit() != SIZE_MAX; /* else each has its own context */
     cr_assert_eq(messages.count, old && locks);
     for (int i = 0; i < 4; i++)
         connect_ends();

@@ -3,6 +3,7 @@
 #define VERVE_VERBS_DEVICE_CHOOSE_H
 
 #include "base/text.h"
+#include "config/settings.h"
 #include "verbs/device/select.h"
 #include "verbs/device/survey.h"
 
@@ -24,7 +25,20 @@ struct selection {
 int choose_nic(const struct survey *survey, const struct nic_request *request,
                const struct in6_addr *current, struct selection *selection);
 
-/* The second half of that, once `selection->port` is known. */
+struct rail {
+    struct nic_request request; /* that selects it again */
+    struct selection selection; /* of a port that is down, `gid` may be NULL */
+    bool down;
+};
+
+/* The rails in their order, or without `rails` the one NIC. Returns how many, or those errors. */
+int choose_rails(const struct survey *survey, const struct settings *settings,
+                 struct rail rails[RAILS_MAX]);
+
+/* What does not depend on an address. */
+struct nic_choice choose_port_only(const struct surveyed_port *port);
+
+/* The second half of choose_nic, once `selection->port` is known. */
 int choose_address(const struct nic_request *request, const struct in6_addr *current,
                    struct selection *selection);
 

@@ -10,6 +10,8 @@
 #define PKEY_BASE    0x7fff
 #define PKEY_DEFAULT 0xffff
 
+#define INFINIBAND_PREFIX 64 /* bits */
+
 #define MTU_MIN 256U
 #define MTU_MAX 4096U
 
@@ -200,6 +202,22 @@ uint32_t choose_mtu(const struct surveyed_port *port, const struct surveyed_gid 
     return mtu;
 }
 
+struct nic_choice choose_port_only(const struct surveyed_port *port)
+{
+    bool ethernet = port->kind == PORT_ROCE;
+    struct nic_choice choice = {
+        .port = port->number,
+        .ethernet = ethernet,
+        .grh_required = !ethernet && (port->attr.flags & IBV_QPF_GRH_REQUIRED),
+        .lid = ethernet ? 0 : port->attr.lid, /* irdma reports LID 1 */
+        .mtu = choose_mtu(port, NULL),
+        .numa_node = port->numa_node,
+        .forced_class = port->forced_class,
+    };
+    snprintf(choice.device, sizeof(choice.device), "%s", port->device);
+    return choice;
+}
+
 int choose_address(const struct nic_request *request, const struct in6_addr *current,
                    struct selection *selection)
 {
@@ -208,22 +226,14 @@ int choose_address(const struct nic_request *request, const struct in6_addr *cur
         return error;
     const struct surveyed_port *port = selection->port;
     const struct surveyed_gid *gid = selection->gid;
-    bool ethernet = port->kind == PORT_ROCE;
     struct nic_choice *choice = &selection->choice;
-    *choice = (struct nic_choice){
-        .port = port->number,
-        .gid_index = gid->index,
-        .gid = gid->address,
-        .ethernet = ethernet,
-        .roce_v1 = ethernet && gid->type != IBV_GID_TYPE_ROCE_V2,
-        .grh_required = !ethernet && (port->attr.flags & IBV_QPF_GRH_REQUIRED),
-        .lid = ethernet ? 0 : port->attr.lid, /* irdma reports LID 1 */
-        .mtu = choose_mtu(port, gid),
-        .numa_node = port->numa_node,
-        .forced_class = port->forced_class,
-        .gid_flaw = ethernet ? gid_flaw(gid) : NULL,
-    };
-    snprintf(choice->device, sizeof(choice->device), "%s", port->device);
+    *choice = choose_port_only(port);
+    choice->gid_index = gid->index;
+    choice->gid = gid->address;
+    choice->prefix_length = choice->ethernet ? gid->prefix_length : INFINIBAND_PREFIX;
+    choice->roce_v1 = choice->ethernet && gid->type != IBV_GID_TYPE_ROCE_V2;
+    choice->mtu = choose_mtu(port, gid);
+    choice->gid_flaw = choice->ethernet ? gid_flaw(gid) : NULL;
     snprintf(choice->netdev, sizeof(choice->netdev), "%s", gid->netdev);
     return choose_pkey(port, request, choice);
 }

@@ -3,8 +3,6 @@
 #include "base/error.h"
 
 #include <errno.h>
-#include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -26,12 +24,11 @@ int device_dead_error(const struct device *device)
     if (device->refused)
         return fail(-ENODEV,
                     "the kernel refuses verbs on %s because this process changed its user, group "
-                    "or capabilities after opening it; drop privileges before verve_open, or close "
-                    "the endpoint and open a new one",
+                    "or capabilities after opening it; drop privileges before verve_open",
                     device->name);
     return fail(-ENODEV,
-                "RDMA device %s has failed or was removed (see dmesg); once it is back, close the "
-                "endpoint and open a new one",
+                "RDMA device %s has failed or was removed (see dmesg); it will be used again once "
+                "it is back",
                 device->name);
 }
 
@@ -80,16 +77,16 @@ void device_close(struct device *device)
     free(device);
 }
 
-int device_open(struct device **result, const char *name)
+int device_open(struct device **result, struct hca *hca)
 {
     struct device *device = calloc(1, sizeof(*device));
     if (!device)
-        return fail(-ENOMEM, "out of memory for RDMA device %s", name);
-    snprintf(device->name, sizeof(device->name), "%s", name);
+        return fail(-ENOMEM, "out of memory for RDMA device %s", hca->name);
+    device->hca = hca;
+    memcpy(device->name, hca->name, sizeof(device->name));
     device->process = getpid();
     device->user = geteuid();
     device->group = getegid();
-    device->next_vector = (unsigned)MAX(sched_getcpu(), 0); /* so that processes differ too */
     pthread_cond_init(&device->job_done, NULL);
     list_init(&device->jobs);
     pthread_mutex_init(&device->nics_lock, NULL);

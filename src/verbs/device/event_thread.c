@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "verbs/device/events.h"
 #include "verbs/device/local_gid.h"
+#include "verbs/device/watch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -43,8 +44,10 @@ static bool dispatch(struct device *device, const struct ibv_async_event *event)
     case IBV_EVENT_DEVICE_FATAL:
         device_fail(device);
         return false;
-    case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR:
+        watch_port_down(device, event->element.port_num);
+        return true;
+    case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_GID_CHANGE:
     case IBV_EVENT_LID_CHANGE:
     case IBV_EVENT_PKEY_CHANGE:
@@ -64,18 +67,28 @@ static bool read_events(struct device *device, short readiness)
     while (ibv_get_async_event(device->context, &event) == 0) {
         port_changed |= dispatch(device, &event);
         ibv_ack_async_event(&event);
+        watch_tell(device);
     }
     if ((errno != EAGAIN && errno != EINTR) || (readiness & ~POLLIN)) {
         device_fail(device);
         return false;
     }
-    if (port_changed && !device->dead) {
-        pthread_mutex_lock(&device->nics_lock);
-        list_for_each (node, &device->nics)
-            nic_refresh(container_of(node, struct nic, node));
-        pthread_mutex_unlock(&device->nics_lock);
-    }
+    device->port_events += port_changed;
     return true;
+}
+
+/* Returns false if every nic has been looked at since the last port event. */
+static bool refresh_next(struct device *device)
+{
+    struct nic *stale = NULL;
+    pthread_mutex_lock(&device->nics_lock);
+    list_for_each (node, &device->nics)
+        if (!stale && container_of(node, struct nic, node)->port_events_seen != device->port_events)
+            stale = container_of(node, struct nic, node);
+    if (stale)
+        nic_refresh(stale);
+    pthread_mutex_unlock(&device->nics_lock);
+    return stale;
 }
 
 static void *run(void *arg)
@@ -91,9 +104,15 @@ static void *run(void *arg)
         [TIMER] = {.fd = device->timer_fd, .events = POLLIN},
         [EVENTS] = {.fd = device->context->async_fd, .events = POLLIN},
     };
+    unsigned settled = 0; /* port events that every nic has followed */
     while (!device->stopping) {
-        /* One job at a time, so that events never wait for a long queue of them. */
-        if (poll(fds, COUNT_OF(fds), slow_job_run_next(device) ? 0 : -1) <= 0)
+        /* One slow thing at a time, so that events never wait for a long queue of them. */
+        bool busy = settled != device->port_events && !device->dead && refresh_next(device);
+        if (!busy) {
+            settled = device->port_events;
+            busy = slow_job_run_next(device);
+        }
+        if (poll(fds, COUNT_OF(fds), busy ? 0 : -1) <= 0)
             continue;
         eventfd_t count;
         if (fds[WAKE].revents)
@@ -102,6 +121,7 @@ static void *run(void *arg)
             async_events_timer_expired(device);
         if (fds[EVENTS].revents && !read_events(device, fds[EVENTS].revents))
             fds[EVENTS].fd = -1;
+        watch_tell(device);
     }
     return NULL;
 }

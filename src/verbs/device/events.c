@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "verbs/device/watch.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>
@@ -94,6 +95,7 @@ void device_fail(struct device *device)
 {
     if (atomic_exchange(&device->dead, true))
         return;
+    watch_device_died(device);
     async_events_raise_all(device, ASYNC_FATAL);
     device_dead_error(device);
     log_error("%s", verve_errmsg());

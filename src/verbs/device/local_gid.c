@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "verbs/device/events.h"
+#include "verbs/device/watch.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -18,7 +19,8 @@ static bool same_choice(const struct nic_choice *a, const struct nic_choice *b)
            a->ethernet == b->ethernet && a->roce_v1 == b->roce_v1 &&
            a->grh_required == b->grh_required && a->lid == b->lid && a->pkey == b->pkey &&
            a->pkey_index == b->pkey_index && a->mtu == b->mtu &&
-           a->forced_class == b->forced_class && strcmp(a->netdev, b->netdev) == 0;
+           a->prefix_length == b->prefix_length && a->forced_class == b->forced_class &&
+           strcmp(a->netdev, b->netdev) == 0;
 }
 
 static const struct local_gid *find_or_add(struct nic *nic, const struct nic_choice *choice)
@@ -62,24 +64,26 @@ static bool port_still_has(struct ibv_context *context, const struct ibv_port_at
            ntohs(pkey) == choice->pkey;
 }
 
-/* A port that is down proves nothing: its addresses usually come back with it. */
-void nic_check_gids(struct nic *nic)
+/* Marks the addresses that the port no longer has, and returns whether it is active. A port that is
+ * down proves nothing: its addresses usually come back with it. */
+static bool check_gids(struct nic *nic)
 {
     struct ibv_port_attr port;
     if (ibv_query_port(nic->device->context, nic->port, &port) || port.state != IBV_PORT_ACTIVE)
-        return;
+        return false;
     nic->active_mtu = port.active_mtu;
     for (struct local_gid *sgid = nic->gids; sgid; sgid = sgid->next)
         sgid->gone = !port_still_has(nic->device->context, &port, &sgid->choice);
+    return true;
 }
 
 static void log_change(const struct nic *nic, const struct local_gid *before, int error)
 {
     const struct local_gid *now = nic->current;
     char gid[IP_TEXT_SIZE];
-    if (error && !nic->unusable)
+    if (error && !nic->selection_failed)
         log_warning("%s", verve_errmsg());
-    else if (!error && (nic->unusable || now != before))
+    else if (!error && (nic->selection_failed || now != before))
         log_info("%s port %u now uses GID %u (%s) and MTU %u", now->choice.device, nic->port,
                  now->choice.gid_index, ip_format(&now->choice.gid, gid), now->choice.mtu);
 }
@@ -88,15 +92,30 @@ int nic_refresh(struct nic *nic)
 {
     const struct local_gid *before = nic->current;
     struct nic_choice choice = before->choice;
-    nic_check_gids(nic);
+    unsigned downs = nic->downs;
+    nic->port_events_seen = nic->device->port_events;
+    bool active = check_gids(nic);
     memset(nic->gid_cache, 0, sizeof(nic->gid_cache));
     int error = nic_reselect(&nic->request, &choice);
     if (!error)
         error = nic_adopt_gid(nic, &choice);
+    /* A survey may also fail for want of a descriptor, and no event would end that. */
+    watch_set_usable(nic, !error || (active && error != -ENETDOWN && !before->gone), downs);
     async_events_raise_all(nic->device, ASYNC_PORT);
     log_change(nic, before, error);
-    nic->unusable = error != 0;
+    nic->selection_failed = error != 0;
     return error;
+}
+
+void nic_catch_up(struct nic *nic)
+{
+    unsigned downs = nic->downs;
+    nic->port_events_seen = nic->device->port_events;
+    bool active = check_gids(nic);
+    if (active == nic->selection_failed || (active && nic->current->gone))
+        nic_refresh(nic);
+    else
+        watch_set_usable(nic, active, downs);
 }
 
 /* No event announces a new Ethernet MTU. */
@@ -171,7 +190,7 @@ int nic_local_gid(struct nic *nic, const struct in6_addr *local_ip, const struct
     int error = 0;
     bool new_mtu = !device->dead && mtu_changed(nic); /* slow, so outside the lock */
     pthread_mutex_lock(&device->nics_lock);
-    if (!device->dead && (nic->unusable || nic->current->gone || new_mtu))
+    if (!device->dead && (nic->selection_failed || nic->current->gone || new_mtu))
         error = nic_refresh(nic);
     *sgid = nic->current;
     if (!device->dead && !error && may_be_gid(nic, local_ip))
@@ -183,4 +202,11 @@ int nic_local_gid(struct nic *nic, const struct in6_addr *local_ip, const struct
 void nic_current(struct nic *nic, struct nic_choice *choice)
 {
     *choice = nic->current->choice;
+}
+
+bool nic_shares_subnet(struct nic *nic, const struct in6_addr *gid)
+{
+    const struct nic_choice *own = &nic->current->choice;
+    return own->prefix_length &&
+           ip_prefix_contains(&(struct ip_prefix){own->gid, own->prefix_length}, gid);
 }

@@ -8,8 +8,9 @@
 /* Makes `choice` the current address. */
 int nic_adopt_gid(struct nic *nic, const struct nic_choice *choice);
 
-/* Marks the addresses that the port no longer has. The caller holds device->nics_lock. */
-void nic_check_gids(struct nic *nic);
+/* Follows what has changed between the first selection and now, when events start to reach the nic.
+ * The caller holds device->nics_lock. */
+void nic_catch_up(struct nic *nic);
 
 /* Selects again and wakes the links. The caller holds device->nics_lock. */
 int nic_refresh(struct nic *nic);

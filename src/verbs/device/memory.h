@@ -15,8 +15,17 @@ struct pinned {
 int pinned_map(struct pinned *pinned, struct nic *nic, size_t len, struct page_policy policy);
 void pinned_unmap(struct pinned *pinned);
 
-/* For device->regions, whose handles are of struct ibv_mr. */
-void unpin_memory(void *mr);
+/* A range that one context has registered. These are the handles of device->regions. */
+struct pin {
+    struct ibv_mr *mr;
+    struct device *device;
+    bool read_only;
+    bool of_host;     /* so it counts against the memlock limit */
+    struct pin *next; /* for whoever holds it */
+};
+
+int pin_range(struct pin **result, struct device *device, const struct memory_range *range);
+void pin_release(void *handle);
 
 /* For a verb that failed with errno set while making `what`, which pins about `bytes`. Returns a
  * negative errno; where the memlock limit may be the cause, the sentence has the cure. */

@@ -2,74 +2,14 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "verbs/device/event_thread.h"
+#include "verbs/device/choose.h"
+#include "verbs/device/hca.h"
 #include "verbs/device/local_gid.h"
-#include "verbs/device/memory.h"
+#include "verbs/device/watch.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
-
-static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_once_t fork_guard = PTHREAD_ONCE_INIT;
-static struct list table = {&table, &table};
-
-/* The parent's contexts are of no use to a child, and their threads do not exist in it. */
-static void forget_parent(void)
-{
-    pthread_mutex_init(&table_lock, NULL);
-    list_init(&table);
-}
-
-static void guard_against_fork(void)
-{
-    pthread_atfork(NULL, NULL, forget_parent);
-}
-
-static int find_or_open(struct device **result, const char *name)
-{
-    list_for_each (node, &table) {
-        *result = container_of(node, struct device, node);
-        if (!(*result)->dead && strcmp((*result)->name, name) == 0)
-            return 0;
-    }
-    int error = device_open(result, name);
-    if (error)
-        return error;
-    error = event_thread_start(*result);
-    if (error) {
-        device_close(*result);
-        return error;
-    }
-    regions_init(&(*result)->regions, unpin_memory);
-    list_append(&table, &(*result)->node);
-    return 0;
-}
-
-static int device_acquire(struct device **device, const char *name)
-{
-    pthread_once(&fork_guard, guard_against_fork);
-    pthread_mutex_lock(&table_lock);
-    int error = find_or_open(device, name);
-    if (!error)
-        (*device)->users++;
-    pthread_mutex_unlock(&table_lock);
-    return error;
-}
-
-static void device_release(struct device *device)
-{
-    pthread_mutex_lock(&table_lock);
-    bool last = --device->users == 0;
-    if (last)
-        list_remove(&device->node);
-    pthread_mutex_unlock(&table_lock);
-    if (last) {
-        event_thread_stop(device);
-        regions_destroy(&device->regions);
-        device_close(device);
-    }
-}
+#include <unistd.h>
 
 static void nic_free(struct nic *nic)
 {
@@ -78,6 +18,8 @@ static void nic_free(struct nic *nic)
         nic->gids = sgid->next;
         free(sgid);
     }
+    if (nic->hca)
+        hca_release(nic->hca);
     free(nic);
 }
 
@@ -100,61 +42,129 @@ static void open_thread_domain(struct nic *nic)
     nic->pd = parent;
 }
 
-static void note_shared_lock(struct device *device)
+static int attach(struct nic *nic, bool reopening)
 {
-    if (device->quirks->old_provider_locks_polls &&
-        !atomic_exchange(&device->provider_noted, true) && rdma_core_is_old())
-        log_info("with rdma-core %d, all endpoints on %s take one lock to poll; use rdma-core %d "
-                 "or later, or one process for each endpoint",
-                 rdma_core_release(), device->name, RDMA_CORE_RECOMMENDED);
+    struct device *device;
+    int error = device_acquire(&device, nic->hca);
+    if (error)
+        return error;
+    nic->device = device;
+    open_thread_domain(nic);
+    nic->comp_vector =
+        (int)(nic->hca->next_vector++ % (unsigned)MAX(device->context->num_comp_vectors, 1));
+
+    pthread_mutex_lock(&device->nics_lock);
+    watch_attach(nic);
+    if (reopening)
+        nic_refresh(nic);
+    else
+        nic_catch_up(nic);
+    pthread_mutex_unlock(&device->nics_lock);
+    return 0;
+}
+
+static void detach(struct nic *nic)
+{
+    struct device *device = nic->device;
+    if (!device)
+        return;
+    pthread_mutex_lock(&device->nics_lock);
+    watch_detach(nic);
+    pthread_mutex_unlock(&device->nics_lock);
+    if (nic->thread_domain) {
+        ibv_dealloc_pd(nic->pd);
+        ibv_dealloc_td(nic->thread_domain);
+    }
+    nic->thread_domain = NULL;
+    nic->pd = NULL;
+    nic->device = NULL;
+    device_release(device);
+}
+
+static int open_chosen(struct nic **result, const struct nic_request *request,
+                       const struct nic_choice *choice, bool down)
+{
+    struct nic *nic = calloc(1, sizeof(*nic));
+    if (!nic)
+        return fail(-ENOMEM, "out of memory for a port of %s", choice->device);
+    nic->request = *request;
+    nic->port = choice->port;
+    nic->selection_failed = down;
+    int error = nic_adopt_gid(nic, choice);
+    if (!error)
+        error = hca_acquire(&nic->hca, choice);
+    if (!error)
+        error = attach(nic, false);
+    if (error)
+        nic_free(nic);
+    else
+        *result = nic;
+    return error;
 }
 
 int nic_open(struct nic **result, const struct nic_request *request)
 {
     struct nic_choice choice;
     int error = nic_select(request, &choice);
+    return error ? error : open_chosen(result, request, &choice, false);
+}
+
+static int open_rails(const struct rail *rails, int count, struct nic **nics)
+{
+    for (int i = 0; i < count; i++) {
+        const struct nic_choice *choice = &rails[i].selection.choice;
+        int error = open_chosen(&nics[i], &rails[i].request, choice, rails[i].down);
+        if (error) {
+            while (i--) {
+                nic_close(nics[i]);
+                nics[i] = NULL;
+            }
+            return error;
+        }
+        if (rails[i].down)
+            log_warning("rail %s:%u is not active, and will be used once it is", choice->device,
+                        choice->port);
+    }
+    return count;
+}
+
+int nics_open(const struct settings *settings, struct nic *nics[RAILS_MAX])
+{
+    if (settings->nic.by != NIC_BY_RAILS) {
+        int error = nic_open(nics, &settings->nic);
+        return error ? error : 1;
+    }
+    struct survey survey;
+    struct rail rails[RAILS_MAX];
+    int result = survey_take(&survey, NULL);
+    if (!result)
+        result = choose_rails(&survey, settings, rails);
+    if (result > 0)
+        result = open_rails(rails, result, nics);
+    else
+        nic_blame_unlisted(&survey, result);
+    survey_free(&survey);
+    return result;
+}
+
+int nic_reopen(struct nic *nic)
+{
+    if (nic->device && !nic->device->dead)
+        return 0;
+    detach(nic);
+    int error = attach(nic, true);
     if (error)
         return error;
-    struct nic *nic = calloc(1, sizeof(*nic));
-    if (!nic)
-        return fail(-ENOMEM, "out of memory for a port of %s", choice.device);
-    nic->request = *request;
-    nic->port = choice.port;
-    error = nic_adopt_gid(nic, &choice);
-    if (!error)
-        error = device_acquire(&nic->device, choice.device);
-    if (error) {
-        nic_free(nic);
-        return error;
-    }
-
-    struct device *device = nic->device;
-    open_thread_domain(nic);
-    nic->comp_vector =
-        (int)(device->next_vector++ % (unsigned)MAX(device->context->num_comp_vectors, 1));
-
-    pthread_mutex_lock(&device->nics_lock);
-    bool shared = !list_empty(&device->nics);
-    list_append(&device->nics, &nic->node);
-    nic_check_gids(nic); /* nobody was listening for events until now */
-    pthread_mutex_unlock(&device->nics_lock);
-    if (shared)
-        note_shared_lock(device);
-    *result = nic;
+    if (nic->device->dead)
+        return device_dead_error(nic->device);
+    log_info("RDMA device %s is back", nic->hca->name);
     return 0;
 }
 
 void nic_close(struct nic *nic)
 {
-    if (!nic || device_inherited(nic->device))
+    if (!nic || nic->hca->process != getpid())
         return;
-    pthread_mutex_lock(&nic->device->nics_lock);
-    list_remove(&nic->node);
-    pthread_mutex_unlock(&nic->device->nics_lock);
-    if (nic->thread_domain) {
-        ibv_dealloc_pd(nic->pd);
-        ibv_dealloc_td(nic->thread_domain);
-    }
-    device_release(nic->device);
+    detach(nic);
     nic_free(nic);
 }

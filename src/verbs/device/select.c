@@ -34,6 +34,15 @@ void nic_log_fallback(void)
         log_info("this machine has no RDMA device, so sessions use UDP");
 }
 
+void nic_blame_unlisted(const struct survey *survey, int error)
+{
+    struct text unlisted = {0};
+    if (error == -ENODEV)
+        survey_describe_unlisted(survey, SURVEY_CLASS_FOLDER, &unlisted);
+    if (unlisted.len)
+        error_set("%s. Also, %s", verve_errmsg(), unlisted.chars);
+}
+
 static int select_among(const char *device, const struct nic_request *request,
                         const struct in6_addr *current, struct nic_choice *choice)
 {
@@ -44,11 +53,8 @@ static int select_among(const char *device, const struct nic_request *request,
         error = choose_nic(&survey, request, current, &selection);
     if (!error)
         *choice = selection.choice;
-    struct text unlisted = {0};
-    if (error == -ENODEV && !device)
-        survey_describe_unlisted(&survey, SURVEY_CLASS_FOLDER, &unlisted);
-    if (unlisted.len)
-        error_set("%s. Also, %s", verve_errmsg(), unlisted.chars);
+    if (!device)
+        nic_blame_unlisted(&survey, error);
     survey_free(&survey);
     return error;
 }

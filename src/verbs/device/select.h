@@ -11,6 +11,7 @@ struct nic_choice {
     uint8_t port;
     uint8_t gid_index;
     struct in6_addr gid;
+    uint8_t prefix_length; /* bits of `gid` that are its subnet; 0: unknown */
     bool ethernet;
     bool roce_v1;
     bool grh_required; /* InfiniBand only: the port wants a GRH even within its subnet */
@@ -26,6 +27,10 @@ struct nic_choice {
 /* For a peer that cannot be reached: adds the GID's flaw, if any, to the sentence. Returns `error`.
  */
 int nic_blame_gid(const struct nic_choice *choice, int error);
+
+/* After -ENODEV: adds the devices that the kernel has and `survey` lacks to the sentence. */
+struct survey;
+void nic_blame_unlisted(const struct survey *survey, int error);
 
 /* Whether this machine has any RDMA device at all, usable or not. */
 bool nic_any_present(void);

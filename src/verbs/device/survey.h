@@ -19,6 +19,7 @@ enum port_kind {
 struct surveyed_gid {
     uint8_t index;
     struct in6_addr address;
+    uint8_t prefix_length; /* bits of the 128, on Ethernet; 0: unknown */
     enum ibv_gid_type type;
     bool foreign;             /* it belongs to another network namespace */
     char netdev[IF_NAMESIZE]; /* empty if foreign, and on InfiniBand */
@@ -73,8 +74,8 @@ int survey_port_index(const struct survey *survey, const struct surveyed_port *p
 
 struct ifaddrs;
 
-/* Sets `foreign` and `netdev` from this namespace's interfaces. `netdev` is what the entry's
- * interface number stands for here, or NULL. */
+/* Sets `foreign`, `netdev` and `prefix_length` from this namespace's interfaces. `netdev` is what
+ * the entry's interface number stands for here, or NULL. */
 void survey_place_gid(struct surveyed_gid *gid, const char *netdev, const struct ifaddrs *all);
 uint32_t survey_netdev_mtu(const struct surveyed_port *port, const char *netdev);
 int survey_ipoib(struct surveyed_port *port, const struct ifaddrs *all);

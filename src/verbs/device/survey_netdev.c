@@ -43,9 +43,23 @@ static bool has_other_mac(const struct ifaddrs *entry, const struct in6_addr *gi
     return link->sll_halen != ETH_ALEN || memcmp(&gid->s6_addr[8], eui64, sizeof(eui64)) != 0;
 }
 
-/* An interface number alone proves nothing, since each namespace counts for itself. The GID that
+#define LINK_LOCAL_PREFIX 64 /* bits */
+
+static int prefix_length_of(const struct ifaddrs *entry)
+{
+    struct in6_addr mask;
+    if (!ip_of(&(struct ifaddrs){.ifa_addr = entry->ifa_netmask}, &mask))
+        return 0;
+    int length = 128;
+    for (int word = entry->ifa_addr->sa_family == AF_INET ? 3 : 0; word < 4; word++)
+        length -= __builtin_popcount(~mask.s6_addr32[word]);
+    return length;
+}
+
+/* Returns the length of the address's prefix, or -1 if the interface does not hold it.
+ * An interface number alone proves nothing, since each namespace counts for itself. The GID that
  * the kernel derives from the MAC address exists even where IPv6 is off. */
-static bool holds(const char *netdev, const struct in6_addr *gid, const struct ifaddrs *all)
+static int held_prefix(const char *netdev, const struct in6_addr *gid, const struct ifaddrs *all)
 {
     bool from_mac = IN6_IS_ADDR_LINKLOCAL(gid);
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
@@ -53,16 +67,18 @@ static bool holds(const char *netdev, const struct in6_addr *gid, const struct i
         if (!is_on(entry, netdev))
             continue;
         if (ip_of(entry, &ip) && IN6_ARE_ADDR_EQUAL(&ip, gid))
-            return true;
+            return prefix_length_of(entry);
         if (has_other_mac(entry, gid))
             from_mac = false;
     }
-    return from_mac;
+    return from_mac ? LINK_LOCAL_PREFIX : -1;
 }
 
 void survey_place_gid(struct surveyed_gid *gid, const char *netdev, const struct ifaddrs *all)
 {
-    gid->foreign = !netdev || !holds(netdev, &gid->address, all);
+    int prefix_length = netdev ? held_prefix(netdev, &gid->address, all) : -1;
+    gid->foreign = prefix_length < 0;
+    gid->prefix_length = (uint8_t)MAX(prefix_length, 0);
     snprintf(gid->netdev, sizeof(gid->netdev), "%s", gid->foreign ? "" : netdev);
 }
 

@@ -199,8 +199,6 @@ int verbs_link_dead_error(const struct verbs_link *base)
 {
     if (base->device->dead)
         return device_dead_error(base->device);
-    return fail(-ENODEV,
-                "the endpoint's queues on RDMA device %s have failed (see dmesg); close the "
-                "endpoint and open a new one",
+    return fail(-ENODEV, "the endpoint's queues on RDMA device %s have failed (see dmesg)",
                 base->device->name);
 }

@@ -8,3 +8,7 @@ verve_test(select USES made_up_host SOURCES choose_address.c choose_port.c surve
 verve_test_program(select-lab USES verve_verbs SOURCES select.c)
 verve_lab_test(select ${CMAKE_CURRENT_SOURCE_DIR}/in-lab $<TARGET_FILE:test-select-lab>
                $<TARGET_FILE:test-base>)
+
+verve_test(rails USES verve_udp verve_verbs simnic SOURCES rails.c ../../link/harness.c)
+target_link_options(test-rails PRIVATE LINKER:--wrap=getrlimit)
+set_tests_properties(rails PROPERTIES ENVIRONMENT LINK_TRANSPORT=ud)
