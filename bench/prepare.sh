@@ -16,7 +16,7 @@ read_options() {
         --rounds=[1-9] | --rounds=[1-9][0-9]) rounds=$2 ;;
         --peer=?*) peer=$(realpath -e -- "$2") ;;
         --on=ud | --on=rc) transports=("$2") ;;
-        --on=ud_[xv] | --on=rc_[xv])
+        --on=ud_[xv] | --on=rc_[xv] | --on=dc)
             [[ ${kinds_allowed:-} ]] || { usage >&2 && exit 2; }
             transports=("$2")
             ;;

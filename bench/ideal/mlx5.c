@@ -11,6 +11,7 @@ void ideal_set_late(unsigned polls)
     simnic_add_host("mlx5_0", NULL, "192.0.2.1/24");
     simnic_unwatch_doorbells(2 * polls);
     set_fault(routers, 0);
+    set_fault(lenient, true);
     set_fault(spurious_events, 0);
 }
 

@@ -8,7 +8,7 @@
 #include "shm/shm.h"
 #include "transport/engine/receive.h"
 #include "transport/engine/transmit.h"
-#include "verbs/rc/direct.h"
+#include "verbs/dc/dc.h"
 #include "verbs/ud/direct.h"
 
 /* Few enough that a storm of handshakes adds little to the latency of calls. */
@@ -16,6 +16,7 @@
 
 #define UD           TRANSPORT_BIT(VERVE_TRANSPORT_UD)
 #define RC           TRANSPORT_BIT(VERVE_TRANSPORT_RC)
+#define DC           TRANSPORT_BIT(VERVE_TRANSPORT_DC)
 #define DIRECT(bits) TRANSPORTS_ONLY_DIRECT(bits)
 
 static ALWAYS_INLINE void begin(struct verve_endpoint *endpoint, int64_t now)
@@ -84,7 +85,7 @@ static ALWAYS_INLINE int receive_ud(struct link *link, bool direct)
 
 static ALWAYS_INLINE int receive_rc(struct link *link, bool direct)
 {
-    return direct ? rc_direct_poll_cq(rc_link_of(link), receive_reliably)
+    return direct ? rc_direct_poll_cq(rc_link_of(link), receive_reliably, rc_direct_sent)
                   : rc_poll_cq(rc_link_of(link), receive_reliably);
 }
 
@@ -119,10 +120,16 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
     if (!path)
         return finish(endpoint, work, false);
     do {
-        if (inlined == UD || (inlined & UD && !path->reliable))
-            transmit_top(scheduler, path, ud, false, direct ? ud_direct_send : ud_send);
+        bool on_ud = inlined == UD || (inlined & UD && !path->reliable);
+        if (direct && on_ud)
+            transmit_in_place(scheduler, path, ud, false, ud_direct_reserve, NULL, ud_direct_send);
+        else if (direct)
+            transmit_in_place(scheduler, path, rc, true, rc_direct_reserve, rc_direct_commit,
+                              rc_direct_send);
+        else if (on_ud)
+            transmit_top(scheduler, path, ud, false, false, ud_send);
         else
-            transmit_top(scheduler, path, rc, true, direct ? rc_direct_send : rc_send);
+            transmit_top(scheduler, path, rc, true, false, rc_send);
     } while (unlikely(path = scheduler->dirty));
     flush_inlined(ud, rc, inlined, direct);
     return finish(endpoint, work, false);
@@ -143,19 +150,35 @@ static __attribute__((flatten)) int poll_ud_and_rc(struct verve_endpoint *endpoi
     return poll_inlined(endpoint, UD | RC, false);
 }
 
-static __attribute__((flatten)) int poll_direct_ud(struct verve_endpoint *endpoint)
+static DIRECT_CPU __attribute__((flatten)) int poll_direct_ud(struct verve_endpoint *endpoint)
 {
     return poll_inlined(endpoint, UD, true);
 }
 
-static __attribute__((flatten)) int poll_direct_rc(struct verve_endpoint *endpoint)
+static DIRECT_CPU __attribute__((flatten)) int poll_direct_rc(struct verve_endpoint *endpoint)
 {
     return poll_inlined(endpoint, RC, true);
 }
 
-static __attribute__((flatten)) int poll_direct_ud_and_rc(struct verve_endpoint *endpoint)
+static DIRECT_CPU __attribute__((flatten)) int
+poll_direct_ud_and_rc(struct verve_endpoint *endpoint)
 {
     return poll_inlined(endpoint, UD | RC, true);
+}
+
+static DIRECT_CPU __attribute__((flatten)) int poll_dc(struct verve_endpoint *endpoint)
+{
+    struct scheduler *scheduler = &endpoint->engine.scheduler;
+    struct link *dc = endpoint->in_use[VERVE_TRANSPORT_DC];
+    if (unlikely(task_queue_news(&endpoint->task_queue) | peek(&verbs_link_of(dc)->events.pending)))
+        return poll_any(endpoint);
+    begin(endpoint, clock_from_counter());
+    int work = rc_direct_poll_cq(rc_link_of(dc), receive_reliably, dc_sent);
+    for (struct path_state *path; (path = scheduler->dirty);)
+        transmit_in_place(scheduler, path, dc, true, dc_reserve, dc_commit, dc_send);
+    if (unlikely(rc_link_of(dc)->queued))
+        dc_flush(dc);
+    return finish(endpoint, work, false);
 }
 
 static __attribute__((flatten)) int poll_shm(struct verve_endpoint *endpoint)
@@ -169,7 +192,7 @@ static __attribute__((flatten)) int poll_shm(struct verve_endpoint *endpoint)
     for (struct path_state *path; (path = scheduler->dirty);) {
         if (likely(path->send_credit)) /* or it may have no ring to build the packet in */
             shm->packet = shm_next_packet(path->link_path);
-        transmit_top(scheduler, path, shm, true, shm_publish);
+        transmit_top(scheduler, path, shm, true, false, shm_publish);
         shm->packet = shm_link_of(shm)->building;
     }
     shm_flush(shm);
@@ -203,6 +226,9 @@ void poll_choose(struct verve_endpoint *endpoint)
         break;
     case DIRECT(UD | RC):
         endpoint->poll = poll_direct_ud_and_rc;
+        break;
+    case DIRECT(DC):
+        endpoint->poll = poll_dc;
         break;
     case TRANSPORTS_SHM:
         endpoint->poll = poll_shm;

@@ -16,8 +16,16 @@
 #define REX_W            0x08
 #define REX_R            0x04
 #define MOV_TO_MEMORY    0x89
-#define ESCAPE           0x0f
+#define VEX_SHORT        0xc5
+#define VEX_LONG         0xc4
+#define VEX_NOT_R        0x80
+#define VEX_256_BITS     0x04
 #define MOVAPS_TO_MEMORY 0x29
+
+/* In the XSAVE area of a signal's frame. */
+#define XSAVE_IN_USE     512
+#define XSAVE_YMM_BIT    4
+#define XSAVE_YMM_UPPERS 576
 
 static struct list pages = {&pages, &pages};
 static struct sigaction previous;
@@ -31,28 +39,38 @@ static size_t operand_size(const uint8_t *code)
     return 1 + has_index + (mode == 1) + (mode == 2 || no_base ? 4 : 0);
 }
 
-/* Steps over a 64-bit mov or a movaps, from a register. Returns how many words it stores. */
-static size_t decode_store(mcontext_t *machine, uint64_t words[2])
+static void read_ymm(const mcontext_t *machine, size_t number, uint64_t words[4])
+{
+    const uint8_t *area = (const uint8_t *)machine->fpregs;
+    memcpy(words, &machine->fpregs->_xmm[number], 16);
+    memset(words + 2, 0, 16);
+    if (area[XSAVE_IN_USE] & XSAVE_YMM_BIT)
+        memcpy(words + 2, area + XSAVE_YMM_UPPERS + 16 * number, 16);
+}
+
+/* Steps over a 64-bit mov or a 256-bit vmovaps, from a register. Returns how many words it stores.
+ */
+static size_t decode_store(mcontext_t *machine, uint64_t words[4])
 {
     greg_t *registers = machine->gregs;
     static const int by_number[] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP,
                                     REG_RSI, REG_RDI, REG_R8,  REG_R9,  REG_R10, REG_R11,
                                     REG_R12, REG_R13, REG_R14, REG_R15};
     const uint8_t *code = fake_pointer((uint64_t)registers[REG_RIP]);
-    uint8_t rex = (code[0] & REX_MASK) == REX ? code[0] : 0;
-    const uint8_t *opcode = code + (rex != 0);
-    bool is_vector = opcode[0] == ESCAPE && opcode[1] == MOVAPS_TO_MEMORY;
-    if (!is_vector && (!(rex & REX_W) || opcode[0] != MOV_TO_MEMORY))
+    bool is_vector = code[0] == VEX_SHORT || code[0] == VEX_LONG;
+    const uint8_t *opcode = code + 1 + is_vector + (code[0] == VEX_LONG);
+    if (is_vector ? *opcode != MOVAPS_TO_MEMORY || !(opcode[-1] & VEX_256_BITS)
+                  : *opcode != MOV_TO_MEMORY || (code[0] & (REX_MASK | REX_W)) != (REX | REX_W))
         sim_misuse("a doorbell takes no such store: the code at %p is %02x %02x %02x",
                    (const void *)code, code[0], code[1], code[2]);
-    const uint8_t *operands = opcode + 1 + is_vector;
-    unsigned source = (operands[0] >> 3 & 7) | (rex & REX_R) << 1;
-    registers[REG_RIP] = (greg_t)(operands + operand_size(operands));
+    bool is_high = is_vector ? !(code[1] & VEX_NOT_R) : code[0] & REX_R;
+    unsigned source = (opcode[1] >> 3 & 7) | is_high << 3;
+    registers[REG_RIP] = (greg_t)(opcode + 1 + operand_size(opcode + 1));
     if (is_vector)
-        memcpy(words, &machine->fpregs->_xmm[source], 2 * sizeof(*words));
+        read_ymm(machine, source, words);
     else
         words[0] = (uint64_t)registers[by_number[source]];
-    return 1 + is_vector;
+    return is_vector ? 4 : 1;
 }
 
 static bool store(const uint8_t *address, mcontext_t *machine)
@@ -63,7 +81,7 @@ static bool store(const uint8_t *address, mcontext_t *machine)
         uintptr_t offset = (uintptr_t)address - (uintptr_t)page->base;
         if (offset >= FAKE_PAGE_SIZE)
             continue;
-        uint64_t words[2];
+        uint64_t words[4];
         size_t count = decode_store(machine, words);
         for (size_t i = 0; i < count && sim_check_context(page->context->model) == 0; i++)
             page->context->driver->store(page, (uint32_t)(offset + i * sizeof(*words)), words[i]);

@@ -32,7 +32,8 @@ struct sim_work *sim_receive_take(struct sim_qp *qp)
     struct list *node = queue->posted.next;
     if (qp->verbs.srq) {
         struct sim_srq *srq = SRQ(qp->verbs.srq);
-        for (uint64_t skip = sim_random() % MIN(queue->waiting, SRQ_DISORDER); skip; skip--)
+        uint64_t choices = sim.faults.lenient ? 1 : MIN(queue->waiting, SRQ_DISORDER);
+        for (uint64_t skip = sim_random() % choices; skip; skip--)
             node = node->next;
         if (queue->waiting <= srq->limit) {
             srq->limit = 0;

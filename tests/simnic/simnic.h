@@ -168,6 +168,7 @@ struct simnic_faults {
     int max_ah, max_qp, max_connected; /* live on each device, then ENOMEM; -1: no cap */
     int post_error;                    /* the errno of every ibv_post_send; 0: none */
     uint32_t ud_length_bits;           /* set in the byte_len of every UD receive */
+    bool lenient;                      /* receives hold no poison, and an SRQ keeps its order */
     bool no_dc;                        /* the fake mlx5 refuses DC queue pairs */
     size_t memlock;                    /* bytes for all registrations and rings; SIZE_MAX */
 };

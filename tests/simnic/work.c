@@ -40,7 +40,7 @@ struct sim_work *sim_work_new(uint64_t id, const struct ibv_sge *sges, int count
         work->queue = queue;
         queue->taken++;
         work->placements_before = placement_count;
-        for (int i = 0; i < count; i++)
+        for (int i = 0; i < count && !sim.faults.lenient; i++)
             memset(work->sges[i].base, POISON, work->sges[i].len);
     }
     return work;
@@ -90,7 +90,7 @@ void sim_work_check_untouched(const struct sim_work *work)
 {
     size_t offset = 0;
     for (const struct sim_sge *sge = work->sges; sge < work->sges + work->sge_count; sge++) {
-        if (work->queue && !is_poison(sge) && !was_placed_over(work, sge))
+        if (work->queue && !sim.faults.lenient && !is_poison(sge) && !was_placed_over(work, sge))
             sim_violate(SIMNIC_RULE_RECEIVE_BUFFER,
                         "the %zu bytes at %p were written while posted as receive %#" PRIx64,
                         sge->len, (void *)sge->base, work->wc.wr_id);

@@ -1,4 +1,6 @@
 /* Bulk QPs, and what else only the RC link does. */
+#include "verbs/rc/rc.h"
+
 #include "link/harness.h"
 
 #ifdef SIMULATED_NIC
@@ -155,6 +157,32 @@ Test(rc, send__stalled_peers_leave_buffers_for_the_others)
     for (int i = 0; i < 50; i++)
         exchange(healthy, LINK_MTU_MAX);
     end_close(&stalled);
+}
+
+Test(rc, send__idle_paths_give_up_their_buffers_when_others_need_them)
+{
+    struct connection idle = connect_rc();
+    const struct rc_link *rc = rc_link_of(near.link);
+    uint32_t all = rc->unheld_count;
+    exchange(idle, 32);
+    for (int i = 0; i < 3; i++)
+        exchange(idle, 1000);
+    pump_for(10 * MILLISECOND);
+    if (!rc->srq)
+        pump_until(rc->unheld_count == all);
+    const struct rc_queue *hoarder = rc_queue_of_path(idle.near->path);
+    cr_assert_eq(hoarder->held_count, rc->srq ? 3 : 0);
+
+    struct owner *others[12];
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        others[i] = connect_ends().near;
+    uint32_t sent = far.received;
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        for (; can_send(others[i]); sent++)
+            queue_packet(others[i], 1000);
+    }
+    pump_until(far.received == sent && !hoarder->held_count);
+    exchange(idle, 1000);
 }
 
 Test(rc, path_open__two_thousand_carry_traffic)

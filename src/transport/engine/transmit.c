@@ -107,9 +107,9 @@ static void transmit_dirty(struct scheduler *scheduler, int budget)
         if (budget <= 0)
             transmit_later(scheduler);
         else if (path->reliable)
-            transmit_top(scheduler, path, path->link, true, path->link->ops->send);
+            transmit_top(scheduler, path, path->link, true, false, path->link->ops->send);
         else
-            transmit_top(scheduler, path, path->link, false, path->link->ops->send);
+            transmit_top(scheduler, path, path->link, false, false, path->link->ops->send);
     }
 }
 

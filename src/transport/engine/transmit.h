@@ -19,7 +19,7 @@ void transmit_later(struct scheduler *scheduler);
 
 /* Sends one packet for the top of the dirty stack, which is `path` and uses `link`. */
 static ALWAYS_INLINE void transmit_top(struct scheduler *scheduler, struct path_state *path,
-                                       struct link *link, bool reliable, link_send *send)
+                                       struct link *link, bool reliable, bool wide, link_send *send)
 {
     char *packet = link->packet;
     uint32_t number = path->header.number;
@@ -28,13 +28,46 @@ static ALWAYS_INLINE void transmit_top(struct scheduler *scheduler, struct path_
         return;
     }
     bool took_all;
-    size_t len = send_fill(path, packet, reliable, &took_all);
+    size_t len = send_fill(path, packet, reliable, wide, &took_all);
     if (likely(took_all)) {
         scheduler->dirty = path->next_dirty;
         path->dirty = false;
     }
     send_write_header(path, packet, len, number, reliable);
     send(link, path->link_path, len);
+}
+
+/* For a link that has short packets built in the NIC's ring. They may be aligned to only 4 bytes.
+ */
+typedef char *link_reserve(struct link *link, struct path *path, size_t len);
+typedef void link_commit(struct link *link, struct path *path, const char *packet, size_t len);
+
+/* The same on such a link, whose `commit` may be NULL. A lone frame's length is known in advance.
+ */
+static ALWAYS_INLINE void transmit_in_place(struct scheduler *scheduler, struct path_state *path,
+                                            struct link *link, bool reliable, link_reserve *reserve,
+                                            link_commit *commit, link_send *send)
+{
+    if (unlikely(!send_has_credit(path, reliable))) {
+        transmit_later(scheduler);
+        return;
+    }
+    struct frame *frame = path->queue;
+    struct path *link_path = path->link_path;
+    uint32_t number = path->header.number;
+    size_t len = frame_span(packet_header_size(reliable) + frame->header.len);
+    char *packet = likely(path->queue_end == &frame->next) ? reserve(link, link_path, len) : NULL;
+    if (unlikely(!packet)) {
+        transmit_top(scheduler, path, link, reliable, true, send);
+        return;
+    }
+    send_frame(frame, packet, packet_header_size(reliable), number, reliable, true);
+    path->queue_end = &path->queue;
+    scheduler->dirty = path->next_dirty;
+    path->dirty = false;
+    send_write_header(path, packet, len, number, reliable);
+    if (commit)
+        commit(link, link_path, packet, len);
 }
 
 /* Empties the dirty stack, on any links, with up to `budget` packets; and flushes the links. */

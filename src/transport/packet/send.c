@@ -97,7 +97,7 @@ void send_queued(struct path_state *path, uint8_t flags)
     struct frame *first = path->queue;
     struct frame **queue_end = path->queue_end;
     bool took_all;
-    size_t len = send_fill(path, packet, path->reliable, &took_all);
+    size_t len = send_fill(path, packet, path->reliable, false, &took_all);
     len += rtt_write_frame(path, packet + len, path->mtu - len);
 
     struct list with_ops;

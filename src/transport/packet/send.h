@@ -2,6 +2,7 @@
 #ifndef VERVE_TRANSPORT_PACKET_SEND_H
 #define VERVE_TRANSPORT_PACKET_SEND_H
 
+#include "base/copy.h"
 #include "memory/buffer.h"
 #include "transport/packet/path_state.h"
 
@@ -61,9 +62,10 @@ static ALWAYS_INLINE void send_write_header(struct path_state *path, void *packe
     header->ack = ack;
 }
 
-/* Copies the frame to packet + used, and returns the new length. */
+/* Copies the frame to packet + used, and returns the new length. `wide`: the caller is compiled for
+ * copy_wide. */
 static ALWAYS_INLINE size_t send_frame(struct frame *frame, char *packet, size_t used,
-                                       uint32_t number, bool reliable)
+                                       uint32_t number, bool reliable, bool wide)
 {
     char *at = packet + used;
     struct frame_header *header = (struct frame_header *)at;
@@ -79,18 +81,19 @@ static ALWAYS_INLINE size_t send_frame(struct frame *frame, char *packet, size_t
     frame->state = FRAME_SENT;
     if (!reliable)
         frame->number = number;
-    copy_message(header + 1, frame->payload, len);
+    if (!wide || likely(len - 16 <= 16) || !copy_wide(at + sizeof(*header), frame->payload, len))
+        copy_message(header + 1, frame->payload, len);
     return end;
 }
 
 /* Moves as many queued frames as fit, at least one, into a packet. Returns its length, and sets
  * *took_all. The frames stay chained until their owners use them again. */
 static ALWAYS_INLINE size_t send_fill(struct path_state *path, char *packet, bool reliable,
-                                      bool *took_all)
+                                      bool wide, bool *took_all)
 {
     struct frame *frame = path->queue;
     size_t used = packet_header_size(reliable);
-    used = send_frame(frame, packet, used, path->header.number, reliable);
+    used = send_frame(frame, packet, used, path->header.number, reliable, wide);
     while (unlikely(path->queue_end != &frame->next)) {
         frame = frame->next;
         if (unlikely(used + sizeof(frame->header) + frame->header.len > path->mtu)) {
@@ -98,7 +101,7 @@ static ALWAYS_INLINE size_t send_fill(struct path_state *path, char *packet, boo
             *took_all = false;
             return used;
         }
-        used = send_frame(frame, packet, used, path->header.number, reliable);
+        used = send_frame(frame, packet, used, path->header.number, reliable, wide);
     }
     path->queue_end = &path->queue;
     *took_all = true;

@@ -22,8 +22,11 @@ enum packet_flag {
 #define SACK_BITS       32
 #define ACK_DELAY_SHIFT 8 /* `ack_delay` counts 256 ns */
 
+/* A packet that is built in a NIC's ring starts at an odd multiple of 4 bytes. */
+#define WIRE_ALIGNED __attribute__((packed, aligned(4)))
+
 /* The part of a header that is the same in every packet of undisturbed small calls. */
-union packet_status {
+union WIRE_ALIGNED packet_status {
     struct {
         uint32_t sack_bitmap; /* bit i: ack - 1 - i is missing */
         uint16_t ack_delay;   /* since packet `ack` was received, plus one; 0: unknown */
@@ -34,7 +37,7 @@ union packet_status {
 };
 
 /* On a reliable link a packet has `connection_id` alone. */
-struct packet_header {
+struct WIRE_ALIGNED packet_header {
     uint64_t connection_id; /* the receiver chose it */
     union packet_status status;
     uint32_t number; /* never reused: what is sent again travels under a new one */
@@ -112,7 +115,7 @@ enum ping {
 
 /* Frames follow the packet's header, each at a multiple of 8 bytes. Small calls write and read this
  * as two words, since a load that spans several recent stores has to wait for them all. */
-struct frame_header {
+struct WIRE_ALIGNED frame_header {
     union {
         struct {
             uint8_t type;

@@ -6,13 +6,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-static int creation_refused(struct device *device, const char *what)
-{
-    if (errno != EOPNOTSUPP && errno != EINVAL)
-        return creation_error(device, what, 0);
-    return fail(-ENOTSUP, "%s or its firmware has no DC", device->name);
-}
-
 /* Its acknowledgements have the class of the path that it is made for. */
 static int start_target(struct dc_link *dc, const struct qp_base *path)
 {
@@ -48,7 +41,7 @@ static int replace_target(struct dc_link *dc, const struct qp_base *path)
                                        .dct_access_key = (uint64_t)dc->key << 32};
     dc->target = direct_create_qp(&dc->rc.direct, &attributes, &kind);
     int error =
-        dc->target ? start_target(dc, path) : creation_refused(dc->rc.base.device, "a DC target");
+        dc->target ? start_target(dc, path) : dc_creation_error(dc->rc.base.device, "a DC target");
     if (error && dc->target) {
         ibv_destroy_qp(dc->target);
         dc->target = NULL;
@@ -111,7 +104,7 @@ static int dc_path_connect(struct link *link, struct path *opened,
         return address_error(base, own, &peer, "create an address handle", verbs_errno(-1));
     direct_copy_address(ah, &path->av);
     ibv_destroy_ah(ah);
-    path->target = direct_target(peer.queue.qp_number, peer.queue.key);
+    path->target = direct_target(path->av, peer.queue.qp_number, peer.queue.key);
     return 0;
 }
 
@@ -134,7 +127,8 @@ static int dc_poll(struct link *link)
 {
     struct dc_link *dc = dc_link_of(link);
     unsigned pending = atomic_load_explicit(&dc->rc.base.events.pending, memory_order_relaxed);
-    int work = pending & ASYNC_FATAL ? 0 : rc_direct_poll_cq(&dc->rc, dc->rc.base.upcalls.packet);
+    int work =
+        pending & ASYNC_FATAL ? 0 : rc_direct_poll_cq(&dc->rc, dc->rc.base.upcalls.packet, dc_sent);
     return unlikely(pending) ? work + handle_events(dc) : work;
 }
 
@@ -145,8 +139,9 @@ static void dc_close(struct link *link)
         return;
     if (dc->initiators->qp)
         slow_jobs_wait(&dc->rc.base.events);
-    for (size_t i = 0; i < DC_INITIATORS && dc->initiators[i].qp; i++) {
-        ibv_destroy_qp(dc->initiators[i].qp);
+    for (size_t i = 0; i < dc->initiator_count; i++) {
+        if (dc->initiators[i].qp)
+            ibv_destroy_qp(dc->initiators[i].qp);
         dc_take_back(dc, &dc->initiators[i]);
     }
     if (dc->target)
@@ -155,36 +150,16 @@ static void dc_close(struct link *link)
     free(dc);
 }
 
-static const struct link_ops dc_ops = {
-    .poll = dc_poll,
-    .send = dc_send,
-    .flush = dc_flush,
-    .arm = rc_direct_arm,
-    .grow = rc_grow,
-    .find_key = verbs_link_find_key,
-    .path_open = dc_path_open,
-    .path_connect = dc_path_connect,
-    .path_close = dc_path_close,
-    .close = dc_close,
-};
-
-static int create_initiator(struct dc_link *dc, struct dc_initiator *initiator)
+static void adapt_ops(struct link_ops *ops)
 {
-    struct ibv_qp_init_attr attributes = {
-        .qp_context = &initiator->events,
-        .cap = {.max_send_wr = RC_DEEP_SENDS,
-                .max_send_sge = 1,
-                .max_inline_data = DIRECT_INLINE_MAX(DIRECT_ADDRESSED)},
-    };
-    initiator->sgid = dc->sgid;
-    initiator->qp = direct_create_qp(&dc->rc.direct, &attributes,
-                                     &(struct mlx5dv_dc_init_attr){.dc_type = MLX5DV_DCTYPE_DCI});
-    if (!initiator->qp)
-        return creation_refused(dc->rc.base.device, "a DC initiator");
-    errno = dc_start_initiator(dc, initiator);
-    if (errno)
-        return fail_errno("cannot start a DC initiator on %s", dc->rc.base.device->name);
-    return direct_adopt_qp(initiator->qp, &initiator->sq, NULL, NULL);
+    ops->poll = dc_poll;
+    ops->send = dc_send;
+    ops->flush = dc_flush;
+    ops->path_open = dc_path_open;
+    ops->path_connect = dc_path_connect;
+    ops->path_close = dc_path_close;
+    ops->bulk_qp_open = NULL;
+    ops->close = dc_close;
 }
 
 int dc_link_open(struct link **link, struct nic *nic, const struct link_options *options)
@@ -193,18 +168,18 @@ int dc_link_open(struct link **link, struct nic *nic, const struct link_options 
     if (!dc)
         return fail(-ENOMEM, "out of memory for the DC link");
     struct link_options shared = *options;
-    shared.paths = DC_INITIATORS;
-    dc->rc.base.link =
-        (struct link){.ops = &dc_ops, .transport = VERVE_TRANSPORT_DC, .direct = true};
+    shared.paths = DC_INITIATORS_MAX;
+    dc->rc.base.link = (struct link){.transport = VERVE_TRANSPORT_DC, .direct = true};
     dc->ack_timeout = rc_ack_timeout_for(options->peer_timeout);
     dc->sgid = nic->current;
-    dc->idle = (1U << DC_INITIATORS) - 1;
+    list_init(&dc->idle);
     list_init(&dc->waiting);
 
     int error = rc_link_set_up(&dc->rc, nic, &shared);
-    dc->rc.on_direct_send = dc_complete_send;
-    for (size_t i = 0; i < DC_INITIATORS && !error; i++)
-        error = create_initiator(dc, &dc->initiators[i]);
+    adapt_ops(&dc->rc.ops);
+    dc->rc.on_direct_error = dc_fail_initiator;
+    if (!error)
+        error = dc_open_initiators(dc);
     if (error) {
         dc_close(&dc->rc.base.link);
         return error;

@@ -4,18 +4,24 @@
  * the count of queue pairs never grows.
  *
  * A path borrows an initiator until all that it posted there has completed. That keeps its packets
- * in order, and confines an error, which stops the whole initiator, to that path.
+ * in order, and confines an error, which stops the whole initiator, to that path. A dead peer keeps
+ * its initiator until the retries run out, so the pool grows while most are stuck.
  */
 #ifndef VERVE_VERBS_DC_DC_H
 #define VERVE_VERBS_DC_DC_H
 
 #include "verbs/rc/direct.h"
 
-#define DC_INITIATORS 16
+#define DC_INITIATORS     16 /* at first */
+#define DC_INITIATORS_MAX 128
 
 struct dc_initiator {
     struct direct_sq sq;
     struct dc_path *path; /* the borrower, or NULL */
+    struct list node;     /* on `idle` */
+    uint32_t number;      /* of `qp`; 0 until it is in `by_number` */
+    uint32_t moved_at;    /* the link's `ticks` when it was lent, or last completed a send */
+    struct dc_initiator *next_by_number;
     struct ibv_qp *qp;
     atomic_uint events;           /* enum qp_event */
     const struct local_gid *sgid; /* that it was started for; NULL: it is stopped */
@@ -39,9 +45,14 @@ struct dc_path {
 
 struct dc_link {
     struct rc_link rc;
-    uint32_t idle;       /* a bit for each initiator that can be lent */
+    struct list idle;    /* of dc_initiator, the warmest last */
     struct list waiting; /* of dc_path, for an initiator */
-    struct dc_initiator initiators[DC_INITIATORS];
+    uint32_t ticks;      /* they pass only while paths wait */
+    bool ticking;
+    int64_t next_tick; /* ns */
+    uint32_t initiator_count, initiator_limit;
+    struct dc_initiator *by_number[2 * DC_INITIATORS_MAX];
+    struct dc_initiator initiators[DC_INITIATORS_MAX];
     uint8_t ack_timeout;
 
     /* The first path from an address makes the target, under rc.growth_lock. */
@@ -66,20 +77,41 @@ static inline struct dc_path *dc_path_of(struct path *path)
 /* Sessions get theirs through direct_link_open. */
 int dc_link_open(struct link **link, struct nic *nic, const struct link_options *options);
 
-/* initiators.c */
+/* data.c; these are as their namesakes in rc/direct.h. */
 void dc_send(struct link *link, struct path *path, size_t len);
 void dc_flush(struct link *link);
-void dc_complete_send(struct rc_link *rc, const struct direct_completion *completion);
-void dc_path_close(struct link *link, struct path *closed);
+DIRECT_CPU char *dc_reserve(struct link *link, struct path *path, size_t len);
+DIRECT_CPU void dc_commit(struct link *link, struct path *path, const char *packet, size_t len);
+direct_sent dc_sent;
 
-/* From any state to RTS, for initiator->sgid. Returns 0, or a positive errno. */
-int dc_start_initiator(const struct dc_link *dc, const struct dc_initiator *initiator);
-
-/* Restarts the initiators that need it, and takes back those that are done. */
-void dc_tend_initiators(struct dc_link *dc);
+/* To the paths that wait. */
+void dc_lend(struct dc_link *dc);
 
 /* The NIC reads nothing more for this initiator. Frees the borrower, if that is closed. */
 void dc_take_back(struct dc_link *dc, struct dc_initiator *initiator);
+void dc_path_close(struct link *link, struct path *closed);
+
+static ALWAYS_INLINE struct dc_initiator **dc_find_initiator(struct dc_link *dc, uint32_t qp_number)
+{
+    struct dc_initiator **place = &dc->by_number[qp_number % COUNT_OF(dc->by_number)];
+    while (likely(*place) && unlikely((*place)->number != qp_number))
+        place = &(*place)->next_by_number;
+    return place;
+}
+
+/* initiators.c */
+
+/* Makes the first ones. May block. */
+int dc_open_initiators(struct dc_link *dc);
+
+/* For rc->on_direct_error. */
+void dc_fail_initiator(struct rc_link *rc, uint32_t qp_number, enum ibv_wc_status status);
+
+/* For a queue pair that could not be created. */
+int dc_creation_error(struct device *device, const char *what);
+
+/* Restarts the initiators that need it, and finds others in place of those that are stuck. */
+void dc_tend_initiators(struct dc_link *dc);
 
 /* Every path fails at the next poll. Any thread. */
 void dc_break_paths(struct dc_link *dc);

@@ -1,109 +1,24 @@
-/* Lends the initiators to paths, and brings them back after errors. */
+/* Makes the initiators, brings them back after errors, and keeps enough of them moving. */
+#include "base/error.h"
 #include "base/log.h"
 #include "verbs/dc/dc.h"
 
-#include <stdlib.h>
+#include <errno.h>
 
-/* For the last packets of a closed path, which is far cheaper than a restart. */
-#define LINGER (100 * MILLISECOND)
+#define TICK (10 * MILLISECOND)
 
-static uint32_t bit_of(const struct dc_link *dc, const struct dc_initiator *initiator)
+/* Ticks without a completion. The first only makes the pool grow. Once it cannot, the second fails
+ * the borrower, which is dead or has long stopped receiving. */
+#define STUCK_TICKS    2
+#define HOPELESS_TICKS 25
+
+#define MOVING_MIN (DC_INITIATORS / 2)
+
+int dc_creation_error(struct device *device, const char *what)
 {
-    return 1U << (initiator - dc->initiators);
-}
-
-/* ---- Sending ---- */
-
-void dc_send(struct link *link, struct path *path, size_t len)
-{
-    struct rc_queue *queue = rc_queue_of_path(path);
-    if (likely(!queue->base.fault))
-        rc_queue_packet(rc_link_of(link), queue, len);
-}
-
-/* The list ends signalled, so that the initiator comes back. */
-static void post(struct dc_link *dc, struct dc_path *path)
-{
-    struct rc_queue *queue = &path->queue;
-    struct direct_sq *sq = &path->initiator->sq;
-    uint32_t last = sq->next;
-    queue->last_queued->next = NULL;
-    for (const struct ibv_send_wr *wr = queue->first_queued; wr; wr = wr->next) {
-        const struct ibv_sge *sge = wr->sg_list;
-        last = sq->next;
-        char *wqe = direct_begin(sq, !wr->next);
-        direct_write_address(wqe, &path->av, &path->target);
-        if (sge->length <= DIRECT_INLINE_MAX(DIRECT_ADDRESSED))
-            direct_write_inline(sq, wqe, DIRECT_ADDRESSED, wr_id_pointer(sge->addr), sge->length);
-        else
-            direct_write_gather(sq, wqe, DIRECT_ADDRESSED, sge, 1);
-    }
-    rc_direct_note_signalled(queue, queue->sent - 1);
-    direct_ring(&dc->rc.direct.doorbell, sq, last, queue->first_queued == queue->last_queued);
-    queue->first_queued = NULL;
-}
-
-static void lend(struct dc_link *dc)
-{
-    while (dc->idle && !list_empty(&dc->waiting)) {
-        struct dc_path *path = container_of(dc->waiting.next, struct dc_path, node);
-        struct dc_initiator *initiator = &dc->initiators[__builtin_ctz(dc->idle)];
-        if (unlikely(path->queue.base.fault)) {
-            list_remove(&path->node);
-            continue;
-        }
-        dc->idle &= dc->idle - 1;
-        if (unlikely(initiator->sgid != dc->sgid))
-            continue; /* an event is pending, which restarts it */
-        list_remove(&path->node);
-        initiator->path = path;
-        path->initiator = initiator;
-        post(dc, path);
-    }
-}
-
-void dc_flush(struct link *link)
-{
-    struct dc_link *dc = dc_link_of(link);
-    bool contended = !list_empty(&dc->waiting);
-    for (struct rc_queue *queue; (queue = dc->rc.queued);) {
-        struct dc_path *path = container_of(queue, struct dc_path, queue);
-        dc->rc.queued = queue->next_queued;
-        if (unlikely(queue->base.fault))
-            continue;
-        if (!path->initiator)
-            list_append(&dc->waiting, &path->node);
-        else if (contended)
-            path->yielding = true;
-        else
-            post(dc, path);
-    }
-    lend(dc);
-}
-
-/* ---- Taking back ---- */
-
-static void release_buffers(struct dc_link *dc, struct dc_path *path)
-{
-    path->queue.confirmed = path->queue.sent;
-    rc_release_slots(&dc->rc, &path->queue);
-    if (path->queue.base.fault == FAULT_CLOSED)
-        free(path);
-}
-
-void dc_take_back(struct dc_link *dc, struct dc_initiator *initiator)
-{
-    struct dc_path *path = initiator->path;
-    initiator->path = NULL;
-    if (!path)
-        return;
-    path->initiator = NULL;
-    if (path->queue.base.fault) {
-        release_buffers(dc, path);
-    } else if (path->yielding) {
-        path->yielding = false;
-        list_append(&dc->waiting, &path->node);
-    }
+    if (errno != EOPNOTSUPP && errno != EINVAL)
+        return creation_error(device, what, 0);
+    return fail(-ENOTSUP, "%s or its firmware has no DC", device->name);
 }
 
 struct ibv_qp_attr dc_attributes(const struct dc_link *dc, const struct local_gid *sgid)
@@ -123,7 +38,8 @@ struct ibv_qp_attr dc_attributes(const struct dc_link *dc, const struct local_gi
     };
 }
 
-int dc_start_initiator(const struct dc_link *dc, const struct dc_initiator *initiator)
+/* From any state to RTS, for initiator->sgid. Returns 0, or a positive errno. */
+static int start(const struct dc_link *dc, const struct dc_initiator *initiator)
 {
     static const struct {
         enum ibv_qp_state state;
@@ -144,11 +60,66 @@ int dc_start_initiator(const struct dc_link *dc, const struct dc_initiator *init
     return verbs_errno(result);
 }
 
+/* Returns false with errno set. */
+static bool create(const struct dc_link *dc, struct dc_initiator *initiator)
+{
+    struct ibv_qp_init_attr attributes = {
+        .qp_context = &initiator->events,
+        .cap = {.max_send_wr = RC_DEEP_SENDS,
+                .max_send_sge = 1,
+                .max_inline_data = DIRECT_INLINE_MAX(DIRECT_ADDRESSED)},
+    };
+    initiator->qp = direct_create_qp(&dc->rc.direct, &attributes,
+                                     &(struct mlx5dv_dc_init_attr){.dc_type = MLX5DV_DCTYPE_DCI});
+    return initiator->qp;
+}
+
+/* It has been started, and its ring is empty. */
+static int put_in_service(struct dc_link *dc, struct dc_initiator *initiator)
+{
+    int error = direct_adopt_qp(initiator->qp, &initiator->sq, NULL, NULL);
+    if (error)
+        return error;
+    initiator->number = initiator->qp->qp_num;
+    *dc_find_initiator(dc, initiator->number) = initiator;
+    list_append(&dc->idle, &initiator->node);
+    return 0;
+}
+
+static struct dc_initiator *add(struct dc_link *dc)
+{
+    struct dc_initiator *initiator = &dc->initiators[dc->initiator_count++];
+    list_init(&initiator->node);
+    initiator->sgid = dc->sgid;
+    return initiator;
+}
+
+/* Each needs room in the CQ, and a send buffer kept back for its borrower. Some more are kept, so
+ * that when all are stuck a path can still come to wait. */
+int dc_open_initiators(struct dc_link *dc)
+{
+    struct rc_link *rc = &dc->rc;
+    uint32_t fit_cq = ((uint32_t)rc->direct.verbs_cq->cqe - rc->direct_cq_reserved) / RC_DEEP_SENDS;
+    dc->initiator_limit = MIN(MIN(fit_cq, rc->most_kept_back - MOVING_MIN), DC_INITIATORS_MAX);
+    rc->deep_paths = dc->initiator_limit + MOVING_MIN;
+    int error = 0;
+    while (!error && dc->initiator_count < DC_INITIATORS) {
+        struct dc_initiator *initiator = add(dc);
+        if (!create(dc, initiator))
+            return dc_creation_error(rc->base.device, "a DC initiator");
+        errno = start(dc, initiator);
+        error = errno ? fail_errno("cannot start a DC initiator on %s", rc->base.device->name)
+                      : put_in_service(dc, initiator);
+    }
+    return error;
+}
+
 static void run_restart(struct slow_job *job)
 {
     struct dc_initiator *initiator = container_of(job, struct dc_initiator, job);
+    struct dc_link *dc = container_of(job->events, struct dc_link, rc.base.events);
     initiator->error =
-        dc_start_initiator(container_of(job->events, struct dc_link, rc.base.events), initiator);
+        initiator->qp || create(dc, initiator) ? start(dc, initiator) : verbs_errno(-1);
     initiator->busy = false;
 }
 
@@ -157,7 +128,7 @@ static COLD void restart(struct dc_link *dc, struct dc_initiator *initiator,
 {
     if (initiator->path)
         qp_base_fail(&dc->rc.base, &initiator->path->queue.base, status);
-    dc->idle &= ~bit_of(dc, initiator);
+    list_remove(&initiator->node);
     initiator->sgid = dc->sgid;
     initiator->restarting = true;
     initiator->busy = true;
@@ -174,31 +145,50 @@ void dc_break_paths(struct dc_link *dc)
     async_events_raise(&base->events, ASYNC_QP);
 }
 
-/* One that cannot start is tried again for the next path. Meanwhile none must wait for it. */
+/* One that cannot start is tried again for the next path. If it is one of the first, the others
+ * may well fail too, and none must wait for them. */
 static void finish_restart(struct dc_link *dc, struct dc_initiator *initiator)
 {
     char reason[128];
     initiator->restarting = false;
     initiator->events = 0;
-    direct_cq_disown(&dc->rc.direct.cq, direct_qp_number(&initiator->sq));
-    initiator->sq.next = 0;
+    if (initiator->number)
+        direct_cq_disown(&dc->rc.direct.cq, initiator->number);
     dc_take_back(dc, initiator);
-    if (!initiator->error) {
-        dc->idle |= bit_of(dc, initiator);
+    if (!initiator->error && put_in_service(dc, initiator) == 0)
         return;
-    }
     if (!atomic_exchange(&dc->has_stopped, true))
         log_warning("cannot start a DC initiator on %s: %s", dc->rc.base.device->name,
                     strerror_r(initiator->error, reason, sizeof(reason)));
     initiator->sgid = NULL;
     initiator->failed_at = dc->opened;
-    dc_break_paths(dc);
+    if (initiator < dc->initiators + DC_INITIATORS)
+        dc_break_paths(dc);
+}
+
+/* A stopped initiator counts as stuck, and one that is restarting as moving. */
+static void replace_stuck(struct dc_link *dc)
+{
+    uint32_t moving = 0;
+    uint32_t count = dc->initiator_count;
+    for (const struct dc_initiator *each = dc->initiators; each < dc->initiators + count; each++)
+        moving += each->restarting ||
+                  (each->sgid && (!each->path || dc->ticks - each->moved_at < STUCK_TICKS));
+    if (moving >= MOVING_MIN)
+        return;
+    while (dc->initiator_count < MIN(2 * count, dc->initiator_limit))
+        restart(dc, add(dc), IBV_WC_SUCCESS);
+    for (struct dc_initiator *each = dc->initiators; each < dc->initiators + count; each++) {
+        if (count == dc->initiator_limit && each->path && !each->restarting &&
+            dc->ticks - each->moved_at >= HOPELESS_TICKS)
+            restart(dc, each, IBV_WC_RETRY_EXC_ERR);
+    }
 }
 
 void dc_tend_initiators(struct dc_link *dc)
 {
     int64_t now = clock_from_kernel();
-    for (size_t i = 0; i < DC_INITIATORS; i++) {
+    for (size_t i = 0; i < dc->initiator_count; i++) {
         struct dc_initiator *initiator = &dc->initiators[i];
         if (initiator->restarting && !initiator->busy)
             finish_restart(dc, initiator);
@@ -211,43 +201,19 @@ void dc_tend_initiators(struct dc_link *dc)
         else if (lingers)
             async_events_retry_later(&dc->rc.base.events);
     }
-    lend(dc);
+    if (!list_empty(&dc->waiting) && now >= dc->next_tick) {
+        dc->ticks++;
+        dc->next_tick = now + TICK;
+        replace_stuck(dc);
+    }
+    dc->ticking = false;
+    dc_lend(dc);
 }
 
-void dc_complete_send(struct rc_link *rc, const struct direct_completion *completion)
+void dc_fail_initiator(struct rc_link *rc, uint32_t qp_number, enum ibv_wc_status status)
 {
     struct dc_link *dc = container_of(rc, struct dc_link, rc);
-    struct dc_initiator *initiator = dc->initiators;
-    while (direct_qp_number(&initiator->sq) != completion->qp_number) {
-        if (++initiator == dc->initiators + DC_INITIATORS)
-            return;
-    }
-    if (unlikely(initiator->restarting))
-        return;
-    if (unlikely(completion->status)) {
-        restart(dc, initiator, completion->status);
-        return;
-    }
-    rc_direct_confirm(rc, &initiator->path->queue);
-    if (initiator->path->queue.signalled)
-        return;
-    dc_take_back(dc, initiator);
-    dc->idle |= bit_of(dc, initiator);
-    lend(dc);
-}
-
-void dc_path_close(struct link *link, struct path *closed)
-{
-    struct dc_link *dc = dc_link_of(link);
-    struct dc_path *path = dc_path_of(closed);
-    dc_flush(link);
-    qp_base_detach(&dc->rc.base, &path->queue.base);
-    list_remove(&path->node);
-    path->abandon_at = clock_from_kernel() + LINGER;
-    if (!path->initiator)
-        release_buffers(dc, path);
-    else if (dc->rc.base.dead)
-        dc_take_back(dc, path->initiator);
-    else
-        async_events_retry_later(&dc->rc.base.events);
+    struct dc_initiator *initiator = *dc_find_initiator(dc, qp_number);
+    if (initiator && !initiator->restarting)
+        restart(dc, initiator, status);
 }

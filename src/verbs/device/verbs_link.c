@@ -167,7 +167,8 @@ void verbs_link_arm(struct link *link)
     void *context;
     while (ibv_get_cq_event(base->channel, &cq, &context) == 0) {
         ibv_ack_cq_events(cq, 1);
-        base->armed = false;
+        base->armed &= cq != base->cq;
+        base->other_cq_events += cq != base->cq;
     }
     if (!base->armed && ibv_req_notify_cq(base->cq, 0))
         verbs_link_fail(base);

@@ -41,7 +41,8 @@ struct verbs_link {
     struct device *device;
     struct ibv_comp_channel *channel;
     bool armed;
-    atomic_bool dead; /* for good; its CQ is no longer polled */
+    uint32_t other_cq_events; /* read so far, of a second CQ on the channel */
+    atomic_bool dead;         /* for good; its CQ is no longer polled */
     struct pinned memory;
     struct receive_buffer *ring;
     uint32_t ring_size;

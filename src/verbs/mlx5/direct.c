@@ -6,6 +6,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #define RECORD_ARM    1 /* of a CQ's two records */
 #define ARM_SEQUENCES 4
 
@@ -13,11 +17,24 @@
 static _Atomic(__typeof__(mlx5dv_init_obj) *) init_obj;
 static _Atomic(__typeof__(mlx5dv_create_qp) *) create_qp;
 
+/* That of DIRECT_CPU. */
+static bool has_cpu(void)
+{
+#ifdef __x86_64__
+    unsigned unused;
+    unsigned features = 0;
+    __get_cpuid(1, &unused, &unused, &features, &unused);
+    return features & bit_MOVBE && __builtin_cpu_supports("avx2") &&
+           __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+#else
+    return false;
+#endif
+}
+
 int direct_check(const struct device *device)
 {
-#ifndef __x86_64__
-    return fail(-ENOTSUP, "the direct path runs only on x86-64");
-#endif
+    if (!has_cpu())
+        return fail(-ENOTSUP, "the direct path runs only on x86-64 with AVX2, BMI2 and MOVBE");
     /* The reference is kept, as libibverbs keeps its own. */
     void *library = dlopen("libmlx5.so.1", RTLD_NOW | RTLD_NOLOAD);
     __typeof__(mlx5dv_is_supported) *drives =
@@ -132,16 +149,13 @@ int direct_adopt_qp(struct ibv_qp *qp, struct direct_sq *sq, struct direct_rq *r
             .control = {.opmod_idx_opcode = htobe32(MLX5_OPCODE_SEND),
                         .qpn_ds = htobe32(qp->qp_num << 8)},
             .blocks = out.sq.buf,
+            .end = (char *)out.sq.buf + (size_t)out.sq.wqe_cnt * DIRECT_BLOCK,
             .record = &out.dbrec[MLX5_SND_DBR],
             .byte_mask = out.sq.wqe_cnt * DIRECT_BLOCK - 1,
-            .wraps_from = (char *)out.sq.buf +
-                          (size_t)(out.sq.wqe_cnt - DIRECT_BLOCKS_MAX + 1) * DIRECT_BLOCK,
         };
     if (rq)
-        *rq = (struct direct_rq){.entries = out.rq.buf,
-                                 .mask = out.rq.wqe_cnt - 1,
-                                 .last_filled = UINT16_MAX,
-                                 .record = &out.dbrec[MLX5_RCV_DBR]};
+        *rq = (struct direct_rq){
+            .entries = out.rq.buf, .mask = out.rq.wqe_cnt - 1, .record = &out.dbrec[MLX5_RCV_DBR]};
     if (doorbell && !doorbell->half)
         *doorbell = (struct direct_doorbell){
             .half = (uintptr_t)out.bf.reg,
@@ -169,30 +183,16 @@ void direct_copy_address(struct ibv_ah *ah, struct mlx5_wqe_av *av)
 }
 
 /* The NIC raises an event at once if the CQ has entries beyond those consumed. */
-static void ring_for_event(struct direct *direct)
+void direct_arm(struct direct *direct, struct verbs_link *base)
 {
-    uint32_t command = direct->cq_events % ARM_SEQUENCES << 28 | MLX5_CQ_DB_REQ_NOT |
+    verbs_link_arm(&base->link);
+    if (base->dead || direct->awaited_event == base->other_cq_events + 1)
+        return;
+    direct->awaited_event = base->other_cq_events + 1;
+    uint32_t command = base->other_cq_events % ARM_SEQUENCES << 28 | MLX5_CQ_DB_REQ_NOT |
                        direct_cq_consumed(&direct->cq);
     *(volatile __be32 *)&direct->cq.records[RECORD_ARM] = htobe32(command);
     mmio_fence();
     mmio_write64(direct->arm_register, htobe64((uint64_t)command << 32 | direct->cq_number));
     mmio_fence();
-}
-
-void direct_arm(struct direct *direct, struct verbs_link *base)
-{
-    if (base->dead)
-        return;
-    struct ibv_cq *cq;
-    void *context;
-    while (ibv_get_cq_event(base->channel, &cq, &context) == 0) {
-        ibv_ack_cq_events(cq, 1);
-        direct->cq_events += cq == direct->verbs_cq;
-        *(cq == direct->verbs_cq ? &direct->armed : &base->armed) = false;
-    }
-    if (!direct->armed)
-        ring_for_event(direct);
-    if (!base->armed && ibv_req_notify_cq(base->cq, 0))
-        verbs_link_fail(base);
-    direct->armed = base->armed = true;
 }

@@ -12,8 +12,7 @@ struct direct {
     struct ibv_cq *verbs_cq; /* never polled, armed or resized through verbs */
     void *arm_register;
     uint32_t cq_number;
-    uint32_t cq_events; /* read so far */
-    bool armed;
+    uint32_t awaited_event; /* the link's other_cq_events once the last arming has fired */
 
     /* Its own, so that the provider never writes this doorbell. */
     struct ibv_td *thread_domain;

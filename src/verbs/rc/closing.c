@@ -1,5 +1,5 @@
 /* Closes queue pairs in stages, so that the endpoint's thread never waits. See enum rc_stage. */
-#include "verbs/rc/rc.h"
+#include "verbs/rc/slots.h"
 
 /* How long to wait for IBV_EVENT_QP_LAST_WQE_REACHED, which some devices never raise. */
 #define LAST_WQE_EXPECTED (5 * SECOND)

@@ -132,6 +132,8 @@ void rc_queue_free(struct rc_link *rc, struct rc_queue *queue)
     if (queue->base.role == ROLE_RC_PATH) {
         rc_pool_return(rc, queue);
         rc_direct_forget(rc, queue);
+        if (queue->may_hoard)
+            list_unlink(&queue->hoarder);
         rc->deep_paths -= queue->deep;
     }
     *reservation_of(rc, queue) -= queue->cq_entries;
@@ -199,7 +201,7 @@ int rc_path_open(struct link *link, const struct path_options *options, struct p
 {
     struct rc_link *rc = rc_link_of(link);
     bool deep = has_room_for_deep_path(rc);
-    uint32_t sends = deep ? RC_DEEP_SENDS : RC_SHALLOW_SENDS;
+    uint32_t sends = deep ? RC_DEEP_SENDS : rc->shallow_sends;
     struct rc_queue plan = {
         .send_depth = MIN(sends, (uint32_t)rc->base.device->limits.max_qp_wr - RC_CREDIT_MESSAGES),
         .deep = deep,

@@ -1,58 +1,5 @@
 /* The RC link's fast path. */
-#include "verbs/rc/rc.h"
-
-static ALWAYS_INLINE void build_in_free_slot(struct rc_link *rc)
-{
-    struct rc_slot *slot = rc->free;
-    rc->free = slot->next;
-    rc->building = slot;
-    rc->base.link.packet = slot->packet;
-}
-
-static ALWAYS_INLINE void free_slot(struct rc_link *rc, struct rc_slot *slot)
-{
-    slot->next = rc->free;
-    rc->free = slot;
-}
-
-/* One buffer is kept back for each path, as far as they go, since a stalled one cannot be recalled.
- */
-static inline bool holds_its_share(const struct rc_link *rc, const struct rc_queue *queue)
-{
-    uint32_t paths = atomic_load_explicit(&rc->deep_paths, memory_order_relaxed);
-    return queue->held_count * RC_SHARE_DIVISOR + MIN(paths, rc->most_kept_back) >=
-           rc->unheld_count;
-}
-
-/* Its list ends signalled: an unsignalled tail would keep shared buffers on an idle path. */
-static ALWAYS_INLINE void hold_slot(struct rc_link *rc, struct rc_queue *queue,
-                                    struct rc_slot *slot)
-{
-    slot->number = queue->sent;
-    slot->next = NULL;
-    if (queue->held_count++)
-        queue->last_held->next = slot;
-    else
-        queue->first_held = slot;
-    queue->last_held = slot;
-    queue->signal_due = queue->sent;
-    rc->unheld_count--;
-    if (holds_its_share(rc, queue))
-        queue->base.path.full = true;
-}
-
-void rc_release_slots(struct rc_link *rc, struct rc_queue *queue)
-{
-    while (queue->held_count && (int32_t)(queue->confirmed - queue->first_held->number) >= 0) {
-        struct rc_slot *slot = queue->first_held;
-        queue->first_held = slot->next;
-        queue->held_count--;
-        rc->unheld_count++;
-        free_slot(rc, slot);
-    }
-    if (!rc->building && rc->free)
-        build_in_free_slot(rc);
-}
+#include "verbs/rc/slots.h"
 
 static COLD void post_failed(struct rc_link *rc, struct rc_queue *queue, int result)
 {
@@ -66,7 +13,7 @@ static ALWAYS_INLINE void post_sends(struct rc_link *rc, struct rc_queue *queue,
     last->next = NULL;
     if (unlikely((int32_t)(queue->sent - queue->signal_due) >= 0)) {
         last->send_flags |= IBV_SEND_SIGNALED;
-        queue->signal_due = queue->sent + queue->send_depth / 2;
+        rc_note_signalled(queue);
     }
     struct ibv_send_wr *refused;
     int error = ibv_post_send(queue->qp, first, &refused);
@@ -78,7 +25,7 @@ static ALWAYS_INLINE void queue_send(struct rc_link *rc, struct rc_queue *queue,
                                      struct rc_slot *slot)
 {
     slot->wr.send_flags = 0;
-    hold_slot(rc, queue, slot);
+    rc_hold_slot(rc, queue);
     if (queue->first_queued) {
         queue->last_queued->next = &slot->wr;
     } else {
@@ -87,12 +34,6 @@ static ALWAYS_INLINE void queue_send(struct rc_link *rc, struct rc_queue *queue,
         rc->queued = queue;
     }
     queue->last_queued = &slot->wr;
-    if (likely(rc->free)) {
-        build_in_free_slot(rc);
-    } else {
-        rc->building = NULL;
-        rc->base.link.packet = NULL;
-    }
 }
 
 void rc_queue_packet(struct rc_link *rc, struct rc_queue *queue, size_t len)
@@ -120,6 +61,14 @@ void rc_send(struct link *link, struct path *path, size_t len)
     } else {
         queue_send(rc, queue, slot);
     }
+}
+
+void rc_send_empty(struct rc_link *rc, struct rc_queue *queue)
+{
+    struct ibv_send_wr wr = {.wr_id = rc_wr_id(queue, queue->sent), .opcode = IBV_WR_SEND};
+    rc_count_send(queue);
+    queue->signal_due = queue->sent;
+    post_sends(rc, queue, &wr, &wr);
 }
 
 int rc_post_receives(struct rc_link *rc, struct ibv_recv_wr *first)
@@ -192,15 +141,13 @@ void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sg
 static ALWAYS_INLINE void update_room(const struct rc_link *rc, struct rc_queue *queue)
 {
     rc_set_send_limit(queue);
-    /* While it holds a buffer, another completion is on its way. */
-    queue->base.path.full =
-        queue->sent == queue->send_limit || (queue->held_count && holds_its_share(rc, queue));
+    queue->base.path.full = queue->sent == queue->send_limit || rc_awaits_slots(rc, queue);
 }
 
-void rc_complete_send(struct rc_link *rc, struct rc_queue *queue, uint64_t wr_id)
+/* A path's sends are over, up to the one with this wr_id. After its queue pair's destruction it
+ * holds no buffer, and nothing reads its counts. */
+static void complete_send(struct rc_link *rc, struct rc_queue *queue, uint64_t wr_id)
 {
-    if (unlikely(queue->stage == RC_DESTROYED))
-        return;
     uint32_t number = (uint32_t)(wr_id % RC_QUEUE_ALIGNMENT / 2);
     queue->confirmed += (number - queue->confirmed) % RC_DEEP_SENDS + 1;
     rc_release_slots(rc, queue);
@@ -232,7 +179,7 @@ NOINLINE void rc_complete_other(struct rc_link *rc, const struct ibv_wc *complet
     if (unlikely(completion->status != IBV_WC_SUCCESS))
         qp_base_fail(&rc->base, &queue->base, completion->status);
     if (queue->base.role == ROLE_RC_PATH)
-        rc_complete_send(rc, queue, wr_id);
+        complete_send(rc, queue, wr_id);
     else
         complete_chunk(rc, queue, completion->byte_len);
 }

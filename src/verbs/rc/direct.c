@@ -2,19 +2,19 @@
 
 /* ---- A completion names only its queue pair's number. ---- */
 
-static struct rc_queue **find(struct rc_link *rc, uint32_t qp_number)
+static ALWAYS_INLINE struct rc_queue **find(struct rc_link *rc, uint32_t qp_number)
 {
     struct rc_queue **place = &rc->by_number[qp_number & rc->number_mask];
-    while (*place && direct_qp_number(&(*place)->sq) != qp_number)
+    while (likely(*place) && unlikely((*place)->listed_number != qp_number))
         place = &(*place)->next_by_number;
     return place;
 }
 
 void rc_direct_forget(struct rc_link *rc, struct rc_queue *queue)
 {
-    if (queue->listed)
-        *find(rc, direct_qp_number(&queue->sq)) = queue->next_by_number;
-    queue->listed = false;
+    if (queue->listed_number)
+        *find(rc, queue->listed_number) = queue->next_by_number;
+    queue->listed_number = 0;
 }
 
 /* At its first send, so that only the endpoint's thread uses the table. */
@@ -27,80 +27,124 @@ static COLD void list_by_number(struct rc_link *rc, struct rc_queue *queue)
         rc_direct_forget(rc, destroyed);
     }
     *find(rc, number) = queue;
-    queue->listed = true;
+    queue->listed_number = number;
 }
 
 /* ---- Sends ---- */
 
-/* For a list that ends with the path's latest send. Its first is always due. */
-static ALWAYS_INLINE bool signal_if_due(struct rc_link *rc, struct rc_queue *queue)
+/* The request ends a list, with the path's latest send. */
+static ALWAYS_INLINE void ask_for_completion(struct rc_link *rc, struct rc_queue *queue,
+                                             char *request)
 {
-    if (likely((int32_t)(queue->sent - queue->signal_due) < 0))
-        return false;
-    if (unlikely(!queue->listed))
+    direct_signal(request);
+    rc_direct_note_signalled(queue);
+    if (unlikely(!queue->listed_number))
         list_by_number(rc, queue);
-    rc_direct_note_signalled(queue, queue->sent - 1);
-    queue->signal_due = queue->sent + queue->send_depth / 2;
-    return true;
 }
 
-void rc_direct_send(struct link *link, struct path *path, size_t len)
+/* A path's first is always due. */
+static ALWAYS_INLINE void signal_if_due(struct rc_link *rc, struct rc_queue *queue, char *request)
+{
+    if (unlikely((int32_t)(queue->sent - queue->signal_due) >= 0))
+        ask_for_completion(rc, queue, request);
+}
+
+DIRECT_CPU char *rc_direct_reserve(struct link *link, struct path *path, size_t len)
+{
+    (void)link;
+    struct rc_queue *queue = rc_queue_of_path(path);
+    if (unlikely(!direct_fits_in_place(&queue->sq, DIRECT_CONNECTED, len) || queue->base.fault ||
+                 queue->first_queued))
+        return NULL;
+    char *request = direct_write_in_place(&queue->sq, DIRECT_CONNECTED, (uint32_t)len);
+    return direct_inline_data(request, DIRECT_CONNECTED);
+}
+
+DIRECT_CPU void rc_direct_commit(struct link *link, struct path *path, const char *packet,
+                                 size_t len)
+{
+    struct rc_link *rc = rc_link_of(link);
+    struct rc_queue *queue = rc_queue_of_path(path);
+    char *request = (char *)packet - DIRECT_INLINE_AT(DIRECT_CONNECTED);
+    rc_count_send(queue);
+    signal_if_due(rc, queue, request);
+    direct_ring_one(&rc->direct.doorbell, &queue->sq, request,
+                    DIRECT_INLINE_AT(DIRECT_CONNECTED) + len);
+}
+
+/* A packet that is half empty is its path's last for now, so it goes at once. */
+DIRECT_CPU void rc_direct_send(struct link *link, struct path *path, size_t len)
 {
     struct rc_link *rc = rc_link_of(link);
     struct rc_queue *queue = rc_queue_of_path(path);
     if (unlikely(queue->base.fault))
         return;
-    if (unlikely((uint32_t)len > DIRECT_INLINE_MAX(DIRECT_CONNECTED) || queue->first_queued)) {
+    if (unlikely(2 * (uint32_t)len > path->mtu || queue->first_queued)) {
         rc_queue_packet(rc, queue, len);
         return;
     }
+    uint32_t first = queue->sq.next;
+    char *request = direct_begin(&queue->sq);
     rc_count_send(queue);
-    bool signalled = signal_if_due(rc, queue);
-    uint32_t start = queue->sq.next;
-    direct_write_inline(&queue->sq, direct_begin(&queue->sq, signalled), DIRECT_CONNECTED,
-                        link->packet, (uint32_t)len);
-    direct_ring(&rc->direct.doorbell, &queue->sq, start, true);
+    if ((uint32_t)len <= DIRECT_INLINE_MAX(DIRECT_CONNECTED)) {
+        signal_if_due(rc, queue, request);
+        direct_write_inline(&queue->sq, request, DIRECT_CONNECTED, link->packet, (uint32_t)len);
+        direct_ring(&rc->direct.doorbell, &queue->sq, first, true);
+        return;
+    }
+    struct ibv_sge sge = {(uintptr_t)link->packet, (uint32_t)len, rc->building->sge.lkey};
+    direct_write_gather(&queue->sq, request, DIRECT_CONNECTED, &sge, 1);
+    rc_hold_slot(rc, queue);
+    signal_if_due(rc, queue, request);
+    direct_ring_one(&rc->direct.doorbell, &queue->sq, request, DIRECT_BLOCK);
 }
 
-static ALWAYS_INLINE void write_held(struct direct_sq *sq, const struct ibv_send_wr *wr,
-                                     bool signalled)
+DIRECT_CPU void rc_direct_send_empty(struct rc_link *rc, struct rc_queue *queue)
 {
-    direct_write_gather(sq, direct_begin(sq, signalled), DIRECT_CONNECTED, wr->sg_list, 1);
+    char *request = direct_begin(&queue->sq);
+    direct_write_gather(&queue->sq, request, DIRECT_CONNECTED, NULL, 0);
+    rc_count_send(queue);
+    ask_for_completion(rc, queue, request);
+    direct_ring_one(&rc->direct.doorbell, &queue->sq, request, DIRECT_BLOCK);
 }
 
-void rc_direct_flush(struct link *link)
+static DIRECT_CPU NOINLINE void post_queued(struct rc_link *rc, struct rc_queue *queue)
+{
+    char *request;
+    for (const struct ibv_send_wr *wr = queue->first_queued;; wr = wr->next) {
+        request = direct_begin(&queue->sq);
+        direct_write_gather(&queue->sq, request, DIRECT_CONNECTED, wr->sg_list, 1);
+        if (wr == queue->last_queued)
+            break;
+    }
+    signal_if_due(rc, queue, request);
+    direct_ring(&rc->direct.doorbell, &queue->sq, queue->sq.next - 1,
+                queue->first_queued == queue->last_queued);
+    queue->first_queued = NULL;
+}
+
+DIRECT_CPU void rc_direct_flush(struct link *link)
 {
     struct rc_link *rc = rc_link_of(link);
     for (struct rc_queue *queue; unlikely(queue = rc->queued);) {
         rc->queued = queue->next_queued;
-        const struct ibv_send_wr *wr = queue->first_queued;
-        for (; wr != queue->last_queued; wr = wr->next)
-            write_held(&queue->sq, wr, false);
-        uint32_t last = queue->sq.next;
-        write_held(&queue->sq, wr, signal_if_due(rc, queue));
-        direct_ring(&rc->direct.doorbell, &queue->sq, last, wr == queue->first_queued);
-        queue->first_queued = NULL;
+        post_queued(rc, queue);
     }
 }
 
-void rc_direct_confirm(struct rc_link *rc, struct rc_queue *queue)
+void rc_direct_sent(struct rc_link *rc, uint32_t qp_number)
 {
-    _Static_assert(RC_DEEP_SENDS == 32, "`signalled` has a bit for each");
-    unsigned from = queue->confirmed % RC_DEEP_SENDS;
-    uint64_t twice = (uint64_t)queue->signalled << RC_DEEP_SENDS | queue->signalled;
-    uint32_t number = queue->confirmed + (uint32_t)__builtin_ctzll(twice >> from);
-    queue->signalled &= ~(1U << number % RC_DEEP_SENDS);
-    rc_complete_send(rc, queue, rc_wr_id(queue, number));
+    struct rc_queue *queue = *find(rc, qp_number);
+    if (likely(queue && queue->signalled))
+        rc_direct_confirm(rc, queue);
 }
 
 /* The buffers of a failed path come back when its queue pair is destroyed. */
-void rc_direct_complete_send(struct rc_link *rc, const struct direct_completion *completion)
+void rc_direct_fail(struct rc_link *rc, uint32_t qp_number, enum ibv_wc_status status)
 {
-    struct rc_queue *queue = *find(rc, completion->qp_number);
-    if (queue && completion->status)
-        qp_base_fail(&rc->base, &queue->base, completion->status);
-    else if (queue && queue->signalled)
-        rc_direct_confirm(rc, queue);
+    struct rc_queue *queue = *find(rc, qp_number);
+    if (queue)
+        qp_base_fail(&rc->base, &queue->base, status);
 }
 
 /* ---- Receives ---- */
@@ -115,20 +159,21 @@ void rc_direct_post_ring(struct rc_link *rc, uint32_t first)
 NOINLINE void rc_direct_refill(struct rc_link *rc)
 {
     direct_cq_release(&rc->direct.cq);
-    direct_srq_refill(&rc->direct_srq, rc->base.repost_count);
-    rc->base.repost_count = 0;
+    direct_srq_refill(&rc->direct_srq, rc->base.repost_count - rc->direct_sends);
+    rc->base.repost_count = rc->direct_sends = 0;
 }
 
 NOINLINE void rc_direct_complete(struct rc_link *rc)
 {
     struct direct_completion completion = direct_cq_take(&rc->direct.cq);
     if (!completion.is_receive) {
-        rc->on_direct_send(rc, &completion);
+        rc->direct_sends++;
+        rc->on_direct_error(rc, completion.qp_number, completion.status);
         return;
     }
-    const uint8_t *packet = rc_direct_take_packet(rc, completion.counter);
+    const void *packet = direct_srq_take(&rc->direct_srq, completion.counter);
     if (!completion.status)
-        rc->base.upcalls.packet(rc->base.arg, packet, completion.byte_len, false);
+        rc_deliver(rc, rc->base.upcalls.packet, packet, completion.byte_len);
 }
 
 NOINLINE int rc_direct_poll_bulk(struct rc_link *rc)

@@ -16,7 +16,7 @@
 #define FIRST_CQ_ENTRIES 2047
 
 /* The direct CQ cannot grow. It has room for a quarter more paths, which may be closing. */
-#define DIRECT_CQ_ENTRIES_MAX 131071
+#define DIRECT_CQ_ENTRIES_MAX 262143
 #define SPARE_PATHS           8
 #define FIRST_BULK_CQ_ENTRIES 255
 
@@ -31,7 +31,8 @@ static const struct sizes large = {256, 32, RC_OWN_RECEIVES, RC_DEEP_PATHS, 3276
 static int poll_cq(struct rc_link *rc)
 {
     packet_upcall *deliver = rc->base.upcalls.packet;
-    return rc->base.link.direct ? rc_direct_poll_cq(rc, deliver) : rc_poll_cq(rc, deliver);
+    return rc->base.link.direct ? rc_direct_poll_cq(rc, deliver, rc_direct_sent)
+                                : rc_poll_cq(rc, deliver);
 }
 
 /* The CQ comes first: a completion says more about a failure than an event does. */
@@ -116,22 +117,18 @@ static const struct link_ops rc_ops = {
     .close = rc_close,
 };
 
-static const struct link_ops rc_direct_ops = {
-    .poll = rc_poll,
-    .send = rc_direct_send,
-    .flush = rc_direct_flush,
-    .arm = rc_direct_arm,
-    .grow = rc_grow,
-    .find_key = verbs_link_find_key,
-    .path_open = rc_path_open,
-    .path_connect = rc_path_connect,
-    .path_close = rc_path_close,
-    .bulk_qp_open = rc_bulk_qp_open,
-    .bulk_qp_connect = rc_bulk_qp_connect,
-    .bulk_qp_post = rc_bulk_qp_post,
-    .bulk_qp_close = rc_bulk_qp_close,
-    .close = rc_close,
-};
+static void choose_ops(struct rc_link *rc)
+{
+    rc->ops = rc_ops;
+    rc->base.link.ops = &rc->ops;
+    rc->send_empty = rc_send_empty;
+    if (!rc->base.link.direct)
+        return;
+    rc->ops.send = rc_direct_send;
+    rc->ops.flush = rc_direct_flush;
+    rc->ops.arm = rc_direct_arm;
+    rc->send_empty = rc_direct_send_empty;
+}
 
 static int create_slots(struct rc_link *rc, char *memory, uint32_t count)
 {
@@ -147,7 +144,6 @@ static int create_slots(struct rc_link *rc, char *memory, uint32_t count)
         slot->wr = (struct ibv_send_wr){.sg_list = &slot->sge, .num_sge = 1, .opcode = IBV_WR_SEND};
     }
     rc->building = rc->slots;
-    rc->free = rc->slots->next;
     rc->unheld_count = count;
     rc->most_kept_back = count / 3 * 2;
     rc->base.link.packet = rc->building->packet;
@@ -157,8 +153,9 @@ static int create_slots(struct rc_link *rc, char *memory, uint32_t count)
 static int map_buffers(struct rc_link *rc, const struct sizes *sizes)
 {
     size_t slot_bytes = sizes->slots * BUFFER_STRIDE;
-    uint32_t bounce_bytes =
-        rc->base.link.ops->bulk_qp_open ? sizes->bounce_buffers * BULK_QP_BOUNCE_SIZE : 0;
+    uint32_t bounce_bytes = rc->base.link.transport == VERVE_TRANSPORT_RC
+                                ? sizes->bounce_buffers * BULK_QP_BOUNCE_SIZE
+                                : 0;
     char *memory;
     int error = verbs_link_map(&rc->base, &rc->pages, 0, slot_bytes + bounce_bytes, &memory);
     if (error)
@@ -181,7 +178,8 @@ static int create_srq(struct rc_link *rc)
                               (size_t)base->ring_size * SRQ_ENTRY_SIZE);
     if (base->link.direct && direct_adopt_srq(rc->srq, &rc->direct_srq))
         return -ENOTSUP;
-    *(base->link.direct ? &rc->direct_cq_reserved : &rc->cq_reserved) = base->ring_size;
+    if (!base->link.direct)
+        rc->cq_reserved = base->ring_size;
     errno = post_ring(rc, 0);
     return errno ? fail_errno("cannot post receives on %s", base->device->name) : 0;
 }
@@ -229,16 +227,17 @@ static int find_doorbell(struct rc_link *rc)
 static int open_direct(struct rc_link *rc, const struct sizes *sizes, uint32_t paths)
 {
     uint32_t deep = MIN(paths, sizes->deep_direct_paths);
-    rc->cq_for_deep_paths = rc->base.ring_size + deep * RC_DEEP_SENDS;
+    rc->direct_cq_reserved = rc->base.ring_size + REFILL_LIMIT; /* it is released at refills */
+    rc->cq_for_deep_paths = rc->direct_cq_reserved + deep * RC_DEEP_SENDS;
     uint64_t entries = rc->cq_for_deep_paths +
-                       ((uint64_t)paths + paths / 4 + SPARE_PATHS - deep) * RC_SHALLOW_SENDS;
+                       ((uint64_t)paths + paths / 4 + SPARE_PATHS - deep) * rc->shallow_sends;
     entries = MIN(entries, (uint64_t)MIN(DIRECT_CQ_ENTRIES_MAX, rc->base.device->limits.max_cqe));
     int error = direct_open(&rc->direct, &rc->base, (uint32_t)entries);
     if (error)
         return error;
-    rc->number_mask = (uint32_t)rc->direct.verbs_cq->cqe / RC_SHALLOW_SENDS;
+    rc->number_mask = (uint32_t)rc->direct.verbs_cq->cqe / rc->shallow_sends;
     rc->by_number = calloc(rc->number_mask + 1, sizeof(struct rc_queue *));
-    rc->on_direct_send = rc_direct_complete_send;
+    rc->on_direct_error = rc_direct_fail;
     return rc->by_number ? 0 : fail(-ENOMEM, "out of memory for the RC link");
 }
 
@@ -255,6 +254,9 @@ static int create_queues(struct rc_link *rc, const struct link_options *options)
                              MIN(limits->max_srq_wr, limits->max_cqe / 2));
     else
         rc->own_receives = sizes->own_receives;
+    if (!has_srq || base->link.transport == VERVE_TRANSPORT_DC)
+        rc->send_empty = NULL; /* it would pass for credits; and DC signals every list */
+    rc->plenty = rc->send_empty ? RC_PLENTY : RC_NO_HOARDING;
     /* Up to half of a path's credits may be waiting to go back. */
     base->link.receive_ring = has_srq ? base->ring_size - REFILL_LIMIT : rc->own_receives / 2;
     base->link.bulk_qp_sges = MIN(BULK_QP_SGES, limits->max_sge);
@@ -263,6 +265,8 @@ static int create_queues(struct rc_link *rc, const struct link_options *options)
     cq_entries =
         base->link.direct ? FIRST_BULK_CQ_ENTRIES : MAX(cq_entries, 2 * (int)base->ring_size);
     rc->cq_for_deep_paths = base->device->quirks->resizes_cq ? UINT32_MAX : cq_entries / 4U * 3;
+    bool roomy = sizes == &large && base->device->quirks->resizes_cq;
+    rc->shallow_sends = roomy ? RC_SHALLOW_SENDS : RC_LEAST_SENDS;
     int error = map_buffers(rc, sizes);
     if (!error)
         error = verbs_link_open_cq(base, MIN(cq_entries, limits->max_cqe));
@@ -278,9 +282,11 @@ static int create_queues(struct rc_link *rc, const struct link_options *options)
 int rc_link_set_up(struct rc_link *rc, struct nic *nic, const struct link_options *options)
 {
     verbs_link_init(&rc->base, nic, options);
+    choose_ops(rc);
     rc->base.link.reliable = true;
     rc->pages = options->pages;
     list_init(&rc->closing);
+    list_init(&rc->hoarders);
     pthread_mutex_init(&rc->growth_lock, NULL);
     return create_queues(rc, options);
 }
@@ -291,7 +297,6 @@ static int open_link(struct link **link, struct nic *nic, const struct link_opti
     struct rc_link *rc = calloc(1, sizeof(*rc));
     if (!rc)
         return fail(-ENOMEM, "out of memory for the RC link");
-    rc->base.link.ops = direct ? &rc_direct_ops : &rc_ops;
     rc->base.link.direct = direct;
     rc->base.link.transport = VERVE_TRANSPORT_RC;
     int error = rc_link_set_up(rc, nic, options);

@@ -17,7 +17,8 @@
  * shallow ones, so that thousands fit one CQ. */
 #define RC_DEEP_PATHS    128
 #define RC_DEEP_SENDS    32
-#define RC_SHALLOW_SENDS 8
+#define RC_SHALLOW_SENDS 16
+#define RC_LEAST_SENDS   8 /* in place of that, where memlock is low or the CQ cannot grow */
 
 #define RC_RETRY_COUNT 6 /* 7 means for ever on Soft-RoCE */
 #define RC_RNR_RETRY   7 /* endless, since a busy peer is not a dead one */
@@ -54,27 +55,32 @@ enum rc_stage {
     RC_DESTROYED, /* the CQ may still have completions that point here */
 };
 
+/* With many peers each is cold. A short send on verbs touches one cache line of it, which ends with
+ * base.fault; a direct one also touches the line before. */
 struct rc_queue {
-    alignas(RC_QUEUE_ALIGNMENT) struct qp_base base;
+    alignas(RC_QUEUE_ALIGNMENT) struct direct_sq sq;
+    struct rc_queue *next_by_number;
+    uint32_t listed_number; /* direct: its key in the link's `by_number`; 0 while it is not there */
+    uint32_t signalled;     /* direct: bit n is set if send `confirmed` + n is */
+
     struct ibv_qp *qp;
     struct ibv_send_wr *first_queued; /* NULL when there is nothing to flush */
+    uint32_t sent, confirmed;         /* counts of sends or chunks, which wrap */
+    uint32_t signal_due;              /* the list that takes `sent` this far ends signalled */
+    uint32_t send_limit;              /* the path is full when `sent` gets here */
+    uint16_t send_depth;
+    uint16_t held_count;  /* of buffers that the NIC may still read */
+    uint8_t peer_credits; /* in each of the peer's credit messages; 0: the path uses no credits */
+    bool may_hoard;       /* it is among the link's hoarders */
+    struct qp_base base;
+
+    struct rc_slot *first_held, *last_held;
+    uint32_t last_signalled; /* `sent` at that send; kept only while it holds a buffer */
     struct ibv_send_wr *last_queued;
     struct rc_queue *next_queued;
-    uint32_t sent, confirmed; /* counts of sends or chunks, which wrap */
-    uint32_t signal_due;      /* the list that takes `sent` this far ends signalled */
-    uint32_t send_limit;      /* the path is full when `sent` gets here */
-    uint32_t send_depth;
-
-    struct direct_sq sq;
-    uint32_t signalled; /* direct: a bit for each such send that is out, by its number */
-    bool listed;        /* direct: in the link's `by_number` */
-    struct rc_queue *next_by_number;
-
-    struct rc_slot *first_held, *last_held; /* buffers that the NIC may still read */
-    uint32_t held_count;
+    struct list hoarder;
 
     uint32_t credit_limit; /* the value of `sent` up to which the peer has buffers */
-    uint8_t peer_credits;  /* in each of the peer's credit messages; 0: the path uses no credits */
     uint8_t credits_owed;
     uint8_t credit_sends;  /* not completed */
     uint8_t receive_depth; /* packets or chunks; 0 with an SRQ */
@@ -93,24 +99,34 @@ struct rc_queue {
     };
 };
 
+_Static_assert(offsetof(struct rc_queue, qp) == CACHE_LINE &&
+                   offsetof(struct rc_queue, base.role) < 2 * (size_t)CACHE_LINE,
+               "the fields of a short send share a line");
+
 struct rc_pool_block;
 
 struct rc_link {
     struct verbs_link base;
-    struct rc_slot *building;      /* behind link->packet; NULL when that is */
-    struct rc_slot *free;          /* the warmest first */
+    struct rc_slot *building;      /* behind link->packet, and first among the free; or NULL */
     struct rc_queue *queued;       /* those with something to flush */
     uint32_t unheld_count;         /* slots that no queue holds */
+    uint32_t plenty;               /* unheld slots beyond a share, above which paths may hoard */
     struct ibv_srq *srq;           /* NULL: the device has none */
     struct ibv_recv_wr *to_repost; /* the SRQ's used buffers, the warmest first */
     uint32_t chunks_out;           /* on all open bulk QPs */
 
     struct direct_srq direct_srq;
     struct direct direct;
-    void (*on_direct_send)(struct rc_link *rc, const struct direct_completion *completion);
+    uint32_t direct_sends; /* among base.repost_count, which here counts all completions */
+    void (*on_direct_error)(struct rc_link *rc, uint32_t qp_number, enum ibv_wc_status status);
     struct rc_queue **by_number; /* direct: a hash table of the paths that have sent */
     uint32_t number_mask;
 
+    struct list hoarders;                                           /* of rc_queue; see slots.h */
+    int32_t until_recall;                                           /* sends */
+    void (*send_empty)(struct rc_link *rc, struct rc_queue *queue); /* NULL: no path may hoard */
+
+    struct link_ops ops;
     struct rc_slot *slots;
     struct list closing; /* of rc_queue, by base.node */
     int64_t drained;     /* completions polled while some queue was waiting for that */
@@ -118,6 +134,7 @@ struct rc_link {
     pthread_mutex_t growth_lock; /* held while the CQ or the pool grows, which is slow */
     atomic_uint cq_reserved, direct_cq_reserved; /* entries */
     atomic_uint deep_paths;
+    uint32_t shallow_sends;
     uint32_t most_kept_back;    /* slots */
     uint32_t cq_for_deep_paths; /* entries; the rest is for shallow ones and bulk QPs */
 
@@ -168,6 +185,14 @@ static ALWAYS_INLINE void rc_count_send(struct rc_queue *queue)
         queue->base.path.full = true;
 }
 
+/* Its latest send asks for a completion. */
+static ALWAYS_INLINE void rc_note_signalled(struct rc_queue *queue)
+{
+    queue->signal_due = queue->sent + queue->send_depth / 2;
+    if (queue->held_count)
+        queue->last_signalled = queue->sent;
+}
+
 /* At the next refill. */
 static ALWAYS_INLINE void rc_repost(struct rc_link *rc, struct receive_buffer *buffer)
 {
@@ -181,7 +206,7 @@ int rc_link_open(struct link **link, struct nic *nic, const struct link_options 
 /* On mlx5 only. Sessions get theirs through direct_link_open. */
 int rc_direct_link_open(struct link **link, struct nic *nic, const struct link_options *options);
 
-/* For a zeroed link with its `ops`, `transport` and `direct`. Releasing undoes even a failure. */
+/* For a zeroed link with its `transport` and `direct`. Releasing undoes even a failure. */
 int rc_link_set_up(struct rc_link *rc, struct nic *nic, const struct link_options *options);
 void rc_link_release(struct rc_link *rc);
 
@@ -193,20 +218,15 @@ int rc_poll(struct link *link);
 void rc_grow(struct link *link);
 void rc_send(struct link *link, struct path *path, size_t len);
 void rc_flush(struct link *link);
+void rc_send_empty(struct rc_link *rc, struct rc_queue *queue);
 void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sge *sges, int count);
 
 /* Leaves link->packet on the path's list for `flush`, and holds its buffer. */
 void rc_queue_packet(struct rc_link *rc, struct rc_queue *queue, size_t len);
 
-/* A path's sends are over, up to the one with this wr_id. */
-void rc_complete_send(struct rc_link *rc, struct rc_queue *queue, uint64_t wr_id);
-
 /* On the SRQ; those that it refuses join `to_repost`. Returns 0, or a positive errno. */
 int rc_post_receives(struct rc_link *rc, struct ibv_recv_wr *first);
 void rc_refill(struct rc_link *rc);
-
-/* Takes back the send buffers of the sends up to queue->confirmed. */
-void rc_release_slots(struct rc_link *rc, struct rc_queue *queue);
 
 int rc_path_open(struct link *link, const struct path_options *options, struct path **path,
                  struct link_address *local);
@@ -239,6 +259,16 @@ void rc_complete_other(struct rc_link *rc, const struct ibv_wc *completion);
 /* A good receive, or the end of a credit message, on a path without an SRQ. */
 void rc_complete_own(struct rc_link *rc, const struct ibv_wc *completion);
 
+/* The lower bound lets the compiler drop the protocol's own test for a header cut short. */
+static ALWAYS_INLINE void rc_deliver(struct rc_link *rc, packet_upcall *deliver, const void *packet,
+                                     size_t len)
+{
+    if (likely(len >= 3 * sizeof(uint64_t)))
+        deliver(rc->base.arg, packet, len, false);
+    else if (len)
+        rc->base.upcalls.packet(rc->base.arg, packet, len, false);
+}
+
 /* All of `poll` while no event is pending. Inline, so that a caller's own `deliver` can be too. */
 static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver)
 {
@@ -259,7 +289,7 @@ static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver)
             continue;
         }
         rc_repost(rc, buffer);
-        deliver(rc->base.arg, buffer->data, completion->byte_len, false);
+        rc_deliver(rc, deliver, buffer->data, completion->byte_len);
     }
     return count;
 }

@@ -16,7 +16,7 @@
 
 _Static_assert(sizeof(struct ah_key) == sizeof(struct in6_addr) + sizeof(void *) + 8,
                "a ah_key has no padding");
-_Static_assert(sizeof(struct ud_path) <= 72, "with malloc's header, a path takes 80 bytes");
+_Static_assert(sizeof(struct ud_path) <= 88, "with malloc's header, a path takes 96 bytes");
 
 static int compare_keys(const void *a, const void *b)
 {
@@ -253,9 +253,13 @@ int ud_path_connect(struct link *link, struct path *opened, const struct link_ad
     opened->mtu = path->base.wire_mtu;
     path->qp_number = peer.queue.qp_number;
     path->q_key = peer.queue.key;
-    if (link->direct)
-        path->target = direct_target(peer.queue.qp_number, peer.queue.key);
-    return entry_acquire(ud, path, &peer);
+    error = entry_acquire(ud, path, &peer);
+    if (error || !link->direct)
+        return error;
+    pthread_mutex_lock(&ud->base.lock); /* against a renewal */
+    path->target = direct_target(path->entry->av, peer.queue.qp_number, peer.queue.key);
+    pthread_mutex_unlock(&ud->base.lock);
+    return 0;
 }
 
 void ud_path_close(struct link *link, struct path *opened)

@@ -27,6 +27,7 @@ static void forget_sends(struct ud_link *ud)
 {
     ud->building = ud->oldest = ud->unposted = ud->slots;
     ud->last_queued = NULL;
+    ud->unrung_block = ud->stop_block = ud->sq.next;
     ud->base.link.packet = ud->slots->packet;
     ud->base.link.completed = ud->posted_at_flush = ud->base.link.posted;
     for (uint32_t i = 0; i < ud->slot_count; i++) {
@@ -92,7 +93,7 @@ static int start(struct ud_link *ud)
     bool fresh = !ud->qp;
     int error = fresh ? create_queue_pair(ud) : 0;
     if (!error && ud->base.link.direct)
-        error = direct_adopt_qp(ud->qp, &ud->sq, &ud->rq, &ud->direct.doorbell);
+        error = ud_direct_adopt(ud);
     if (error)
         return error;
     ud->qp_mtu = lasting_mtu(ud);
@@ -223,19 +224,17 @@ static const struct link_ops ud_ops = {
     .close = ud_close,
 };
 
-static const struct link_ops ud_direct_ops = {
-    .poll = ud_poll,
-    .send = ud_direct_send,
-    .send_from = ud_direct_send_from,
-    .flush = ud_direct_flush,
-    .arm = ud_direct_arm,
-    .grow = ud_grow,
-    .find_key = verbs_link_find_key,
-    .path_open = ud_path_open,
-    .path_connect = ud_path_connect,
-    .path_close = ud_path_close,
-    .close = ud_close,
-};
+static void choose_ops(struct ud_link *ud)
+{
+    ud->ops = ud_ops;
+    ud->base.link.ops = &ud->ops;
+    if (!ud->base.link.direct)
+        return;
+    ud->ops.send = ud_direct_send;
+    ud->ops.send_from = ud_direct_send_from;
+    ud->ops.flush = ud_direct_flush;
+    ud->ops.arm = ud_direct_arm;
+}
 
 static int create_slots(struct ud_link *ud, char *memory)
 {
@@ -277,7 +276,8 @@ static int set_up(struct ud_link *ud, const struct link_options *options)
                                &slot_memory);
     if (!error)
         error = create_slots(ud, slot_memory);
-    uint32_t cq_entries = base->ring_size + ud->slot_count;
+    /* The shortest direct request takes half the blocks of the longest. */
+    uint32_t cq_entries = base->ring_size + ud->slot_count * (base->link.direct ? 2 : 1);
     if (!error)
         error = verbs_link_open_cq(base, base->link.direct ? 1 : cq_entries);
     if (!error && base->link.direct)
@@ -292,8 +292,8 @@ static int open_link(struct link **link, struct nic *nic, const struct link_opti
     if (!ud)
         return fail(-ENOMEM, "out of memory for the UD link");
     verbs_link_init(&ud->base, nic, options);
-    ud->base.link.ops = direct ? &ud_direct_ops : &ud_ops;
     ud->base.link.direct = direct;
+    choose_ops(ud);
     ud->base.link.transport = VERVE_TRANSPORT_UD;
     ud->q_key = random_word() & Q_KEY_MASK;
     ud->first_flow_label = random_word();

@@ -77,9 +77,17 @@ struct ud_link {
     uint8_t mark_mask;
     bool needs_restart;
 
+    /* Direct. Packets that are built in the ring take no slot, so room is also counted in blocks.
+     */
     struct direct_sq sq;
+    uint32_t last_block;   /* of the latest request */
+    uint32_t unrung_block; /* the first that the NIC has not been told of */
+    uint32_t stop_block;   /* from here on a request needs a signal, or may wrap or lack room */
+    uint32_t full_block;   /* from here on the ring is full */
     struct direct_rq rq;
     struct direct direct;
+
+    struct link_ops ops;
 
     struct ud_slot *slots;
     uint32_t slot_count;

@@ -19,7 +19,11 @@ TestSuite(dc, .init = open_dc, .fini = close_all, .timeout = 240);
 
 static bool all_are_idle(const struct end *end)
 {
-    return dc_link_of(end->link)->idle == (1U << DC_INITIATORS) - 1;
+    struct dc_link *dc = dc_link_of(end->link);
+    uint32_t idle = 0;
+    list_for_each (node, &dc->idle)
+        idle++;
+    return idle == dc->initiator_count;
 }
 
 static uint32_t received_by(struct end hosts[HOSTS])
@@ -77,6 +81,43 @@ Test(dc, a_dead_peer__fails_its_path_alone)
     for (int i = 0; i < 100; i++) /* on the initiator that was restarted */
         exchange(healthy, i % 2 ? 32 : FULL);
     cr_assert_eq(healthy.near->failures + far.out_of_order, 0);
+}
+
+/* Their retries would last longer than the test. */
+static void exchange_beside_dead_peers(struct owner **lost, size_t count)
+{
+    struct end doomed;
+    end_close(&near);
+    link_options.peer_timeout = 100 * PATIENCE;
+    assert_ok(end_open(&near, VERVE_TRANSPORT_DC));
+    assert_ok(end_open(&doomed, VERVE_TRANSPORT_DC));
+    for (size_t i = 0; i < count; i++)
+        lost[i] = connect_paths(&near, &doomed).near;
+    struct connection healthy = connect_ends();
+    end_close(&doomed);
+    for (size_t i = 0; i < count; i++) {
+        do
+            queue_packet(lost[i], FULL);
+        while (i < DC_INITIATORS && can_send(lost[i]));
+    }
+    for (int i = 0; i < 20; i++)
+        exchange(healthy, i % 2 ? 32 : FULL);
+    cr_assert_eq(healthy.near->failures + far.out_of_order, 0);
+}
+
+Test(dc, dead_peers_on_every_initiator__make_the_pool_grow)
+{
+    struct owner *lost[2 * DC_INITIATORS + 1];
+    exchange_beside_dead_peers(lost, COUNT_OF(lost));
+    for (size_t i = 0; i < COUNT_OF(lost); i++)
+        cr_assert_eq(lost[i]->failures, 0);
+}
+
+Test(dc, more_dead_peers_than_the_pool_can_hold__fail_early)
+{
+    struct owner *lost[3 * DC_INITIATORS_MAX];
+    exchange_beside_dead_peers(lost, COUNT_OF(lost));
+    cr_assert_eq(lost[0]->error, -EHOSTUNREACH);
 }
 
 /* The others never run dry, so only their yielding frees an initiator. */

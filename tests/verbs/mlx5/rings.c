@@ -166,7 +166,7 @@ static void start(const char *profile, void (*open)(void))
     cr_assert_lt(real_sq.byte_mask, RING_SIZE);
     shadow.sq = real_sq;
     shadow.sq.blocks = shadow.blocks;
-    shadow.sq.wraps_from = shadow.blocks + (real_sq.wraps_from - real_sq.blocks);
+    shadow.sq.end = shadow.blocks + (real_sq.end - real_sq.blocks);
     shadow.sq.record = &shadow.send_record;
     shadow.doorbell = real_doorbell;
     shadow.doorbell.half = (uintptr_t)shadow.doorbell_bytes;
@@ -232,6 +232,10 @@ static void complete_all(size_t receives)
 
 /* ---- Sends ---- */
 
+/* As counts of SGEs. */
+#define INLINE   SIZE_MAX
+#define IN_PLACE (SIZE_MAX - 1) /* where it fits, and otherwise INLINE */
+
 /* Returns the bytes of the request that mean something. */
 static size_t write_both(uint32_t len, size_t sge_count, bool signalled)
 {
@@ -246,18 +250,25 @@ static size_t write_both(uint32_t len, size_t sge_count, bool signalled)
                               (uint64_t)KEY << 32);
     else if (header == DIRECT_ADDRESSED)
         ibv_wr_set_ud_addr(theirs, ah, target->qp_num, KEY);
-    char *ours = direct_begin(&shadow.sq, signalled);
+    bool in_place = sge_count == IN_PLACE && direct_fits_in_place(&shadow.sq, header, len);
+    char *ours =
+        in_place ? direct_write_in_place(&shadow.sq, header, len) : direct_begin(&shadow.sq);
+    if (signalled)
+        direct_signal(ours);
     if (header == DIRECT_ADDRESSED)
         direct_write_address(ours, &av,
-                             (struct direct_target[]){direct_target(target->qp_num, KEY)});
-    if (sge_count) {
+                             (struct direct_target[]){direct_target(av, target->qp_num, KEY)});
+    if (sge_count < IN_PLACE) {
         ibv_wr_set_sge_list(theirs, sge_count, sges);
         direct_write_gather(&shadow.sq, ours, header, sges, sge_count);
         return header + sge_count * DIRECT_SEGMENT;
     }
     ibv_wr_set_inline_data(theirs, memory.base, len);
-    direct_write_inline(&shadow.sq, ours, header, memory.base, len);
-    return header + sizeof(__be32) + len;
+    if (in_place)
+        memcpy(direct_inline_data(ours, header), memory.base, len);
+    else
+        direct_write_inline(&shadow.sq, ours, header, memory.base, len);
+    return DIRECT_INLINE_AT(header) + len;
 }
 
 static void assert_same_request(uint32_t index, size_t size)
@@ -267,8 +278,8 @@ static void assert_same_request(uint32_t index, size_t size)
                          MIN(size - done, DIRECT_BLOCK), "a request of %zu bytes differs", size);
 }
 
-/* The last of a list is signalled, by direct_signal if it is not alone. */
-static void send_list(size_t count, uint32_t len, size_t sge_count)
+/* The last of a list is signalled. */
+static DIRECT_CPU void send_list(size_t count, uint32_t len, size_t sge_count)
 {
     uint32_t starts[DEPTH];
     size_t size = 0;
@@ -283,10 +294,6 @@ static void send_list(size_t count, uint32_t len, size_t sge_count)
         size = write_both(len, sge_count, i == count - 1);
     }
     cr_assert_eq(ibv_wr_complete(ibv_qp_to_qp_ex(qp)), 0);
-    if (count > 1) {
-        ((struct mlx5_wqe_ctrl_seg *)direct_block(&shadow.sq, starts[count - 1]))->fm_ce_se = 0;
-        direct_signal(&shadow.sq, starts[count - 1]);
-    }
     direct_ring(&shadow.doorbell, &shadow.sq, starts[count - 1], count == 1);
 
     for (size_t i = 0; i < count; i++)
@@ -305,10 +312,11 @@ static void send_every_kind(void)
 {
     for (size_t count = 1; count <= 3; count += 2) {
         for (uint32_t len = 1; len <= DIRECT_INLINE_MAX(header); len++) {
-            send_list(count, len, 0);
+            send_list(count, len, INLINE);
+            send_list(count, len, IN_PLACE);
             send_list(count, len == 1 ? LINK_MTU_MAX : len, 1);
             send_list(count, len, 2);
-            send_list(1, 100, 0); /* so that all kinds start at all blocks */
+            send_list(1, 100, INLINE); /* so that all kinds start at all blocks */
         }
     }
 }
@@ -330,6 +338,7 @@ Test(rings, sends__rc)
 {
     start("mlx5-roce", open_rc);
     send_every_kind();
+    send_list(2, 0, 0);
 }
 
 Test(rings, sends__dc)
@@ -350,7 +359,7 @@ Test(rings, sends__past_a_counter_of_16_bits)
 {
     start("mlx5-roce", open_ud);
     while (shadow.sq.next < UINT16_MAX + 100)
-        send_list(DEPTH - 1, DIRECT_INLINE_MAX(header), 0);
+        send_list(DEPTH - 1, DIRECT_INLINE_MAX(header), INLINE);
 }
 
 /* ---- Receives ---- */
@@ -365,7 +374,6 @@ Test(rings, receives__in_order)
     ours.entries = shadow.receives;
     ours.record = &shadow.receive_record;
     ours.oldest = ours.next = UINT16_MAX - 15; /* so that its counters wrap */
-    ours.last_filled = ours.oldest - 1;
     for (size_t i = 0; i < RECEIVES; i++)
         direct_rq_add(&ours, (struct ibv_sge[]){receive_buffer(i)});
     for (size_t round = 0; round < 40; round++) {
@@ -373,9 +381,8 @@ Test(rings, receives__in_order)
         for (uint16_t i = ours.oldest; i != ours.next; i++)
             cr_assert_arr_eq(&ours.entries[i & ours.mask], &real.entries[i & real.mask],
                              DIRECT_SEGMENT);
-        send_list(1 + round % 5, 8, 0);
-        ours.last_filled += 1 + round % 5;
-        direct_rq_refill(&ours);
+        send_list(1 + round % 5, 8, INLINE);
+        direct_rq_refill(&ours, 1 + round % 5);
     }
 }
 
@@ -400,7 +407,7 @@ Test(rings, receives__shared)
         __be16 counter = htobe16(our_next);
         our_next = be16toh(ours.entries[our_next].link.next_wqe_index);
         real_next = be16toh(real_entries[real_next].link.next_wqe_index);
-        send_list(1, 8, 0);
+        send_list(1, 8, INLINE);
         direct_srq_take(&ours, counter);
         direct_srq_refill(&ours, 1);
     }
@@ -420,12 +427,49 @@ Test(rings, srq_add__gives_the_nic_no_buffer_that_is_being_read)
         cr_assert_eq(be16toh(ours.entries[i].link.next_wqe_index), (i + 1) % 8);
 }
 
+/* Each batch completes backwards, and one message in each lap ends a batch late. */
+Test(rings, srq_refill__restores_the_order_of_the_ring)
+{
+    start("mlx5-roce", open_rc);
+    enum {
+        SIZE = COUNT_OF(shadow.shared),
+        BATCH = 7
+    };
+    struct direct_srq ours = {.entries = shadow.shared, .record = &shadow.receive_record};
+    for (uint32_t i = 0; i < SIZE; i++)
+        direct_srq_add(&ours, i, (struct ibv_sge[]){receive_buffer(i)});
+    __be16 next = 0;
+    __be16 late = 0;
+    unsigned jumps = 0;
+    for (unsigned round = 0; round < 300; round++) {
+        bool disturbed = round < 200;
+        __be16 filled[BATCH + 1];
+        uint32_t count = 0;
+        jumps = round == 280 ? 0 : jumps;
+        for (; count < BATCH; count++) {
+            filled[count] = next;
+            next = ours.entries[be16toh(next)].link.next_wqe_index;
+            jumps += be16toh(next) != (be16toh(filled[count]) + 1) % SIZE;
+        }
+        if (disturbed && round % 10 == 0)
+            late = filled[--count];
+        if (disturbed && round % 10 == 1)
+            filled[count++] = late;
+        for (uint32_t i = 0; i < count; i++)
+            direct_srq_take(&ours, filled[disturbed ? count - 1 - i : i]);
+        direct_srq_refill(&ours, count);
+        if (round == 199)
+            cr_assert_lt(jumps, 200 * BATCH / 4);
+    }
+    cr_assert_eq(jumps, 0);
+}
+
 /* ---- Errors and events ---- */
 
 Test(rings, completions__every_syndrome)
 {
     start("mlx5-roce", open_ud);
-    send_list(1, 8, 0);
+    send_list(1, 8, INLINE);
     struct mlx5_cqe64 entry = *shadow.cq.first;
     cr_assert_not_null(freopen("/dev/null", "w", stdout)); /* where libmlx5 dumps each */
     cr_assert_not_null(freopen("/dev/null", "w", stderr));
@@ -455,7 +499,7 @@ Test(rings, arm__through_every_sequence_number)
         cr_assert_eq(ibv_req_notify_cq(direct.verbs_cq, 0), 0);
         cr_assert_eq(ours, *doorbell);
         cr_assert_eq(shadow.cq_records[1], real_records[1]);
-        send_list(1, 8, 0);
+        send_list(1, 8, INLINE);
         cr_assert(is_readable(near.link, 0));
     }
 }
@@ -464,7 +508,7 @@ Test(rings, cq_disown__hides_only_the_waiting_sends_of_one_queue_pair)
 {
     start("mlx5-roce", open_ud);
     ibv_wr_start(ibv_qp_to_qp_ex(qp));
-    write_both(8, 0, true);
+    write_both(8, INLINE, true);
     cr_assert_eq(ibv_wr_complete(ibv_qp_to_qp_ex(qp)), 0);
     simnic_step();
     for (uint32_t other = 2; other--;) {
