@@ -97,6 +97,8 @@ NOINLINE void shm_tell_consumed(struct shm_path *path)
 void shm_reject(struct shm_link *shm, struct shm_path *path)
 {
     shm_stop_polling(shm, path);
-    shm->upcalls.path_failed(path->path.owner,
-                             fail(-EPROTO, "the peer has corrupted its shared memory"));
+    const char *offence = path->next == &shm_broken_header
+                              ? "passed a descriptor that was not asked for"
+                              : "corrupted its shared memory";
+    shm->upcalls.path_failed(path->path.owner, fail(-EPROTO, "the peer has %s", offence));
 }

@@ -12,6 +12,8 @@
 #define CHECK_PERIOD (20 * MICROSECOND) /* while any is dozing */
 #define EVENTS_MAX   64
 
+const _Atomic uint64_t shm_broken_header = UINT64_MAX;
+
 static void ask_to_be_woken(struct shm_path *path)
 {
     _Atomic uint64_t *sleeps = &path->out.region->sleeps;
@@ -67,6 +69,22 @@ static void sweep(struct shm_link *shm)
     }
 }
 
+/* Returns whether the socket is still worth watching. Reading a message would drop its descriptors
+ * on this thread, so one that has any is left to the closer. */
+static bool read_socket(struct shm_path *path)
+{
+    char byte;
+    struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1}, .msg_iovlen = 1};
+    ssize_t len = recvmsg(path->socket, &message, MSG_PEEK);
+    if (len < 0)
+        return errno == EAGAIN;
+    if (message.msg_flags & MSG_CTRUNC) {
+        path->next = &shm_broken_header;
+        return false;
+    }
+    return len && recv(path->socket, &byte, 1, 0) > 0;
+}
+
 /* Returns how many had rung. */
 static int read_sockets(struct shm_link *shm)
 {
@@ -74,9 +92,7 @@ static int read_sockets(struct shm_link *shm)
     int count = epoll_wait(shm->link.fd, events, EVENTS_MAX, 0);
     for (int i = 0; i < count; i++) {
         struct shm_path *path = events[i].data.ptr;
-        char byte;
-        ssize_t len = recv(path->socket, &byte, 1, 0);
-        if (!len || (len < 0 && errno != EAGAIN))
+        if (!read_socket(path))
             epoll_ctl(shm->link.fd, EPOLL_CTL_DEL, path->socket, NULL);
         if (path->dozing)
             shm_start_polling(shm, path);

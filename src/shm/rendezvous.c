@@ -18,10 +18,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#define PREFIX      "verve-"
-#define NAME_LEN    (sizeof(PREFIX) - 1 + 16)
-#define BACKLOG     16
-#define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC)
+#define PREFIX       "verve-"
+#define NAME_LEN     (sizeof(PREFIX) - 1 + 16)
+#define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 
 enum {
     ABSTRACT,
@@ -37,25 +36,22 @@ static struct sockaddr_un address_of(int kind, const char *folder, uint64_t name
     return address;
 }
 
-/* Any user may connect, since the token decides. */
-static int listen_at(const struct sockaddr_un *address)
+/* Any user may connect, since the token decides. Sets *fd even if it fails. */
+static int listen_at(const struct sockaddr_un *address, int *fd)
 {
-    int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
-    if (fd >= 0 && !bind(fd, (const struct sockaddr *)address, sizeof(*address)) &&
-        !listen(fd, BACKLOG) &&
+    *fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
+    if (*fd >= 0 && !bind(*fd, (const struct sockaddr *)address, sizeof(*address)) &&
+        !listen(*fd, RENDEZVOUS_BACKLOG) &&
         (!address->sun_path[0] ||
          !fchmodat(AT_FDCWD, address->sun_path, 0666, AT_SYMLINK_NOFOLLOW)))
-        return fd;
-    int error = fail_errno("cannot listen at %s",
-                           address->sun_path[0] ? address->sun_path : "an abstract Unix socket");
-    if (fd >= 0)
-        close(fd);
-    return error;
+        return 0;
+    return fail_errno("cannot listen at %s",
+                      address->sun_path[0] ? address->sun_path : "an abstract Unix socket");
 }
 
-static int connect_to(const struct sockaddr_un *address)
+static int connect_to(const struct sockaddr_un *address, int type)
 {
-    int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
+    int fd = socket(AF_UNIX, type | SOCKET_FLAGS, 0);
     if (fd >= 0 && !connect(fd, (const struct sockaddr *)address, sizeof(*address)))
         return fd;
     int error = -errno;
@@ -73,15 +69,14 @@ int rendezvous_open(struct rendezvous *rendezvous, const char *folder)
         invitation->names[IN_FOLDER] = 0;
     for (int kind = ABSTRACT; kind <= IN_FOLDER && invitation->names[kind]; kind++) {
         struct sockaddr_un address = address_of(kind, folder, invitation->names[kind]);
-        int fd = listen_at(&address);
-        if (fd < 0)
-            return fd;
-        rendezvous->listeners[kind] = fd;
+        int error = listen_at(&address, &rendezvous->listeners[kind]);
+        if (error)
+            return error;
     }
     return 0;
 }
 
-void rendezvous_close(struct rendezvous *rendezvous, const char *folder)
+void rendezvous_close(struct rendezvous *rendezvous, const char *folder, struct close_batch *batch)
 {
     if (rendezvous->listeners[IN_FOLDER] >= 0) {
         struct sockaddr_un address =
@@ -89,13 +84,12 @@ void rendezvous_close(struct rendezvous *rendezvous, const char *folder)
         unlink(address.sun_path);
     }
     for (int kind = ABSTRACT; kind <= IN_FOLDER; kind++) {
-        if (rendezvous->listeners[kind] >= 0)
-            close(rendezvous->listeners[kind]);
+        close_batch_add(batch, rendezvous->listeners[kind]);
         rendezvous->listeners[kind] = -1;
     }
 }
 
-/* Has room for no second descriptor, which the kernel then closes. */
+/* Has room for one descriptor. */
 struct descriptor_message {
     uint8_t token[16];
     _Alignas(struct cmsghdr) char control[CMSG_LEN(sizeof(int))];
@@ -127,31 +121,44 @@ int rendezvous_send(int socket, const struct invitation *invitation, int ring_fd
                : 0;
 }
 
-int rendezvous_receive(int socket, const struct invitation *invitation)
+/* Leaves a stranger's descriptors where they are. */
+static bool shows_token(int socket, const struct invitation *invitation)
 {
+    uint8_t token[sizeof(invitation->token)] = {0};
+    uint8_t difference = recv(socket, token, sizeof(token), MSG_PEEK) != sizeof(token);
+    for (size_t i = 0; i < sizeof(token); i++)
+        difference |= token[i] ^ invitation->token[i];
+    return !difference;
+}
+
+/* Reading a message drops its descriptors on this thread, so it is read only once we hold all. */
+int rendezvous_receive(int socket, const struct invitation *invitation, struct close_batch *batch)
+{
+    if (!shows_token(socket, invitation))
+        return fail(-EPROTO, "the peer did not show the token on the Unix socket");
     struct descriptor_message message;
     const struct cmsghdr *rights = prepare(&message);
     int fd = -1;
-    ssize_t len = recvmsg(socket, &message.header, MSG_CMSG_CLOEXEC);
-    if (len >= 0 && message.header.msg_controllen && rights->cmsg_type == SCM_RIGHTS)
+    if (recvmsg(socket, &message.header, MSG_PEEK | MSG_CMSG_CLOEXEC) < 0)
+        return fail_errno("cannot receive the peer's ring");
+    if (message.header.msg_controllen && rights->cmsg_type == SCM_RIGHTS)
         memcpy(&fd, CMSG_DATA(rights), sizeof(fd));
-    uint8_t difference = len != sizeof(message.token);
-    for (size_t i = 0; i < sizeof(message.token); i++)
-        difference |= message.token[i] ^ invitation->token[i];
-    if (fd >= 0 && !difference)
-        return fd;
-    if (fd >= 0)
-        close(fd);
-    return difference ? fail(-EPROTO, "the peer did not show the token on the Unix socket")
-                      : fail(-EMFILE, "no descriptor is left for the peer's ring (see ulimit -n)");
+    close_batch_add(batch, fd);
+    bool has_more = message.header.msg_flags & MSG_CTRUNC;
+    if (fd < 0 && has_more)
+        return fail(-EMFILE, "no descriptor is left for the peer's ring (see ulimit -n)");
+    if (fd < 0 || has_more)
+        return fail(-EPROTO, "the peer did not pass exactly one descriptor with the token");
+    recv(socket, NULL, 0, 0);
+    return fd;
 }
 
-int rendezvous_call(const struct invitation *invitation, const char *folder, int ring_fd)
+int rendezvous_call(const struct invitation *invitation, const char *folder)
 {
     int fd = -ENOENT;
     for (int kind = ABSTRACT; fd < 0 && kind <= (folder[0] ? IN_FOLDER : ABSTRACT); kind++) {
         struct sockaddr_un address = address_of(kind, folder, invitation->names[kind]);
-        fd = connect_to(&address);
+        fd = connect_to(&address, SOCK_SEQPACKET);
     }
     if (fd == -ENOENT || fd == -ECONNREFUSED)
         return fail(-EHOSTUNREACH,
@@ -161,40 +168,38 @@ int rendezvous_call(const struct invitation *invitation, const char *folder, int
         errno = -fd;
         return fail_errno("cannot reach the server's Unix socket");
     }
-    int error = rendezvous_send(fd, invitation, ring_fd);
-    if (error)
-        close(fd);
-    return error ? error : fd;
+    return fd;
 }
 
 /* Others may have connected too. */
-int rendezvous_answer(const struct rendezvous *rendezvous, int *ring_fd)
+int rendezvous_answer(const struct rendezvous *rendezvous, int *ring_fd, struct close_batch *batch)
 {
     int error = fail(-EPROTO, "the client did not come to the Unix socket");
     for (int kind = ABSTRACT; kind <= IN_FOLDER; kind++) {
-        for (int i = 0; i <= BACKLOG && rendezvous->listeners[kind] >= 0; i++) {
-            int fd = accept4(rendezvous->listeners[kind], NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        for (int i = 0; i <= RENDEZVOUS_BACKLOG && rendezvous->listeners[kind] >= 0; i++) {
+            int fd = accept4(rendezvous->listeners[kind], NULL, NULL, SOCKET_FLAGS);
             if (fd < 0 && errno != EAGAIN)
                 return fail_errno("cannot accept on a Unix socket");
             if (fd < 0)
                 break;
-            error = *ring_fd = rendezvous_receive(fd, &rendezvous->invitation);
+            error = *ring_fd = rendezvous_receive(fd, &rendezvous->invitation, batch);
             if (error >= 0)
                 return fd;
-            close(fd);
+            close_batch_add(batch, fd);
         }
     }
     return error;
 }
 
-/* A socket that has only just been made may not be listening yet. */
+/* A live socket answers that the type is wrong, and nothing can be sent to a datagram socket that
+ * has no name. One that has only just been made may not be bound yet. */
 static bool is_abandoned(const struct sockaddr_un *address)
 {
     struct stat file;
     if (lstat(address->sun_path, &file) || !S_ISSOCK(file.st_mode) ||
         time(NULL) - file.st_mtime < 2)
         return false;
-    int fd = connect_to(address);
+    int fd = connect_to(address, SOCK_DGRAM);
     if (fd >= 0)
         close(fd);
     return fd == -ECONNREFUSED;

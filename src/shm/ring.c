@@ -39,7 +39,9 @@ int mapping_create(struct mapping *mapping, size_t ring_size)
     return error ? error : fd;
 }
 
-/* Reading any other kind of file, or one that can shrink, could end in SIGBUS. */
+/* Reading any other kind of file, or one that can shrink, could end in SIGBUS. Pages beyond its
+ * end would be ours to free, however long that took. The seals come first, since asking for them
+ * never reaches a file system that could stall. */
 static bool is_safe(int fd, size_t *ring_size)
 {
     struct statfs system;
@@ -50,18 +52,16 @@ static bool is_safe(int fd, size_t *ring_size)
         return false;
     *ring_size = (size_t)file.st_size - region_size(0);
     return *ring_size >= RING_SIZE_MIN && *ring_size <= RING_SIZE_MAX &&
-           !(*ring_size & (*ring_size - 1)) && file.st_blocks * 512 >= file.st_size;
+           !(*ring_size & (*ring_size - 1)) && file.st_blocks * 512 >= file.st_size &&
+           file.st_blocks * 512 <= (off_t)(2 * RING_SIZE_MAX) + file.st_blksize;
 }
 
 int mapping_adopt(struct mapping *mapping, int fd)
 {
     size_t ring_size;
-    int error =
-        is_safe(fd, &ring_size)
-            ? map(mapping, fd, ring_size, PROT_READ)
-            : fail(-EPROTO, "the peer's ring is not sealed, allocated memory of a ring's size");
-    close(fd);
-    return error;
+    if (!is_safe(fd, &ring_size))
+        return fail(-EPROTO, "the peer's ring is not sealed, allocated memory of a ring's size");
+    return map(mapping, fd, ring_size, PROT_READ);
 }
 
 void mapping_destroy(struct mapping *mapping)

@@ -82,7 +82,7 @@ static inline void shm_fence(void)
 /* Returns a sealed descriptor for the peer. Its memory is allocated, so no access can fault. */
 int mapping_create(struct mapping *mapping, size_t ring_size);
 
-/* Checks and maps the peer's. Closes `fd`. */
+/* Checks and maps the peer's. */
 int mapping_adopt(struct mapping *mapping, int fd);
 
 void mapping_destroy(struct mapping *mapping);

@@ -35,17 +35,13 @@ uint64_t shm_host_hint(void)
     return hint;
 }
 
-static void shm_path_close(struct link *link, struct path *opened)
+/* On any thread, unless the path has started. */
+static void free_path(struct shm_link *shm, struct shm_path *path)
 {
-    struct shm_link *shm = shm_link_of(link);
-    struct shm_path *path = shm_path_of(opened);
-    shm_flush(link);
-    shm_stop_polling(shm, path);
-    if (path->socket >= 0) {
-        epoll_ctl(link->fd, EPOLL_CTL_DEL, path->socket, NULL);
-        close(path->socket);
-    }
-    rendezvous_close(&path->rendezvous, shm->folder);
+    rendezvous_close(&path->rendezvous, shm->folder, path->at_start);
+    close_batch_add(path->at_close, path->socket);
+    close_batch_submit(path->at_start);
+    close_batch_submit(path->at_close);
     mapping_destroy(&path->in);
     mapping_destroy(&path->out);
     shm->paths--;
@@ -53,72 +49,90 @@ static void shm_path_close(struct link *link, struct path *opened)
     free(path);
 }
 
+static void shm_path_close(struct link *link, struct path *opened)
+{
+    struct shm_link *shm = shm_link_of(link);
+    struct shm_path *path = shm_path_of(opened);
+    shm_flush(link);
+    shm_stop_polling(shm, path);
+    if (path->socket >= 0)
+        epoll_ctl(link->fd, EPOLL_CTL_DEL, path->socket, NULL);
+    free_path(shm, path);
+}
+
 /* Each path has a socket, and the program needs descriptors too. */
 static int check_descriptors(const struct shm_link *shm)
 {
     struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) || shm->paths < limit.rlim_cur / 4)
+    if (getrlimit(RLIMIT_NOFILE, &limit))
         return 0;
-    return fail(-ENOSPC, "%u sessions use shared memory, which is a quarter of ulimit -n",
-                (unsigned)shm->paths);
+    if (shm->paths >= limit.rlim_cur / 4)
+        return fail(-ENOSPC, "%u sessions use shared memory, which is a quarter of ulimit -n",
+                    (unsigned)shm->paths);
+    if (closer_backlog(shm->closer) >= limit.rlim_cur / 4)
+        return fail(-ENOSPC, "a quarter of ulimit -n waits to be closed: local peers have passed "
+                             "descriptors whose close blocks");
+    return 0;
 }
 
 static int shm_path_open(struct link *link, const struct path_options *options,
                          struct path **opened, struct link_address *local)
 {
     struct shm_link *shm = shm_link_of(link);
-    struct rendezvous rendezvous = {.listeners = {-1, -1}};
     int error = check_descriptors(shm);
-    if (!error && options->is_server)
-        error = rendezvous_open(&rendezvous, shm->folder);
-    struct shm_path *path = error ? NULL : malloc(sizeof(*path));
-    if (!path) {
-        rendezvous_close(&rendezvous, shm->folder);
-        return error ? error : fail(-ENOMEM, "out of memory for a path");
-    }
+    if (error)
+        return error;
+    struct shm_path *path = malloc(sizeof(*path));
+    if (!path)
+        return fail(-ENOMEM, "out of memory for a path");
     *path = (struct shm_path){
         .path.mtu = options->mtu ? MIN(options->mtu, LINK_MTU_MAX) : LINK_MTU_MAX,
         .connection_id = options->connection_id,
         .socket = -1,
-        .rendezvous = rendezvous,
+        .rendezvous.listeners = {-1, -1},
+        .at_start = close_batch_new(shm->closer, RENDEZVOUS_FDS),
+        .at_close = close_batch_new(shm->closer, 1),
     };
     list_init(&path->turn);
     shm->paths++;
+    error = path->at_start && path->at_close ? 0 : -ENOMEM;
+    if (!error && options->is_server)
+        error = rendezvous_open(&path->rendezvous, shm->folder);
+    if (error) {
+        free_path(shm, path);
+        return error;
+    }
     *local = (struct link_address){0};
-    memcpy(local, &rendezvous.invitation, sizeof(rendezvous.invitation));
+    memcpy(local, &path->rendezvous.invitation, sizeof(path->rendezvous.invitation));
     *opened = &path->path;
     return 0;
 }
 
-static int create_ring(struct shm_link *shm, struct shm_path *path)
+static int send_ring(struct shm_link *shm, struct shm_path *path)
 {
     path->is_large = shm->large_paths++ < LARGE_PATHS;
     shm->large_paths -= !path->is_large;
-    return mapping_create(&path->out, path->is_large ? LARGE_RING : RING_SIZE_MIN);
+    int ring = mapping_create(&path->out, path->is_large ? LARGE_RING : RING_SIZE_MIN);
+    if (ring < 0)
+        return ring;
+    int error = rendezvous_send(path->socket, &path->rendezvous.invitation, ring);
+    close(ring);
+    return error;
 }
 
 static int call_server(struct shm_link *shm, struct shm_path *path)
 {
-    int ring = create_ring(shm, path);
-    if (ring < 0)
-        return ring;
-    path->socket = rendezvous_call(&path->rendezvous.invitation, shm->folder, ring);
-    close(ring);
-    return MIN(path->socket, 0);
+    path->socket = rendezvous_call(&path->rendezvous.invitation, shm->folder);
+    return path->socket < 0 ? path->socket : send_ring(shm, path);
 }
 
 static int answer_client(struct shm_link *shm, struct shm_path *path)
 {
     int ring = -1;
-    path->socket = rendezvous_answer(&path->rendezvous, &ring);
-    rendezvous_close(&path->rendezvous, shm->folder);
+    path->socket = rendezvous_answer(&path->rendezvous, &ring, path->at_start);
+    rendezvous_close(&path->rendezvous, shm->folder, path->at_start);
     int error = path->socket < 0 ? path->socket : mapping_adopt(&path->in, ring);
-    ring = error ? error : create_ring(shm, path);
-    if (ring < 0)
-        return ring;
-    error = rendezvous_send(path->socket, &path->rendezvous.invitation, ring);
-    close(ring);
-    return error;
+    return error ? error : send_ring(shm, path);
 }
 
 static int shm_path_connect(struct link *link, struct path *opened,
@@ -135,11 +149,13 @@ static int shm_path_start(struct link *link, struct path *opened)
 {
     struct shm_path *path = shm_path_of(opened);
     if (!path->in.region) {
-        int ring = rendezvous_receive(path->socket, &path->rendezvous.invitation);
+        int ring = rendezvous_receive(path->socket, &path->rendezvous.invitation, path->at_start);
         int error = ring < 0 ? ring : mapping_adopt(&path->in, ring);
         if (error)
             return error;
     }
+    close_batch_submit(path->at_start);
+    path->at_start = NULL;
     struct epoll_event readable = {.events = EPOLLIN, .data.ptr = path};
     if (epoll_ctl(link->fd, EPOLL_CTL_ADD, path->socket, &readable))
         return fail_errno("cannot watch a Unix socket");
@@ -165,6 +181,7 @@ static bool shm_find_key(struct link *link, const void *base, size_t len, uint32
 static void shm_close(struct link *link)
 {
     close(link->fd);
+    closer_destroy(shm_link_of(link)->closer);
     free(shm_link_of(link));
 }
 
@@ -206,6 +223,12 @@ int shm_link_open(struct link **link, const struct link_options *options)
     if (shm->link.fd < 0) {
         free(shm);
         return fail_errno("cannot open the shared-memory link (see ulimit -n)");
+    }
+    shm->closer = closer_new();
+    if (!shm->closer) {
+        close(shm->link.fd);
+        free(shm);
+        return -ENOMEM;
     }
     list_init(&shm->polled);
     shm_host_hint();

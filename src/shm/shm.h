@@ -33,6 +33,7 @@ struct shm_path {
     bool is_large;
     int socket;
     struct rendezvous rendezvous;
+    struct close_batch *at_start, *at_close; /* what is closed then; the first is NULL afterwards */
 };
 
 struct shm_link {
@@ -46,6 +47,7 @@ struct shm_link {
     uint32_t polled_count, dozing_count;
     atomic_uint paths, large_paths;
     const char *folder;
+    struct closer *closer;
 
     /* Private: a packet is parsed here, where the peer cannot change it. */
     _Alignas(CACHE_LINE) uint64_t received[(LINK_MTU_MAX + CACHE_LINE) / sizeof(uint64_t)];
@@ -84,6 +86,9 @@ void shm_publish(struct link *link, struct path *opened, size_t len);
 void shm_start_polling(struct shm_link *shm, struct shm_path *path);
 void shm_stop_polling(struct shm_link *shm, struct shm_path *path);
 void shm_arm(struct link *link);
+
+/* Stands for the next header of a peer that has passed a descriptor, so that `poll` rejects it. */
+extern const _Atomic uint64_t shm_broken_header;
 
 /* Returns the work done. A peer rings once for each arming, so a loop that took a ring must arm
  * again before it sleeps. */

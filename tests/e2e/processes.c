@@ -124,7 +124,7 @@ Test(processes, killed_clients__leave_nothing_behind)
     }
     cr_assert_eq(rig.accepted.ups, clients + 1);
     run_until(counter(rig.server, VERVE_BUFFER_BYTES) == 0);
-    run_until(count_entries("/proc/self/fd") == descriptors);
+    run_until(count_entries("/proc/self/fd") <= descriptors);
 }
 
 Test(processes, stopped_server__is_given_up_after_peer_timeout)

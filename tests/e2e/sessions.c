@@ -174,7 +174,7 @@ Test(sessions, connect_and_close__leave_nothing_behind)
         assert_ok(verve_disconnect(session));
     }
     run_until(counter(rig.server, VERVE_SESSIONS) == 1 && counter(rig.client, VERVE_SESSIONS) == 1);
-    cr_assert_eq(count_entries("/proc/self/fd"), descriptors);
+    run_until(count_entries("/proc/self/fd") <= descriptors);
     cr_assert_eq(rig.accepted.ups, rig.accepted.downs + 1);
 }
 

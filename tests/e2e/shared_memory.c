@@ -52,6 +52,16 @@ Test(shared_memory, a_peer_on_this_host__gets_it_unless_either_end_says_not)
     check_echo_of(rig.session, MIB);
 }
 
+Test(shared_memory, auto_and_all__choose_it)
+{
+    start_pair("transports=auto", "transports=all");
+    cr_assert_eq(describe(rig.session).transport, VERVE_TRANSPORT_SHM);
+    close_endpoint(rig.client);
+    start_client("transports=auto");
+    check_echo(rig.session);
+    cr_assert_eq(describe(rig.session).transport, VERVE_TRANSPORT_SHM);
+}
+
 static char logged[4096];
 
 static void keep_fallbacks(enum verve_log_level level, const char *message, void *arg)
