@@ -49,25 +49,52 @@ static void cancel_marked_calls(struct task *task)
     }
 }
 
-/* The endpoint of a call that is in flight, which is marked unless this is its owner; or NULL. The
- * loop may be writing these fields, with plain stores for the fast path's sake. Either value will
- * do, and the process's lock keeps the connection from being freed. */
-static NOINLINE __attribute__((no_sanitize("thread"))) struct verve_endpoint *
-find_and_mark(volatile struct verve_call *call)
+/* NULL unless the call is in flight. Another thread's loop may be writing these fields, with plain
+ * stores for the fast path's sake. Either value will do. */
+static NOINLINE __attribute__((no_sanitize("thread"))) const struct connection *
+connection_in_flight(const volatile struct verve_call *call)
 {
     const volatile struct outer_state *outer = (const volatile void *)call->reserved;
     if (outer->progress.phase == CALL_IDLE || outer->progress.phase == CALL_PREPARED)
         return NULL;
     atomic_thread_fence(memory_order_acquire);
-    struct engine *engine = container_of(outer->connection->table.context, struct engine, calls);
-    struct verve_endpoint *endpoint = container_of(engine, struct verve_endpoint, engine);
-    if (!is_owner(endpoint))
+    return outer->connection;
+}
+
+/* The endpoint of a call that is in flight, which is marked unless this is its owner; or NULL. The
+ * process's lock keeps the connection from being freed. */
+static NOINLINE __attribute__((no_sanitize("thread"))) struct verve_endpoint *
+find_and_mark(volatile struct verve_call *call)
+{
+    const struct connection *connection = connection_in_flight(call);
+    if (!connection)
+        return NULL;
+    struct verve_endpoint *endpoint = endpoint_of(connection);
+    if (is_owner(endpoint))
+        remember_owned(connection);
+    else
         call->cancelling = 1;
     return endpoint;
 }
 
+static int refuse_cancel(void)
+{
+    return fail(-EALREADY, "the call is not in flight, or already has its result");
+}
+
+static int cancel_as_owner(struct verve_endpoint *endpoint, struct verve_call *call)
+{
+    return loop_take_work(endpoint) && !cancel_in_loop(call) ? 0 : refuse_cancel();
+}
+
 int verve_cancel(struct verve_call *call)
 {
+    const struct connection *connection = connection_in_flight(call);
+    if (!connection)
+        return refuse_cancel();
+    if (is_remembered_as_owned(connection))
+        return cancel_as_owner(endpoint_of(connection), call);
+
     process_lock();
     struct verve_endpoint *endpoint = find_and_mark(call);
     bool is_foreign = endpoint && !is_owner(endpoint);
@@ -79,9 +106,9 @@ int verve_cancel(struct verve_call *call)
     process_unlock();
     if (forked)
         return refuse_thread(endpoint);
-    if (is_foreign || (endpoint && loop_take_work(endpoint) && !cancel_in_loop(call)))
+    if (is_foreign)
         return 0;
-    return fail(-EALREADY, "the call is not in flight, or already has its result");
+    return endpoint ? cancel_as_owner(endpoint, call) : refuse_cancel();
 }
 
 /* ---- Submitting ---- */

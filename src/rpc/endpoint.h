@@ -122,6 +122,7 @@ COLD int refuse_thread(const struct verve_endpoint *endpoint);
 /* ownership.c */
 COLD int refuse_wait(void);
 void set_owner(struct verve_endpoint *endpoint, uintptr_t thread);
+void give_up_ownership(struct verve_endpoint *endpoint, uintptr_t nobody); /* 0 or LENT */
 
 struct loan {
     struct verve_endpoint *endpoint; /* NULL: none was needed */
@@ -162,6 +163,13 @@ int blocking_work_start(struct verve_endpoint *endpoint, struct blocking_work *w
 /* While it is held, no endpoint and no session is freed. */
 void process_lock(void);
 void process_unlock(void);
+void process_retire_connection(const struct connection *connection); /* before it is freed */
+
+/* A thread's cache of connections whose endpoints it owns, which spares its cancels that lock. It
+ * forgets them all whenever it gives an endpoint up. */
+void remember_owned(const struct connection *connection);
+bool is_remembered_as_owned(const struct connection *connection);
+void forget_owned(void);
 
 /* Whether this thread is in a handler or callback of any endpoint. If it waited for another loop,
  * that one might be waiting for it. */

@@ -19,8 +19,7 @@ static void *run_loop(void *arg)
     take(endpoint);
     while (!endpoint->stopping)
         loop_wait(endpoint, NEVER);
-    endpoint->poller = 0;
-    endpoint->owner = LENT;
+    give_up_ownership(endpoint, LENT);
     return NULL;
 }
 
@@ -30,8 +29,7 @@ int verve_start(verve_endpoint *endpoint)
         return refuse_thread(endpoint);
     endpoint->stopping = false;
     endpoint->started = true;
-    endpoint->poller = 0;
-    endpoint->owner = LENT;
+    give_up_ownership(endpoint, LENT);
     int error = thread_start(&endpoint->thread, "verve-loop", run_loop, endpoint);
     if (error) {
         endpoint->started = false;

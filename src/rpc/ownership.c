@@ -11,6 +11,13 @@ void set_owner(struct verve_endpoint *endpoint, uintptr_t thread)
     endpoint->owner = thread && endpoint->engine.calls.server.observe ? thread | OBSERVED : thread;
 }
 
+void give_up_ownership(struct verve_endpoint *endpoint, uintptr_t nobody)
+{
+    forget_owned();
+    endpoint->poller = 0;
+    endpoint->owner = nobody;
+}
+
 bool disarm(struct verve_endpoint *endpoint)
 {
     if (atomic_load_explicit(&endpoint->poller, memory_order_relaxed) != this_thread() + ARMED)
@@ -43,8 +50,7 @@ int verve_detach(verve_endpoint *endpoint)
 {
     if (!may_poll(endpoint))
         return refuse_thread(endpoint);
-    endpoint->poller = 0;
-    endpoint->owner = 0;
+    give_up_ownership(endpoint, 0);
     return 0;
 }
 
@@ -62,6 +68,7 @@ static void lend(struct task *task)
     sem_t returned;
     sem_init(&returned, 0, 0);
     loan->returned = &returned;
+    forget_owned();
     set_owner(endpoint, loan->borrower);
     sem_post(&loan->granted);
     semaphore_wait(&returned);
@@ -84,6 +91,6 @@ void loan_end(struct loan *loan)
 {
     if (!loan->endpoint)
         return;
-    loan->endpoint->owner = LENT;
+    give_up_ownership(loan->endpoint, LENT);
     sem_post(loan->returned);
 }

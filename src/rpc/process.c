@@ -15,6 +15,30 @@ static struct thread_pool *blocking_pool; /* while there is an endpoint */
 
 static _Thread_local bool may_own; /* an endpoint; spares other threads the lock */
 
+/* Only its endpoint's owner frees a connection, so these are safe to look at without the lock. */
+#define OWNED_BITS 6
+static _Thread_local const struct connection *owned[1 << OWNED_BITS];
+
+static const struct connection **owned_entry(const struct connection *connection)
+{
+    return &owned[(uintptr_t)connection * UINT64_C(0x9e3779b97f4a7c15) >> (64 - OWNED_BITS)];
+}
+
+void remember_owned(const struct connection *connection)
+{
+    *owned_entry(connection) = connection;
+}
+
+bool is_remembered_as_owned(const struct connection *connection)
+{
+    return *owned_entry(connection) == connection;
+}
+
+void forget_owned(void)
+{
+    memset(owned, 0, sizeof(owned));
+}
+
 void process_lock(void)
 {
     pthread_mutex_lock(&lock);
@@ -22,6 +46,13 @@ void process_lock(void)
 
 void process_unlock(void)
 {
+    pthread_mutex_unlock(&lock);
+}
+
+void process_retire_connection(const struct connection *connection)
+{
+    *owned_entry(connection) = NULL;
+    pthread_mutex_lock(&lock); /* another thread's verve_cancel may be looking at it */
     pthread_mutex_unlock(&lock);
 }
 
@@ -55,6 +86,7 @@ static void after_fork_in_child(void)
         endpoint->poller = 0;
     }
     list_init(&endpoints);
+    forget_owned();
     blocking_pool = NULL;
     pthread_mutex_unlock(&lock);
 }

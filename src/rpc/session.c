@@ -372,8 +372,7 @@ static void on_released(struct connection *connection)
     struct verve_session *principal = session->principal;
     if (session->owner)
         session->owner->released(session);
-    process_lock(); /* another thread's verve_cancel may be looking at it */
-    process_unlock();
+    process_retire_connection(connection);
     free(session->connector);
     free(session->identity);
     free(session);

@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 SUITE(any_thread);
 
@@ -111,6 +113,50 @@ Test(any_thread, cancel__reaches_a_call_wherever_it_is)
     on_threads(1, cancel_call, &waiting.call, false);
     await_status(&active, 0);
     await_status(&waiting, -ECANCELED);
+}
+
+static void cancel_own_call(void)
+{
+    struct tracked call;
+    start_call(rig.session, &call, HOLD);
+    assert_ok(verve_cancel(&call.call));
+    await_status(&call, -ECANCELED);
+}
+
+static struct tracked *cancelled_in_fork;
+
+/* The library's handler came later, so it has run, and holds the process's lock. */
+static void cancel_before_fork(void)
+{
+    if (cancelled_in_fork)
+        cancel_call(&cancelled_in_fork->call);
+}
+
+Test(any_thread, cancel__takes_no_lock_on_the_owner_once_it_knows_the_session)
+{
+    struct tracked call;
+    pthread_atfork(cancel_before_fork, NULL, NULL);
+    start_pair("", "");
+    cancel_own_call();
+    start_call(rig.session, &call, HOLD);
+    cancelled_in_fork = &call;
+    pid_t child = fork();
+    if (!child)
+        _exit(0);
+    cr_assert(waitpid(child, NULL, 0) == child && !failures);
+    await_status(&call, -ECANCELED);
+}
+
+Test(any_thread, cancel__works_for_a_thread_that_was_the_owner)
+{
+    struct tracked call;
+    start_pair("", "");
+    cancel_own_call();
+    start_call(rig.session, &call, HOLD);
+    assert_ok(verve_detach(rig.client));
+    assert_ok(verve_cancel(&call.call));
+    assert_ok(verve_attach(rig.client));
+    await_status(&call, -ECANCELED);
 }
 
 static void count_and_free(struct verve_call *call)
