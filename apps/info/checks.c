@@ -38,14 +38,22 @@ bool checks_failed(const json_t *checks)
     return false;
 }
 
-void check_nic(json_t *checks, const struct outcome *outcome)
+static void check_rail(json_t *checks, const struct outcome *outcome, const struct rail *rail)
 {
-    const struct surveyed_port *port = outcome->selection.port;
-    if (!port || port->kind != PORT_ROCE)
+    const struct surveyed_port *port = rail->selection.port;
+    const struct nic_choice *choice = &rail->selection.choice;
+    struct text name = {0};
+    if (outcome->rail_count > 1)
+        text_add(&name, "on %s:%u, ", port->device, port->number);
+    if (rail->down)
+        check_add(checks, "rails", CHECK_WARNING,
+                  "%s:%u is not active (%s), and will be used once it is; check its cable",
+                  port->device, port->number, port_state_name(port));
+    if (rail->down || port->kind != PORT_ROCE)
         return;
-    const struct nic_choice *choice = &outcome->selection.choice;
     if (choice->gid_flaw)
-        check_add(checks, "gid", CHECK_WARNING, "GID %u %s", choice->gid_index, choice->gid_flaw);
+        check_add(checks, "gid", CHECK_WARNING, "%sGID %u %s", name.chars, choice->gid_index,
+                  choice->gid_flaw);
 
     /* The driver replaces only the DSCP, and only where a queue pair holds the address. */
     unsigned tos = outcome->settings->session.tos;
@@ -58,11 +66,17 @@ void check_nic(json_t *checks, const struct outcome *outcome)
                   forced, forced >> 2, tos, tos >> 2, port->path, port->number);
 }
 
+void check_nic(json_t *checks, const struct outcome *outcome)
+{
+    for (int i = 0; i < outcome->rail_count; i++)
+        check_rail(checks, outcome, &outcome->rails[i]);
+}
+
 static size_t endpoint_pinned(const struct outcome *outcome)
 {
     size_t ring =
-        (size_t)outcome->settings->receive_ring * (outcome->selection.choice.mtu + GRH_ROOM);
-    return MAX(ring, ENDPOINT_PINNED);
+        (size_t)outcome->settings->receive_ring * (outcome->first.selection.choice.mtu + GRH_ROOM);
+    return MAX(ring, ENDPOINT_PINNED) * (size_t)MAX(outcome->rail_count, 1);
 }
 
 void check_memlock(json_t *checks, const struct outcome *outcome, size_t limit)
@@ -99,8 +113,8 @@ void check_hugepages(json_t *checks, const struct outcome *outcome)
         check_add(checks, "hugepages", CHECK_OK, "hugepages = off");
         return;
     }
-    if (policy.numa_node < 0 && outcome->selection.port)
-        policy.numa_node = outcome->selection.port->numa_node;
+    if (policy.numa_node < 0 && outcome->first.selection.port)
+        policy.numa_node = outcome->first.selection.port->numa_node;
 
     struct pages pages;
     struct text fallback = {0};

@@ -15,10 +15,12 @@
 struct outcome {
     const struct settings *settings;
     const struct survey *survey;
-    unsigned allowed;           /* TRANSPORT_BITs */
-    int error;                  /* of choose_nic */
-    struct text reason;         /* for `error` */
-    struct selection selection; /* all zero if no NIC is needed, or after an error */
+    unsigned allowed;             /* TRANSPORT_BITs */
+    int error;                    /* of choose_rails */
+    struct text reason;           /* for `error` */
+    struct rail rails[RAILS_MAX]; /* without `rails`, the one NIC */
+    int rail_count;               /* 0 if no NIC is needed, or after an error */
+    struct rail first;            /* that is not down; all zero if there is none */
 };
 
 /* report.c */
@@ -26,7 +28,7 @@ struct outcome {
 void outcome_decide(struct outcome *outcome, const struct settings *settings,
                     const struct survey *survey);
 
-/* {ports, selected, error} */
+/* {ports, selected, rails, error} */
 json_t *report_outcome(const struct outcome *outcome);
 
 /* {device, port, state, link_layer, speed_gbps, mtu, netdev, numa_node, ...} */

@@ -155,7 +155,7 @@ static int show_report(const struct machine *machine, verve_config *config, bool
     struct text broken = {0};
     if (test && !outcome.error)
         json_object_set_new(report, "self_test",
-                            self_test(config, outcome.selection.port, &broken));
+                            self_test(config, outcome.first.selection.port, &broken));
     print_and_free(report, json, print_report);
     if (broken.len)
         return app_error(APP_FAILED, "the self-test failed: %s", broken.chars);
@@ -210,19 +210,23 @@ static json_t *watch_ports(const struct machine *machine, const struct surveyed_
                      gpus_json(&machine->gpus), "ports", healths);
 }
 
-/* Of the port that the configuration names, even if it is down; else of every port. */
-static int show_health(const struct machine *machine, const struct nic_request *request,
+/* Of the ports that the configuration names, even if they are down; else of every port. */
+static int show_health(const struct machine *machine, const struct settings *settings,
                        double seconds, bool json)
 {
     const struct surveyed_port *ports = machine->survey->ports;
     size_t count = machine->survey->count;
-    if (request->by != NIC_BY_DEFAULT) {
-        struct selection named;
-        int error = choose_nic(machine->survey, request, NULL, &named);
-        if (!named.port)
-            return refuse(error, verve_errmsg());
-        ports = named.port;
-        count = 1;
+    struct surveyed_port named[RAILS_MAX];
+    if (settings->nic.by != NIC_BY_DEFAULT && !settings->rails.all) {
+        struct rail rails[RAILS_MAX] = {0};
+        int result = choose_rails(machine->survey, settings, rails);
+        count = MAX(settings->rails.count, 1);
+        for (size_t i = 0; i < count; i++) {
+            if (!rails[i].selection.port)
+                return refuse(result, verve_errmsg());
+            named[i] = *rails[i].selection.port;
+        }
+        ports = named;
     }
 
     json_t *totals = json_array();
@@ -256,7 +260,7 @@ static int inspect_host(verve_config *config, const struct options *options, boo
     int status;
     if (options->mode == OPTION_HEALTH) {
         double seconds = options->seconds < 0 ? SECONDS_DEFAULT : options->seconds;
-        status = show_health(&machine, &config_settings(config)->nic, seconds, json);
+        status = show_health(&machine, config_settings(config), seconds, json);
     } else {
         status = show_report(&machine, config, options->mode == OPTION_SELF_TEST, json);
     }

@@ -94,6 +94,23 @@ static void print_selected(FILE *out, const json_t *selected)
     fprintf(out, "  TOS        %lld (DSCP %lld)\n", tos, tos >> 2);
 }
 
+static void print_rails(FILE *out, const json_t *rails)
+{
+    for (size_t i = 0; i < json_array_size(rails); i++) {
+        const json_t *rail = json_array_get(rails, i);
+        fprintf(out, "%s  %-2zu %s:%s  %s", i ? "" : "\nRails\n", i, FIELD(rail, "device"),
+                FIELD(rail, "port"), FIELD(rail, "state"));
+        if (has(rail, "gid"))
+            fprintf(out, ", GID %s (%s), MTU %s", FIELD(rail, "gid_index"), FIELD(rail, "gid"),
+                    FIELD(rail, "mtu"));
+        if (has(rail, "netdev"))
+            fprintf(out, ", %s", FIELD(rail, "netdev"));
+        if (has(rail, "numa_node"))
+            fprintf(out, ", NUMA node %s", FIELD(rail, "numa_node"));
+        fputc('\n', out);
+    }
+}
+
 static void print_trial(FILE *out, const json_t *trial)
 {
     fprintf(out, "  %-9s  %-7s", FIELD(trial, "transport"), FIELD(trial, "status"));
@@ -139,6 +156,7 @@ void print_report(FILE *out, const json_t *report)
                 FIELD(gpus, "dma_buf"));
     if (has(report, "selected"))
         print_selected(out, json_object_get(report, "selected"));
+    print_rails(out, json_object_get(report, "rails"));
 
     const json_t *checks = json_object_get(report, "checks");
     fprintf(out, "\nChecks\n");

@@ -11,12 +11,23 @@ void outcome_decide(struct outcome *outcome, const struct settings *settings,
     *outcome = (struct outcome){.settings = settings, .survey = survey};
     outcome->allowed =
         transports_allowed(settings->session.transports, &settings->nic, survey->count > 0);
-    if (outcome->allowed & TRANSPORTS_ON_NIC)
-        outcome->error = choose_nic(survey, &settings->nic, NULL, &outcome->selection);
-    if (outcome->error) {
+    int count =
+        outcome->allowed & TRANSPORTS_ON_NIC ? choose_rails(survey, settings, outcome->rails) : 0;
+    outcome->error = MIN(count, 0);
+    outcome->rail_count = MAX(count, 0);
+    if (outcome->error)
         text_add(&outcome->reason, "%s", verve_errmsg());
-        outcome->selection = (struct selection){0};
-    }
+    for (int i = outcome->rail_count; i-- > 0;)
+        if (!outcome->rails[i].down)
+            outcome->first = outcome->rails[i];
+}
+
+static const struct rail *rail_on(const struct outcome *outcome, const struct surveyed_port *port)
+{
+    for (int i = 0; i < outcome->rail_count; i++)
+        if (outcome->rails[i].selection.port == port)
+            return &outcome->rails[i];
+    return NULL;
 }
 
 /* Names and paths are bytes, and JSON takes only UTF-8. */
@@ -94,8 +105,9 @@ static json_t *report_ports(const struct outcome *outcome)
                             number_or_null(survey_port_index(outcome->survey, port)));
         json_object_set_new(json, "lid",
                             number_or_null(port->kind == PORT_INFINIBAND ? port->attr.lid : -1));
-        json_object_set_new(json, "selected", json_boolean(port == outcome->selection.port));
-        json_object_set_new(json, "gids", report_gids(port, outcome->selection.gid));
+        const struct rail *rail = rail_on(outcome, port);
+        json_object_set_new(json, "selected", json_boolean(rail));
+        json_object_set_new(json, "gids", report_gids(port, rail ? rail->selection.gid : NULL));
         json_array_append_new(ports, json);
     }
     return ports;
@@ -104,16 +116,18 @@ static json_t *report_ports(const struct outcome *outcome)
 static json_t *why_port(const struct outcome *outcome)
 {
     struct text why = {0};
+    if (outcome->settings->nic.by == NIC_BY_RAILS)
+        return json_string("it is the first rail that is active");
     describe_request(&outcome->settings->nic, &why);
     return text_or_null(why.len ? why.chars : "it is the only active port");
 }
 
 static json_t *why_gid(const struct outcome *outcome)
 {
-    const struct nic_request *request = &outcome->settings->nic;
+    const struct nic_request *request = &outcome->first.request;
     if (request->gid_index >= 0)
         return json_sprintf("gid_index = %d", request->gid_index);
-    if (outcome->selection.port->kind == PORT_INFINIBAND)
+    if (outcome->first.selection.port->kind == PORT_INFINIBAND)
         return json_string("InfiniBand uses the port's first GID");
     return json_sprintf("it is the best%s: this namespace's, then RoCE v2, routable and IPv4",
                         request->netdev[0]       ? " on that interface"
@@ -150,8 +164,8 @@ static uint32_t session_mtu(uint32_t link_mtu, uint32_t cap)
 static json_t *report_selected(const struct outcome *outcome)
 {
     const struct session_settings *session = &outcome->settings->session;
-    const struct nic_choice *choice = &outcome->selection.choice;
-    const struct surveyed_gid *gid = outcome->selection.gid;
+    const struct nic_choice *choice = &outcome->first.selection.choice;
+    const struct surveyed_gid *gid = outcome->first.selection.gid;
     enum verve_transport transport = transport_preferred(outcome->allowed, outcome->settings, 0);
     char text[IP_TEXT_SIZE];
 
@@ -177,9 +191,32 @@ static json_t *report_selected(const struct outcome *outcome)
     return json;
 }
 
+static json_t *report_rails(const struct outcome *outcome)
+{
+    json_t *rails = json_array();
+    for (int i = 0; outcome->settings->nic.by == NIC_BY_RAILS && i < outcome->rail_count; i++) {
+        const struct rail *rail = &outcome->rails[i];
+        const struct nic_choice *choice = &rail->selection.choice;
+        bool has_gid = rail->selection.gid && !rail->down;
+        char gid[IP_TEXT_SIZE];
+        json_array_append_new(
+            rails, json_pack("{so si ss so so so so so}", "device", text_or_null(choice->device),
+                             "port", choice->port, "state", port_state_name(rail->selection.port),
+                             "gid_index", number_or_null(has_gid ? choice->gid_index : -1), "gid",
+                             text_or_null(has_gid ? ip_format(&choice->gid, gid) : ""), "netdev",
+                             text_or_null(choice->netdev), "mtu",
+                             has_gid ? json_integer(
+                                           session_mtu(choice->mtu, outcome->settings->session.mtu))
+                                     : json_null(),
+                             "numa_node", number_or_null(choice->numa_node)));
+    }
+    return rails;
+}
+
 json_t *report_outcome(const struct outcome *outcome)
 {
-    return json_pack("{si so so so}", "format", INFO_FORMAT_VERSION, "ports", report_ports(outcome),
-                     "selected", outcome->error ? json_null() : report_selected(outcome), "error",
-                     text_or_null(outcome->reason.chars));
+    return json_pack("{si so so so so}", "format", INFO_FORMAT_VERSION, "ports",
+                     report_ports(outcome), "selected",
+                     outcome->error ? json_null() : report_selected(outcome), "rails",
+                     report_rails(outcome), "error", text_or_null(outcome->reason.chars));
 }

@@ -36,4 +36,7 @@ struct rail_list {
     struct nic_request entries[RAILS_MAX];
 };
 
+/* Makes such an entry name the interface; false if it cannot. */
+bool nic_request_as_netdev(struct nic_request *request);
+
 #endif

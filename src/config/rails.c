@@ -195,6 +195,16 @@ struct nic_request rail_request(const struct settings *settings, uint32_t index)
     return request;
 }
 
+bool nic_request_as_netdev(struct nic_request *request)
+{
+    if (request->by != NIC_BY_DEVICE || strlen(request->device) >= sizeof(request->netdev))
+        return false;
+    request->by = NIC_BY_NETDEV;
+    memcpy(request->netdev, request->device, sizeof(request->netdev));
+    request->device[0] = '\0';
+    return true;
+}
+
 const struct value_type type_rails = {
     parse_rails, format_rails, NULL,
     "none, all, or a list of up to 16 such as mlx5_0, mlx5_1:1@3, eth2, 10.1.0.0/16", "#"};

@@ -34,9 +34,31 @@ static int add_port(const struct roce_port *port, void *arg)
                                                                                           : -ENOMEM;
 }
 
+/* Each port gets settings that name it alone. */
+static int add_rails(struct list *ports, const struct settings *settings, const char *origin)
+{
+    struct settings own = *settings;
+    struct addition addition = {ports, &own, origin};
+    own.rails = (struct rail_list){0};
+    if (settings->rails.all) {
+        own.nic.by = own.nic.subnet.length ? NIC_BY_SUBNET : NIC_BY_DEFAULT;
+        return ports_each(&own.nic, add_port, &addition);
+    }
+    int error = 0;
+    for (uint32_t i = 0; i < settings->rails.count && !error; i++) {
+        own.nic = rail_request(settings, i);
+        error = ports_each(&own.nic, add_port, &addition);
+        if (error == -ENODEV && nic_request_as_netdev(&own.nic))
+            error = ports_each(&own.nic, add_port, &addition);
+    }
+    return error;
+}
+
 int port_settings_add_named(struct list *ports, const struct nic_request *request,
                             const struct settings *settings, const char *origin)
 {
+    if (request->by == NIC_BY_RAILS)
+        return add_rails(ports, settings, origin);
     return ports_each(request, add_port, &(struct addition){ports, settings, origin});
 }
 

@@ -72,6 +72,21 @@ Test(report, print_report__marks_the_choice_and_says_why)
     expect_report("\n MTU 1024");
 }
 
+Test(report, print_report__shows_every_rail)
+{
+    expect_report("!Rails");
+    set("rails", "mlx5_1, eth3@2, mlx5_0");
+    expect_report("Rails\n 0 mlx5_1:1 down");
+    expect_report("\n 1 mlx5_3:1 active, GID 2 (10.3.0.5), MTU 4096, eth3");
+    expect_report("\n* mlx5_0:1 active");
+    expect_report("port mlx5_3:1, because it is the first rail that is active");
+    expect_report("warning rails: mlx5_1:1 is not active (down)");
+    expect_report("warning gid: on mlx5_3:1, GID 2 is RoCE v1");
+    set("rails", "all");
+    expect_report("\n 1 mlx5_3:1 active, GID 3");
+    expect_report("!warning");
+}
+
 Test(report, print_report__explains_the_transport)
 {
     expect_report("rc, because expected_peers (1) is within rc_max_sessions (128)");

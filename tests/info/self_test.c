@@ -26,7 +26,7 @@ static void run(const char *transports, const char *patience)
     struct outcome outcome;
     cr_assert_eq(survey_take(&survey, NULL), 0);
     outcome_decide(&outcome, config_settings(config), &survey);
-    answer = self_test(config, outcome.selection.port, &failed);
+    answer = self_test(config, outcome.first.selection.port, &failed);
     survey_free(&survey);
     verve_config_free(config);
     cr_assert_eq(json_is_true(json_object_get(answer, "passed")), !failed.len);

@@ -39,6 +39,23 @@ Test(choose, choose__takes_a_device_that_is_down)
     cr_assert_eq(logged("eth0"), 0);
 }
 
+Test(choose, choose__takes_every_rail)
+{
+    configure("rails = eth1\n");
+    expect_exit(0, "plan --json");
+    expect_step("eth0", "pfc", "wanted", "(no step)");
+    expect_step("eth1", "pfc", "wanted", "3");
+    static const char *const both[] = {"plan --json --set rails=mlx5_0,eth1",
+                                       "plan --json --set rails=all"};
+    for (size_t i = 0; i < COUNT_OF(both); i++) {
+        expect_exit(0, both[i]);
+        expect_step("eth0", "pfc", "wanted", "3");
+        expect_step("eth1", "pfc", "wanted", "3");
+    }
+    expect_exit(2, "plan --set rails=mlx5_0,mlx5_9");
+    expect_in(err, "'mlx5_9'");
+}
+
 Test(choose, choose__a_flag_keeps_the_devices_own_profile)
 {
     configure("tos = 66\n[a]\ndevice = mlx5_0\ntos = 162\n[far]\ndevice = mlx5_7\n");

@@ -57,6 +57,7 @@ static const struct simnic_model models[] = {
         .max_cqe = (1 << 20) - 2,
         .max_reads = 127,
         .reset_means_error = true,
+        .priority_from_tos = true,
         .fixed_ud_mtu = true,
     },
     {

@@ -1,6 +1,9 @@
 /* The send queue: checks each request, shows it to the observer and hands it to UD or RC. */
 #include "simnic/internal.h"
 
+#include <linux/pkt_sched.h>
+#include <netinet/ip.h>
+
 #define KNOWN_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
 
 static size_t length_of(const struct ibv_send_wr *wr)
@@ -133,6 +136,17 @@ void sim_send_fail(struct sim_qp *qp, enum ibv_wc_status status)
     }
 }
 
+static uint8_t priority_of(const struct sim_qp *qp, uint8_t tos)
+{
+    if (!model_of(qp->verbs.context)->priority_from_tos)
+        return tos >> 5;
+    if (qp->verbs.qp_type != IBV_QPT_RC)
+        return TC_PRIO_BESTEFFORT;
+    if (tos & IPTOS_LOWDELAY)
+        return tos & IPTOS_THROUGHPUT ? TC_PRIO_INTERACTIVE_BULK : TC_PRIO_INTERACTIVE;
+    return tos & IPTOS_THROUGHPUT ? TC_PRIO_BULK : TC_PRIO_BESTEFFORT;
+}
+
 static enum simnic_verdict observe(const struct sim_qp *qp, const struct sim_work *send)
 {
     const struct ibv_ah_attr *address = send->ah ? &send->ah->route.attr : &qp->route.attr;
@@ -144,6 +158,7 @@ static enum simnic_verdict observe(const struct sim_qp *qp, const struct sim_wor
         .traffic_class = address->grh.traffic_class,
         .service_level = address->sl,
         .hop_limit = address->grh.hop_limit,
+        .priority = priority_of(qp, address->grh.traffic_class),
         .flow_label = address->grh.flow_label,
         .inlined = send->inlined,
         .signalled = send->signalled,

@@ -40,8 +40,9 @@ struct simnic_model {
     bool reset_means_error;  /* RESET succeeds, leads to ERR, and nothing leads out of that */
     bool fixed_ud_mtu;       /* a UD queue pair keeps the MTU that the port had at INIT */
     bool doorbell_per_receive;
-    int numa_node;  /* -1: unknown; -2: the sysfs file is missing */
-    int open_error; /* errno from ibv_open_device; 0: it opens */
+    bool priority_from_tos; /* RC is queued by the old TOS bits, and UD at priority 0 */
+    int numa_node;          /* -1: unknown; -2: the sysfs file is missing */
+    int open_error;         /* errno from ibv_open_device; 0: it opens */
 };
 
 /* "mlx5-roce", "mlx5-ib", "bnxt_re", "irdma", "rxe", and NULL. */
@@ -242,6 +243,7 @@ struct simnic_packet {
     uint32_t from_qp, to_qp;
     struct simnic_port *from_port;
     uint8_t traffic_class, service_level, hop_limit;
+    uint8_t priority; /* of the NIC's queue, where it trusts DSCP if it can */
     uint32_t flow_label;
     bool inlined, signalled;
     const void *data;

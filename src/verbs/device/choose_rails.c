@@ -18,16 +18,12 @@ static int resolve_name(const struct survey *survey, struct nic_request *request
 {
     if (request->by != NIC_BY_DEVICE || !survey->count || is_device(survey, request->device))
         return 0;
-    struct nic_request named = {.by = NIC_BY_NETDEV};
-    if (strlen(request->device) < sizeof(named.netdev))
-        memcpy(named.netdev, request->device, sizeof(named.netdev));
-    for (size_t i = 0; named.netdev[0] && i < survey->count; i++) {
-        if (choose_has_address(&survey->ports[i], &named)) {
-            request->by = NIC_BY_NETDEV;
-            memcpy(request->netdev, named.netdev, sizeof(named.netdev));
-            request->device[0] = '\0';
-            return 0;
-        }
+    if (nic_request_as_netdev(request)) {
+        struct nic_request any_subnet = *request;
+        any_subnet.subnet.length = 0;
+        for (size_t i = 0; i < survey->count; i++)
+            if (choose_has_address(&survey->ports[i], &any_subnet))
+                return 0;
     }
     struct text ports = {0};
     describe_ports(survey, &ports);

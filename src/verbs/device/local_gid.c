@@ -97,6 +97,9 @@ int nic_refresh(struct nic *nic)
     bool active = check_gids(nic);
     memset(nic->gid_cache, 0, sizeof(nic->gid_cache));
     int error = nic_reselect(&nic->request, &choice);
+    if (!active && (error == -ENODEV || error == -EINVAL)) /* its address went with its link */
+        error = fail(-ENETDOWN, "%s:%u is not active; check its cable and bring its link up",
+                     choice.device, nic->port);
     if (!error)
         error = nic_adopt_gid(nic, &choice);
     /* A survey may also fail for want of a descriptor, and no event would end that. */

@@ -3,6 +3,7 @@
 #include "simnic/simnic.h"
 #include "verbs/device/device.h"
 #include "verbs/rc/rc.h"
+#include "verbs/ud/ud.h"
 
 #include <arpa/inet.h>
 #include <sys/mman.h>
@@ -147,12 +148,19 @@ Test(rails, nics_open__starts_with_a_cable_out)
     cr_assert_str_eq(open_with("a0, a1", "subnet", "10.0.0.0/8"), "a0:1@0- a1:1@3");
     cr_assert_not(nic_is_dead(nics[0]));
     assert_ok(nic_reopen(nics[0]));
+    link_options.arg = &near;
+    near = (struct end){.nic = nics[0]};
+    nics[0] = NULL;
+    assert_ok(ud_link_open(&near.link, near.nic, &link_options));
+    cr_assert_eq(owner_open_path(owner_new(&near)), -ENETDOWN);
     simnic_set_port_state(ports[0], IBV_PORT_ACTIVE);
     simnic_set_gid(ports[0], 5, &(struct simnic_gid){.address = "10.0.0.1/24"});
-    wait_until(nic_is_usable(nics[0]));
-    struct nic_choice choice;
-    nic_current(nics[0], &choice);
-    cr_assert_eq(choice.gid_index, 5);
+    pump_until(nic_is_usable(near.nic));
+    cr_assert_eq(near.nic->current->choice.gid_index, 5);
+    assert_ok(nic_open(&far.nic, &nics[1]->request));
+    link_options.arg = &far;
+    assert_ok(ud_link_open(&far.link, far.nic, &link_options));
+    exchange(connect_ends(), FULL);
 }
 
 static atomic_int calls;
@@ -366,6 +374,41 @@ Test(rails, nic_distance__of_host_memory_goes_by_its_node)
     assert_ok(nics_register(nics, 2, &HOST_MEMORY(memory, 100)));
     cr_assert_eq(nic_distance(nics[0], memory + 99), DISTANCE_FAR);
     cr_assert_eq(nic_distance(nics[1], memory), DISTANCE_SAME_NODE);
+}
+
+static enum simnic_verdict note_priority(const struct simnic_packet *packet, void *priority)
+{
+    *(int *)priority = packet->priority;
+    return SIMNIC_PASS;
+}
+
+static void keep_warning(enum verve_log_level level, const char *message, void *text)
+{
+    if (level == VERVE_LOG_WARNING)
+        snprintf(text, 512, "%s", message);
+}
+
+Test(rails, path_open__warns_exactly_when_irdma_queues_at_another_priority)
+{
+    static const uint8_t classes[] = {2, 10, 74, 106, 154, 210};
+    static char warning[512];
+    static int priority;
+    verve_set_logger(VERVE_LOG_WARNING, keep_warning, warning);
+    request = (struct nic_request){NIC_BY_DEVICE, "a0", .gid_index = -1, .pkey = -1};
+    build("irdma");
+    simnic_observe(note_priority, &priority);
+    for (size_t i = 0; i < 2 * COUNT_OF(classes); i++) {
+        enum verve_transport transport = i % 2 ? VERVE_TRANSPORT_UD : VERVE_TRANSPORT_RC;
+        options.tos = classes[i / 2];
+        *warning = '\0';
+        assert_ok(end_open(&near, transport));
+        assert_ok(end_open(&far, transport));
+        exchange(connect_ends(), 32);
+        char words[32];
+        snprintf(words, sizeof(words), "%d on %s", priority, i % 2 ? "UD" : "RC");
+        cr_assert_eq(strstr(warning, words) != NULL, priority != options.tos >> 5, "%zu", i);
+        close_all();
+    }
 }
 
 Test(rails, nic_open__gives_each_endpoint_a_context_where_polls_would_share_a_lock)
