@@ -5,12 +5,22 @@
  */
 #include "sim/schedule.h"
 
+#define PACKETS_PER_STEP 64
+#define SLOWEST_TRIP     (20 * MILLISECOND)
+
 struct edits {
     const uint8_t *at, *end;
     unsigned passed;
 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
+
+/* Ends that an edit has set at odds repeat one exchange until the call times out, which on a fast
+ * network takes as long as hundreds of other inputs. So a long run slows down. */
+static void slow_down(struct sim_network *network)
+{
+    network->round_trip = MIN(2 * network->round_trip, SLOWEST_TRIP);
+}
 
 static bool meddle(struct sim_packet *packet, void *arg)
 {
@@ -25,7 +35,8 @@ static bool meddle(struct sim_packet *packet, void *arg)
         edits->at += 3 + count;
         edits->passed = 0;
     }
-    edits->passed++;
+    if (++edits->passed % PACKETS_PER_STEP == 0)
+        slow_down(&packet->from->sim->network);
     return false;
 }
 
