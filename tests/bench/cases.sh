@@ -20,7 +20,7 @@ said() {
 wait_until() {
     for _ in {1..600}; do
         ! eval "$1" || return 0
-        sleep 0.05
+        nap 0.05
     done
     fail "waited in vain for: $1"
 }

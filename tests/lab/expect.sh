@@ -6,6 +6,12 @@ fail() {
     exit 1
 }
 
+# nap SECONDS: as sleep, which is a program, and so keeps an emulated CPU busy while it starts. This
+# waits on a pipe for a second byte.
+nap() {
+    read -rN 2 -t "$1" _ 3<<<'' <>/proc/self/fd/3 || true
+}
+
 # expect WHAT WANTED ACTUAL
 expect() {
     [[ $3 == "$2" ]] || fail "$1: wanted '$2', got '$3'"

@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# For scripts of which both guests run every line. Guest 0 serves, and guest 1 calls.
+
+# shellcheck source=tests/bench/cases.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../bench/cases.sh"
+
+# on NODE COMMAND...: the other guest waits for it.
+on() {
+    [[ $LAB_NODE != "$1" ]] || "${@:2}"
+    # shellcheck source=scripts/lab.d/lab-barrier
+    source lab-barrier
+}
+
+server() {
+    on 0 "$@"
+}
+
+client() {
+    on 1 "$@"
+}
+
+# These talk to the coprocess CALLER.
+ask() {
+    echo "$1" >&"${CALLER[1]}"
+}
+
+# hear PATTERN
+hear() {
+    read -r answer <&"${CALLER[0]}" || fail "$VERVE_TRANSPORTS: the caller has ended"
+    [[ $answer =~ $1 ]] || fail "$VERVE_TRANSPORTS: wanted '$1', got '$answer'"
+}
