@@ -12,18 +12,27 @@ if(VERVE_IPSEC_MB)
     list(PREPEND VERVE_LINK_FLAGS -lIPSec_MB)
 endif()
 
-add_library(verve_objects OBJECT)
-# Editors and clang-tidy should see each source once, as its layer compiles it.
-set_target_properties(verve_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-target_include_directories(verve_objects PRIVATE include src)
-target_include_directories(verve_objects SYSTEM PRIVATE ${VERVE_NEEDS_INCLUDE_DIRS})
-foreach(layer IN LISTS VERVE_LAYERS)
-    target_sources(verve_objects PRIVATE $<TARGET_PROPERTY:verve_${layer},SOURCES>)
-    target_compile_definitions(verve_objects PRIVATE
-                               $<TARGET_PROPERTY:verve_${layer},COMPILE_DEFINITIONS>)
-endforeach()
+if(VERVE_SANITIZE) # Nothing is optimised across the layers, so their own objects serve.
+    list(TRANSFORM VERVE_LAYERS PREPEND verve_ OUTPUT_VARIABLE object_targets)
+else()
+    set(object_targets verve_objects)
+    add_library(verve_objects OBJECT)
+    # Editors and clang-tidy should see each source once, as its layer compiles it.
+    set_target_properties(verve_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    target_include_directories(verve_objects PRIVATE include src)
+    target_include_directories(verve_objects SYSTEM PRIVATE ${VERVE_NEEDS_INCLUDE_DIRS})
+    foreach(layer IN LISTS VERVE_LAYERS)
+        target_sources(verve_objects PRIVATE $<TARGET_PROPERTY:verve_${layer},SOURCES>)
+        target_compile_definitions(verve_objects PRIVATE
+                                   $<TARGET_PROPERTY:verve_${layer},COMPILE_DEFINITIONS>)
+    endforeach()
+    # Each of these passes costs the fast path, whose loops are short, more than it saves.
+    target_compile_options(verve_objects PRIVATE
+                           $<$<C_COMPILER_ID:GNU>:-fno-tree-slp-vectorize -fno-ivopts>)
+endif()
+list(TRANSFORM object_targets REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 
-add_library(verve SHARED $<TARGET_OBJECTS:verve_objects>)
+add_library(verve SHARED ${objects})
 target_link_libraries(verve PRIVATE ${VERVE_LINK_FLAGS})
 target_link_options(verve PRIVATE LINKER:--version-script=${VERVE_SYMBOL_MAP}
                                   LINKER:-Bsymbolic-functions LINKER:-z,relro,-z,now)
@@ -32,10 +41,6 @@ if(NOT VERVE_SANITIZE) # Clang leaves the sanitizers' symbols to the program.
 endif()
 set_target_properties(verve PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${VERVE_SOVERSION}
                                        LINK_DEPENDS ${VERVE_SYMBOL_MAP})
-
-# Each of these passes costs the fast path, whose loops are short, more than it saves.
-target_compile_options(verve_objects PRIVATE
-                       $<$<C_COMPILER_ID:GNU>:-fno-tree-slp-vectorize -fno-ivopts>)
 
 include(CheckIPOSupported)
 if(VERVE_LTO AND NOT VERVE_SANITIZE)
@@ -62,9 +67,9 @@ separate_arguments(user_flags UNIX_COMMAND "${CMAKE_C_FLAGS}")
 list(FILTER user_flags INCLUDE REGEX "^-(m|g|-target|ffile-prefix-map)")
 add_custom_command(OUTPUT ${merged}
     COMMAND ${CMAKE_C_COMPILER} ${user_flags} ${merge_flags} -r -nostdlib -o ${merged}
-            $<TARGET_OBJECTS:verve_objects>
+            ${objects}
     COMMAND ${CMAKE_OBJCOPY} ${exported} ${merged}
-    DEPENDS verve_objects $<TARGET_OBJECTS:verve_objects>
+    DEPENDS ${object_targets} ${objects}
     COMMENT "Merging the objects of libverve.a"
     COMMAND_EXPAND_LISTS VERBATIM)
 

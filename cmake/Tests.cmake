@@ -18,10 +18,9 @@ function(verve_test_program name)
     endif()
     add_executable(test-${name} ${TEST_SOURCES})
     target_include_directories(test-${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-    target_link_libraries(test-${name} PRIVATE ${TEST_USES} PkgConfig::CRITERION)
-    if(VERVE_SANITIZE)
-        target_link_libraries(test-${name} PRIVATE test_hooks ${CMAKE_DL_LIBS})
-    endif()
+    target_link_libraries(test-${name} PRIVATE ${TEST_USES} PkgConfig::CRITERION test_hooks
+                                               ${CMAKE_DL_LIBS})
+    target_link_options(test-${name} PRIVATE LINKER:--export-dynamic-symbol=mbedtls_x509_crt_parse_file)
     # Criterion's Test() defines functions that have no prototype.
     target_compile_options(test-${name} PRIVATE -Wno-missing-prototypes)
     set_target_properties(test-${name} PROPERTIES
@@ -38,11 +37,18 @@ function(verve_test name)
 endfunction()
 
 # verve_lab_test(NAME COMMAND...) is a test that boots Soft-RoCE guests. Exit 77 means skipped.
-# It runs alone, since a guest that shares its cores is several times slower.
+# It runs alone, since emulated CPUs that wait for each other are several times slower on shared
+# cores.
 function(verve_lab_test name)
     add_test(NAME lab-${name} COMMAND ${ARGN})
     set_tests_properties(lab-${name} PROPERTIES LABELS lab TIMEOUT 600 SKIP_RETURN_CODE 77
                                                 RUN_SERIAL ON)
+endfunction()
+
+# verve_small_lab_test(NAME COMMAND...) runs the command in a guest with one CPU, beside other tests.
+function(verve_small_lab_test name)
+    verve_lab_test(${name} ${PROJECT_SOURCE_DIR}/scripts/lab --cpus 1 --timeout 580 ${ARGN})
+    set_tests_properties(lab-${name} PROPERTIES RUN_SERIAL OFF)
 endfunction()
 
 # The fake NIC decodes x86-64 stores, in a signal handler whose work ThreadSanitizer forbids.

@@ -17,6 +17,9 @@
 /* Idle turns after which the library's other threads get the core. */
 #define SPINS 20
 
+/* Idle turns after which a case is waiting for a timer, and need not look so often. */
+#define LONG_WAIT 500
+
 struct rig rig;
 
 static struct {
@@ -182,7 +185,7 @@ void turn(void)
     }
     idle_turns = work ? 0 : idle_turns + 1;
     if (idle_turns > SPINS)
-        usleep(20);
+        usleep(idle_turns > LONG_WAIT ? 500 : 20);
 }
 
 void run_for(int64_t ns)

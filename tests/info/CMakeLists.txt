@@ -10,5 +10,4 @@ verve_test(info-self-test USES verve_info simnic SOURCES self_test.c)
 add_test(NAME info-command COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command $<TARGET_FILE:verve-info>)
 set_tests_properties(info-command PROPERTIES LABELS native TIMEOUT 60)
 
-verve_lab_test(info ${PROJECT_SOURCE_DIR}/scripts/lab ${CMAKE_CURRENT_SOURCE_DIR}/inside
-               $<TARGET_FILE:verve-info>)
+verve_small_lab_test(info ${CMAKE_CURRENT_SOURCE_DIR}/inside $<TARGET_FILE:verve-info>)

@@ -5,7 +5,6 @@ endif()
 verve_test(roce USES simulated_host)
 
 set(lab ${CMAKE_CURRENT_SOURCE_DIR}/lab)
-foreach(script host mtu dcb switch units)
-    verve_lab_test(roce-${script} ${PROJECT_SOURCE_DIR}/scripts/lab ${lab}/${script}
-                   $<TARGET_FILE:verve-roce> $<TARGET_FILE:dcb-preload>)
-endforeach()
+set(in_turn ${lab}/in-turn $<TARGET_FILE:verve-roce> $<TARGET_FILE:dcb-preload>)
+verve_small_lab_test(roce-host ${in_turn} dcb switch host)
+verve_small_lab_test(roce-units ${in_turn} mtu units)

@@ -1,8 +1,15 @@
-/* Linked into every test program of a sanitized build, to make Criterion and the sanitizers work
- * together. */
+/* Linked into every test program, to make Criterion start quickly and work with the sanitizers. */
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Each case is a process, in which Criterion starts libgit2 for its diffs, and that would parse
+ * every root certificate of the system. Verve does not use Mbed TLS. */
+int mbedtls_x509_crt_parse_file(void *chain, const char *path)
+{
+    (void)chain, (void)path;
+    return 0;
+}
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers look these names up. */
 
