@@ -17,7 +17,7 @@ if(VERVE_FAKE_NIC)
     add_library(ideal-mlx5 MODULE mlx5.c)
     # The fake NIC's own instructions slow the program further.
     add_library(slower-clock MODULE slow_clock.c)
-    target_compile_definitions(slower-clock PRIVATE SLOWDOWN=2000)
+    target_compile_definitions(slower-clock PRIVATE SLOWDOWN=500)
     target_include_directories(ideal-mlx5 PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(ideal-mlx5 PRIVATE fake-nic)
     set_target_properties(ideal-mlx5 slower-clock PROPERTIES

@@ -71,7 +71,7 @@ count_shape() {
         if [[ ${words[*]} =~ .*gap_us=([0-9]+) ]]; then
             words+=("calls=$((1 + 50000 / BASH_REMATCH[1]))") clock=slow
         else
-            words=(calls=4000 "${words[@]}") clock=slower
+            clock=slower
         fi
     fi
     preload+=${clock:+:$build/bench/lib$clock-clock.so}

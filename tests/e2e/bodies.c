@@ -108,9 +108,9 @@ static uint64_t bytes_copied(void)
 /* Datagrams land in the ring, so there the receiver copies, and the sender only a short tail. */
 static void check_copies(void)
 {
-    if (describe(rig.session).sealed || link_under_test() == VERVE_TRANSPORT_DC)
+    if (describe(rig.session).sealed)
         return;
-    if (link_under_test() == VERVE_TRANSPORT_RC)
+    if (link_under_test() == VERVE_TRANSPORT_RC || link_under_test() == VERVE_TRANSPORT_DC)
         cr_assert_eq(bytes_copied(), 0);
     else
         cr_assert_lt(bytes_copied(), 2 * BODY + 4 * KIB);

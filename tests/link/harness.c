@@ -14,6 +14,12 @@
 #include <stdlib.h>
 #include <time.h>
 
+#ifdef SIMULATED_NIC
+#include "simnic/simnic.h"
+#else
+#define simnic_mark_in_poll(inside) ((void)0)
+#endif
+
 #define OWNERS_MAX 41000
 #define AREAS_MAX  8
 
@@ -191,10 +197,12 @@ int owner_connect(struct owner *owner, const struct owner *peer)
 void owner_close(struct owner *owner)
 {
     struct link *link = owner->end->link;
+    simnic_mark_in_poll(!owner->bulk_qp);
     if (owner->bulk_qp)
         link->ops->bulk_qp_close(link, owner->bulk_qp);
     else if (owner->path)
         link->ops->path_close(link, owner->path);
+    simnic_mark_in_poll(false);
     owner->end = NULL;
 }
 
@@ -244,8 +252,10 @@ static int turn(struct end *end)
     if (!end->link || end->paused)
         return 0;
     uint32_t before = end->received;
+    simnic_mark_in_poll(true);
     end->link->ops->flush(end->link);
     int work = end->link->ops->poll(end->link);
+    simnic_mark_in_poll(false);
     if (end->received - before > MIN(LINK_BATCH, (uint32_t)work))
         cr_assert_fail("a poll gave %u packets and returned %d", end->received - before, work);
     return work;

@@ -171,6 +171,7 @@ static int may_make_ah(struct ibv_context *context)
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
     HOLD_FABRIC();
+    sim_check_command(__func__);
     sim_check_may_block("ibv_create_ah");
     sim_sleep(sim.faults.ah_delay);
     struct sim_route route;
@@ -191,6 +192,7 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 int ibv_destroy_ah(struct ibv_ah *ah)
 {
     HOLD_FABRIC();
+    sim_check_command(__func__);
     struct sim_ah *handle = container_of(ah, struct sim_ah, verbs);
     struct ibv_context *context = ah->context;
     if (sim_check_process(context))
@@ -200,7 +202,6 @@ int ibv_destroy_ah(struct ibv_ah *ah)
                     handle->users);
         return EBUSY;
     }
-    sim_count_teardown();
     PD(ah->pd)->users--;
     ah->pd = NULL;
     if (!handle->users)

@@ -66,6 +66,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
                              struct ibv_comp_channel *channel, int comp_vector)
 {
     HOLD_FABRIC();
+    sim_check_command(__func__);
     if (comp_vector < 0 || comp_vector >= context->num_comp_vectors ||
         (channel && channel->context != context))
         return null_with_errno(EINVAL);
@@ -94,6 +95,7 @@ static void check_size(const struct sim_cq *cq)
 int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
     HOLD_FABRIC();
+    sim_check_command(__func__);
     if (model_of(cq->context)->no_cq_resize)
         return -ENOSYS; /* negative, as bnxt_re has it */
     int error = cqe < CQ(cq)->count ? EINVAL : make_ring(cq->context, cqe);
@@ -108,6 +110,7 @@ int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 int ibv_destroy_cq(struct ibv_cq *cq)
 {
     HOLD_FABRIC();
+    sim_check_command(__func__);
     struct sim_cq *queue = CQ(cq);
     struct ibv_context *context = cq->context;
     if (sim_check_process(context))

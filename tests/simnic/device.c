@@ -159,6 +159,7 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num,
                    struct _compat_ibv_port_attr *port_attr)
 {
     HOLD_FABRIC();
+    sim_check_command(__func__);
     struct simnic_port *port;
     int error = find_port(&port, context, port_num);
     if (error)

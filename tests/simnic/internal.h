@@ -329,7 +329,7 @@ void sim_forget_violations(void);
 int sim_check_process(struct ibv_context *context);
 int sim_check_context(struct ibv_context *context); /* the same, and EIO if it is dead */
 void sim_check_may_block(const char *verb);
-void sim_count_teardown(void);
+void sim_check_command(const char *verb);
 void sim_check_leaks(void);
 bool sim_countdown(unsigned *remaining);
 int sim_may_make(struct ibv_context *context);

@@ -181,6 +181,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
                                 unsigned int access)
 {
     HOLD_FABRIC();
+    sim_check_command(__func__);
     int error = check_registration(pd, iova, length, access);
     if (!error && iova != (uintptr_t)addr)
         error = sim_violate(SIMNIC_RULE_UNSUPPORTED, "a registration with an iova");
@@ -201,6 +202,7 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
                                  int fd, int access)
 {
     HOLD_FABRIC();
+    sim_check_command(__func__);
     if (model_of(pd->context)->software || sim.faults.no_dmabuf)
         return null_with_errno(EOPNOTSUPP);
     int error = check_registration(pd, iova, length, (unsigned)access);
@@ -237,6 +239,7 @@ static uint32_t slot_of_key(uint32_t key)
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
     HOLD_FABRIC();
+    sim_check_command(__func__);
     struct sim_mr *region = container_of(mr, struct sim_mr, verbs);
     struct ibv_context *context = mr->context;
     if (sim_check_process(context))

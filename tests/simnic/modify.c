@@ -171,6 +171,7 @@ static int advance(struct sim_qp *qp, const struct ibv_qp_attr *attr, int mask)
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
     HOLD_FABRIC();
+    sim_check_command(__func__);
     if ((attr_mask & IBV_QP_AV) && qp->qp_type != SIM_QPT_DCI) { /* which resolves no neighbour */
         sim_check_may_block("the move to RTR");
         sim_sleep(sim.faults.rtr_delay);
@@ -181,8 +182,6 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
         error = check_transition(QP(qp), merged.qp_state, attr_mask);
     if (error)
         return error;
-    if (merged.qp_state == IBV_QPS_ERR)
-        sim_count_teardown();
     QP(qp)->was_reset |= merged.qp_state == IBV_QPS_RESET;
     if (merged.qp_state == IBV_QPS_RESET && model_of(qp->context)->reset_means_error)
         sim_qp_break(QP(qp));

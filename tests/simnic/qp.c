@@ -191,6 +191,7 @@ static struct sim_qp *new_qp(struct ibv_pd *pd, const struct ibv_qp_init_attr *i
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
     HOLD_FABRIC();
+    sim_check_command(__func__);
     struct ibv_qp_init_attr init = *qp_init_attr;
     if (init.srq) {
         init.cap.max_recv_wr = 0;
@@ -217,11 +218,11 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
     HOLD_FABRIC();
+    sim_check_command(__func__);
     struct sim_qp *pair = QP(qp);
     struct ibv_context *context = qp->context;
     if (sim_check_process(context) || sim_debt_await(&pair->debt, "ibv_destroy_qp"))
         return EBUSY;
-    sim_count_teardown();
     sim_qp_empty(pair);
     sim_queue_forget(&CONTEXT(context)->async, pair);
     sim_cq_detach(pair);
@@ -239,6 +240,7 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
                  struct ibv_qp_init_attr *init_attr)
 {
     HOLD_FABRIC();
+    sim_check_command(__func__);
     int error = sim_check_context(qp->context);
     if (error)
         return error;

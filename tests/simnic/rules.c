@@ -50,7 +50,7 @@ static struct {
     unsigned count;
 } rules[SIMNIC_RULE_COUNT];
 
-static _Thread_local bool polling_thread;
+static _Thread_local bool polling_thread, in_poll;
 
 void sim_misuse(const char *format, ...)
 {
@@ -106,9 +106,15 @@ void sim_check_may_block(const char *verb)
         sim_violate(SIMNIC_RULE_SLOW_VERB, "%s can block for a second, on a polling thread", verb);
 }
 
-void sim_count_teardown(void)
+void simnic_mark_in_poll(bool inside)
 {
-    sim.counters.polling_thread_teardowns += polling_thread;
+    in_poll = inside;
+}
+
+void sim_check_command(const char *verb)
+{
+    if (in_poll)
+        sim_violate(SIMNIC_RULE_SLOW_VERB, "%s waits for the kernel or firmware, in a poll", verb);
 }
 
 int sim_check_process(struct ibv_context *context)

@@ -295,8 +295,7 @@ struct simnic_counters {
     uint64_t doorbells; /* calls of ibv_post_send */
     uint64_t sends, signalled_sends;
     uint64_t marked_packets, rnr_stalls;
-    uint64_t receive_doorbells_max;    /* in one call of a verb */
-    uint64_t polling_thread_teardowns; /* QPs and AHs destroyed, and QPs moved to ERR, by one */
+    uint64_t receive_doorbells_max; /* in one call of a verb */
     uint64_t drops[SIMNIC_DROP_KINDS];
     uint64_t made[SIMNIC_OBJECT_KINDS]; /* made[SIMNIC_MR] counts registrations */
     uint64_t live[SIMNIC_OBJECT_KINDS];
@@ -343,6 +342,9 @@ unsigned simnic_violations(enum simnic_rule rule);
 
 /* While it is marked, ibv_create_ah or RC's move to RTR on this thread is a violation. */
 void simnic_mark_polling_thread(bool polling);
+
+/* The same for every verb that makes, changes or destroys a queue, a handle or a registration. */
+void simnic_mark_in_poll(bool inside);
 
 /* A violation if any verbs object is alive. */
 void simnic_check_leaks(void);

@@ -9,13 +9,20 @@
 
 static void open_rc(void)
 {
-    if (transport_under_test() == VERVE_TRANSPORT_RC)
+    if (transport_under_test() == VERVE_TRANSPORT_RC ||
+        transport_under_test() == VERVE_TRANSPORT_DC)
         open_both();
 }
 
 static struct connection connect_rc(void)
 {
     only_on(VERVE_TRANSPORT_RC, VERVE_TRANSPORT_RC);
+    return connect_ends();
+}
+
+static struct connection connect_rc_or_dc(void)
+{
+    only_on(VERVE_TRANSPORT_RC, VERVE_TRANSPORT_DC);
     return connect_ends();
 }
 
@@ -33,7 +40,7 @@ static struct sge part(struct sge whole, size_t offset, size_t len)
 
 Test(rc, bulk_qp_post__the_nth_send_lands_in_the_nth_receive)
 {
-    struct connection bulk_qps = connect_bulk_qps(connect_rc());
+    struct connection bulk_qps = connect_bulk_qps(connect_rc_or_dc());
     struct sge from = near.link->bounce;
     struct sge to = far.link->bounce;
     cr_assert(from.len >= 8 * BULK_QP_BOUNCE_SIZE && from.len % (2 * BULK_QP_BOUNCE_SIZE) == 0);
@@ -58,7 +65,7 @@ Test(rc, bulk_qp_post__the_nth_send_lands_in_the_nth_receive)
 
 Test(rc, bulk_qp_post__the_largest_chunk_in_sges_before_its_receive)
 {
-    struct connection bulk_qps = connect_bulk_qps(connect_rc());
+    struct connection bulk_qps = connect_bulk_qps(connect_rc_or_dc());
     struct sge from = registered_sge(&near, BULK_QP_CHUNK_MAX);
     struct sge to = registered_sge(&far, BULK_QP_CHUNK_MAX);
     fill_packet(from.base, 7, from.len);
@@ -82,7 +89,7 @@ Test(rc, bulk_qp_post__too_long_a_chunk_fails_the_bulk_qp_and_not_the_path)
 #ifdef SIMULATED_NIC
     simnic_catch(SIMNIC_RULE_RECEIVE_SIZE);
 #endif
-    struct connection paths = connect_rc();
+    struct connection paths = connect_rc_or_dc();
     struct connection bulk_qps = connect_bulk_qps(paths);
     struct sge target = part(far.link->bounce, 0, 100);
     struct sge source = part(near.link->bounce, 0, 200);
@@ -97,7 +104,7 @@ Test(rc, bulk_qp_post__too_long_a_chunk_fails_the_bulk_qp_and_not_the_path)
 Test(rc, bulk_qp_close__nothing_touches_the_buffer_or_calls_afterwards)
 {
     options.peer_timeout = 200 * MILLISECOND;
-    struct connection paths = connect_rc();
+    struct connection paths = connect_rc_or_dc();
     struct connection bulk_qps = connect_bulk_qps(paths);
     struct sge target = part(far.link->bounce, 0, 1000);
     struct sge source = part(near.link->bounce, 0, 1000);

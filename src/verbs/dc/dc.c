@@ -57,6 +57,7 @@ static int dc_path_open(struct link *link, const struct path_options *options, s
     if (!path)
         return fail(-ENOMEM, "out of memory for a DC path");
     *path = (struct dc_path){.queue = {.send_depth = RC_DEEP_SENDS, .send_limit = RC_DEEP_SENDS}};
+    path->queue.ack_timeout = dc->ack_timeout;
     list_init(&path->node);
     struct qp_base *base = &path->queue.base;
 
@@ -108,7 +109,7 @@ static int dc_path_connect(struct link *link, struct path *opened,
     return 0;
 }
 
-static COLD int handle_events(struct dc_link *dc)
+static COLD int handle_events(struct dc_link *dc, int polled)
 {
     struct verbs_link *base = &dc->rc.base;
     uint32_t unheld_before = dc->rc.unheld_count;
@@ -120,16 +121,17 @@ static COLD int handle_events(struct dc_link *dc)
     }
     if (!base->dead)
         dc_tend_initiators(dc);
-    return (int)(dc->rc.unheld_count - unheld_before) + qp_base_report_failures(base);
+    int work = polled + (int)(dc->rc.unheld_count - unheld_before) + qp_base_report_failures(base);
+    return work + rc_closing_advance(&dc->rc, polled);
 }
 
 static int dc_poll(struct link *link)
 {
     struct dc_link *dc = dc_link_of(link);
     unsigned pending = atomic_load_explicit(&dc->rc.base.events.pending, memory_order_relaxed);
-    int work =
+    int polled =
         pending & ASYNC_FATAL ? 0 : rc_direct_poll_cq(&dc->rc, dc->rc.base.upcalls.packet, dc_sent);
-    return unlikely(pending) ? work + handle_events(dc) : work;
+    return unlikely(pending) ? handle_events(dc, polled) : polled;
 }
 
 static void dc_close(struct link *link)
@@ -158,7 +160,6 @@ static void adapt_ops(struct link_ops *ops)
     ops->path_open = dc_path_open;
     ops->path_connect = dc_path_connect;
     ops->path_close = dc_path_close;
-    ops->bulk_qp_open = NULL;
     ops->close = dc_close;
 }
 

@@ -1,7 +1,6 @@
 /*
  * The DC link, on mlx5's direct path: one target receives from every peer, and a pool of initiators
- * sends to them. Buffers, receiving and the CQ are the RC link's. There are no bulk QPs, so that
- * the count of queue pairs never grows.
+ * sends to them. Buffers, receiving, the CQs and bulk QPs are the RC link's.
  *
  * A path borrows an initiator until all that it posted there has completed. That keeps its packets
  * in order, and confines an error, which stops the whole initiator, to that path. A dead peer keeps

@@ -139,8 +139,11 @@ void dc_break_paths(struct dc_link *dc)
 {
     struct verbs_link *base = &dc->rc.base;
     pthread_mutex_lock(&base->lock);
-    list_for_each (node, &base->live)
-        container_of(node, struct qp_base, node)->qp_events |= QP_BROKEN;
+    list_for_each (node, &base->live) {
+        struct qp_base *qp = container_of(node, struct qp_base, node);
+        if (qp->role == ROLE_RC_PATH)
+            qp->qp_events |= QP_BROKEN;
+    }
     pthread_mutex_unlock(&base->lock);
     async_events_raise(&base->events, ASYNC_QP);
 }

@@ -103,7 +103,8 @@ static int fault_error(const struct verbs_link *base, const struct qp_base *qp)
                     "the UD queue pair on %s port %u had an error and was replaced; a new "
                     "connection will use the new one",
                     own->device, own->port);
-    return queue_pair_error(qp, gid, base->link.transport == VERVE_TRANSPORT_DC);
+    return queue_pair_error(qp, gid,
+                            base->link.transport == VERVE_TRANSPORT_DC && qp->role == ROLE_RC_PATH);
 }
 
 void qp_base_attach(struct verbs_link *base, struct qp_base *qp)

@@ -31,18 +31,25 @@ static bool has_cpu(void)
 #endif
 }
 
-int direct_check(const struct device *device)
+static bool is_provider_of(const struct device *device)
 {
-    if (!has_cpu())
-        return fail(-ENOTSUP, "the direct path runs only on x86-64 with AVX2, BMI2 and MOVBE");
     /* The reference is kept, as libibverbs keeps its own. */
     void *library = dlopen("libmlx5.so.1", RTLD_NOW | RTLD_NOLOAD);
     __typeof__(mlx5dv_is_supported) *drives =
         library ? dlsym(library, "mlx5dv_is_supported") : NULL;
     if (!drives || !drives(device->context->device))
-        return fail(-ENOTSUP, "libmlx5 is not the provider of %s", device->name);
+        return false;
     init_obj = dlsym(library, "mlx5dv_init_obj");
     create_qp = dlsym(library, "mlx5dv_create_qp");
+    return true;
+}
+
+int direct_check(const struct device *device)
+{
+    if (!has_cpu())
+        return fail(-ENOTSUP, "the direct path runs only on x86-64 with AVX2, BMI2 and MOVBE");
+    if (!is_provider_of(device))
+        return fail(-ENOTSUP, "libmlx5 is not the provider of %s", device->name);
     return 0;
 }
 
@@ -100,22 +107,19 @@ void direct_close(struct direct *direct)
         ibv_dealloc_td(direct->thread_domain);
 }
 
-/* Declaring only SEND keeps the send ring small. With scatter to CQE, the shortest packets would
- * arrive in their completions. */
-struct ibv_qp *direct_create_qp(const struct direct *direct,
-                                const struct ibv_qp_init_attr *attributes,
-                                const struct mlx5dv_dc_init_attr *dc)
+static struct ibv_qp *create_unscattered(struct ibv_pd *pd,
+                                         const struct ibv_qp_init_attr *attributes, bool only_sends,
+                                         const struct mlx5dv_dc_init_attr *dc)
 {
-    bool sends = attributes->cap.max_send_wr != 0;
     struct ibv_qp_init_attr_ex extended = {
         .qp_context = attributes->qp_context,
-        .send_cq = direct->verbs_cq,
-        .recv_cq = direct->verbs_cq,
+        .send_cq = attributes->send_cq,
+        .recv_cq = attributes->recv_cq,
         .srq = attributes->srq,
         .cap = attributes->cap,
         .qp_type = dc ? IBV_QPT_DRIVER : attributes->qp_type,
-        .comp_mask = IBV_QP_INIT_ATTR_PD | (sends ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
-        .pd = direct->pd,
+        .comp_mask = IBV_QP_INIT_ATTR_PD | (only_sends ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
+        .pd = pd,
         .send_ops_flags = IBV_QP_EX_WITH_SEND,
     };
     struct mlx5dv_qp_init_attr own = {
@@ -126,7 +130,24 @@ struct ibv_qp *direct_create_qp(const struct direct *direct,
         own.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_DC;
         own.dc_init_attr = *dc;
     }
-    return create_qp(direct->pd->context, &extended, &own);
+    return create_qp(pd->context, &extended, &own);
+}
+
+/* Declaring only SEND keeps the send ring small. */
+struct ibv_qp *direct_create_qp(const struct direct *direct,
+                                const struct ibv_qp_init_attr *attributes,
+                                const struct mlx5dv_dc_init_attr *dc)
+{
+    struct ibv_qp_init_attr moved = *attributes;
+    moved.send_cq = moved.recv_cq = direct->verbs_cq;
+    return create_unscattered(direct->pd, &moved, attributes->cap.max_send_wr != 0, dc);
+}
+
+struct ibv_qp *create_qp_without_scatter(const struct device *device, struct ibv_pd *pd,
+                                         struct ibv_qp_init_attr *attributes)
+{
+    return is_provider_of(device) ? create_unscattered(pd, attributes, false, NULL)
+                                  : ibv_create_qp(pd, attributes);
 }
 
 /* Its users set libmlx5's own switch where write-combining does harm. */
@@ -173,6 +194,35 @@ int direct_adopt_srq(struct ibv_srq *verbs, struct direct_srq *srq)
         return strange_layout(verbs->context, "shared receive queue");
     *srq = (struct direct_srq){.entries = out.buf, .record = out.dbrec};
     return 0;
+}
+
+uint32_t provider_srq_size(const struct device *device, struct ibv_srq *verbs)
+{
+    struct mlx5dv_srq out = {0};
+    if (!is_provider_of(device) ||
+        init_obj(&(struct mlx5dv_obj){.srq = {verbs, &out}}, MLX5DV_OBJ_SRQ))
+        return 0;
+    return out.stride == sizeof(struct direct_srq_entry) && !out.head ? out.tail + 1 : 0;
+}
+
+/* The provider posts at its list's head and frees at the tail, and knows nothing of the order
+ * between them. */
+void provider_srq_sort(struct ibv_srq *verbs, uint32_t size)
+{
+    struct mlx5dv_srq out = {0};
+    init_obj(&(struct mlx5dv_obj){.srq = {verbs, &out}}, MLX5DV_OBJ_SRQ);
+    struct direct_srq_entry *entries = out.buf;
+    uint32_t count = 0;
+    bool in_order = true;
+    for (uint32_t at = out.head; at != out.tail && count < DIRECT_SORT_MAX; count++) {
+        uint32_t next = be16toh(entries[at].link.next_wqe_index);
+        if (next == out.tail)
+            break;
+        in_order &= next == at + 1;
+        at = next;
+    }
+    if (!in_order)
+        direct_srq_sort(entries, size, &entries[out.head], count);
 }
 
 void direct_copy_address(struct ibv_ah *ah, struct mlx5_wqe_av *av)

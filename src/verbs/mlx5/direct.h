@@ -46,4 +46,18 @@ void direct_copy_address(struct ibv_ah *ah, struct mlx5_wqe_av *av);
 /* As verbs_link_arm, for both CQs. */
 void direct_arm(struct direct *direct, struct verbs_link *base);
 
+/* ---- For plain verbs, on any machine ---- */
+
+/* As ibv_create_qp. By default mlx5 puts a short message into its completion, and the CPU copies it
+ * to the buffer, which may be a GPU's. */
+struct ibv_qp *create_qp_without_scatter(const struct device *device, struct ibv_pd *pd,
+                                         struct ibv_qp_init_attr *attributes);
+
+/* For an SRQ that has had no post: its entries, or 0 unless provider_srq_sort can work on it. */
+uint32_t provider_srq_size(const struct device *device, struct ibv_srq *verbs);
+
+/* Does for the entries that are posted next what libmlx5 does itself from rdma-core 48; see
+ * direct_srq_sort. No queue pair of the SRQ may be being destroyed. */
+void provider_srq_sort(struct ibv_srq *verbs, uint32_t size);
+
 #endif

@@ -92,7 +92,7 @@ int rc_closing_advance(struct rc_link *rc, int polled)
         if (queue->busy)
             continue;
         if (queue->stage == RC_STOPPING) {
-            if ((queue->base.qp_events & QP_DRAINED) || now >= queue->stage_end)
+            if ((queue->base.qp_events & QP_DRAINED) || now >= queue->stage_end || rc->base.dead)
                 await_drain(rc, queue, RC_STOPPED);
         } else if (queue->stage == RC_DESTROYING) {
             note_destroyed(rc, queue);

@@ -14,7 +14,6 @@
 #define ACK_TIMEOUT_MAX  31
 
 #define SHALLOW_RECEIVES 4
-#define SLOW_SRQ_PATHS   3 /* from which an old provider's SRQ costs throughput */
 #define READ_DEPTH_MAX   16
 #define QUEUE_PAIR_SIZE  (16 * KIB) /* about what a NIC pins for one */
 
@@ -98,10 +97,14 @@ static int create_queue_pair(struct rc_link *rc, struct rc_queue *queue)
                 .max_inline_data = role == ROLE_RC_PATH ? rc->base.inline_max : 0},
         .qp_type = IBV_QPT_RC,
     };
+    /* The thread that connects a path without an SRQ posts its first receives. */
+    struct ibv_pd *pd = rc->srq ? rc->base.nic->pd : device->pd;
     if (is_direct(rc, queue))
         queue->qp = direct_create_qp(&rc->direct, &attributes, NULL);
-    else /* the thread that connects a path without an SRQ posts its first receives */
-        queue->qp = ibv_create_qp(rc->srq ? rc->base.nic->pd : device->pd, &attributes);
+    else if (role == ROLE_RECEIVING_BULK_QP)
+        queue->qp = create_qp_without_scatter(device, pd, &attributes);
+    else
+        queue->qp = ibv_create_qp(pd, &attributes);
     if (queue->qp)
         return is_direct(rc, queue) ? direct_adopt_qp(queue->qp, &queue->sq, NULL, NULL) : 0;
     /* The link has made one like it before, and drivers report a shortage with almost any errno. */
@@ -179,17 +182,6 @@ static int queue_open(struct rc_link *rc, const struct rc_queue *plan, struct rc
     return 0;
 }
 
-static void note_slow_srq(struct rc_link *rc)
-{
-    struct device *device = rc->base.device;
-    if (device->quirks->old_provider_has_slow_srq && !rc->base.link.direct &&
-        rc->deep_paths >= SLOW_SRQ_PATHS && !atomic_exchange(&device->provider_noted, true) &&
-        rdma_core_is_old())
-        log_info("with rdma-core %d, the shared receive queue of %s slows down RC from several "
-                 "peers at once; use rdma-core %d or later",
-                 rdma_core_release(), device->name, RDMA_CORE_RECOMMENDED);
-}
-
 static bool has_room_for_deep_path(const struct rc_link *rc)
 {
     unsigned reserved = rc->base.link.direct ? rc->direct_cq_reserved : rc->cq_reserved;
@@ -215,7 +207,6 @@ int rc_path_open(struct link *link, const struct path_options *options, struct p
         error = queue_open(rc, &plan, &queue, local);
     if (error)
         return error;
-    note_slow_srq(rc);
     *path = &queue->base.path;
     return 0;
 }

@@ -91,6 +91,8 @@ NOINLINE void rc_refill(struct rc_link *rc)
     struct ibv_recv_wr *used = rc->to_repost;
     rc->to_repost = NULL;
     rc->base.repost_count = rc->base.repost_bias;
+    if (rc->srq_to_sort && list_empty(&rc->closing))
+        provider_srq_sort(rc->srq, rc->srq_to_sort);
     rc_post_receives(rc, used);
 }
 

@@ -42,10 +42,6 @@ static COLD int poll_with_events(struct rc_link *rc)
     int polled = alive ? poll_cq(rc) : 0;
     qp_base_take_events(&rc->base);
     int work = polled + qp_base_report_failures(&rc->base);
-    if (rc->base.dead) {
-        rc_closing_finish(rc);
-        return work;
-    }
     return work + rc_closing_advance(rc, polled);
 }
 
@@ -153,9 +149,7 @@ static int create_slots(struct rc_link *rc, char *memory, uint32_t count)
 static int map_buffers(struct rc_link *rc, const struct sizes *sizes)
 {
     size_t slot_bytes = sizes->slots * BUFFER_STRIDE;
-    uint32_t bounce_bytes = rc->base.link.transport == VERVE_TRANSPORT_RC
-                                ? sizes->bounce_buffers * BULK_QP_BOUNCE_SIZE
-                                : 0;
+    uint32_t bounce_bytes = sizes->bounce_buffers * BULK_QP_BOUNCE_SIZE;
     char *memory;
     int error = verbs_link_map(&rc->base, &rc->pages, 0, slot_bytes + bounce_bytes, &memory);
     if (error)
@@ -180,6 +174,8 @@ static int create_srq(struct rc_link *rc)
         return -ENOTSUP;
     if (!base->link.direct)
         rc->cq_reserved = base->ring_size;
+    if (!base->link.direct && base->device->quirks->old_provider_has_slow_srq && rdma_core_is_old())
+        rc->srq_to_sort = provider_srq_size(base->device, rc->srq);
     errno = post_ring(rc, 0);
     return errno ? fail_errno("cannot post receives on %s", base->device->name) : 0;
 }

@@ -135,7 +135,8 @@ struct rc_link {
     atomic_uint cq_reserved, direct_cq_reserved; /* entries */
     atomic_uint deep_paths;
     uint32_t shallow_sends;
-    uint32_t most_kept_back;    /* slots */
+    uint32_t srq_to_sort;    /* entries, where the provider leaves its list in disorder; else 0 */
+    uint32_t most_kept_back; /* slots */
     uint32_t cq_for_deep_paths; /* entries; the rest is for shallow ones and bulk QPs */
 
     /* Receive buffers for paths without an SRQ. */

@@ -6,6 +6,7 @@
 #include "verbs/ud/direct.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define USUAL_RING       256 /* packets */
@@ -23,13 +24,19 @@ static void locate_ecn_field(struct ud_link *ud, const struct nic_choice *choice
     ud->mark_mask = ipv4 ? 0x03 : 0x30;
 }
 
-static void forget_sends(struct ud_link *ud)
+static void refuse_sends(struct ud_link *ud)
 {
-    ud->building = ud->oldest = ud->unposted = ud->slots;
+    ud->base.link.packet = NULL;
     ud->last_queued = NULL;
     ud->unrung_block = ud->stop_block = ud->sq.next;
-    ud->base.link.packet = ud->slots->packet;
-    ud->base.link.completed = ud->posted_at_flush = ud->base.link.posted;
+    ud->posted_at_flush = ud->base.link.posted;
+}
+
+static void forget_sends(struct ud_link *ud)
+{
+    refuse_sends(ud);
+    ud->building = ud->oldest = ud->unposted = ud->slots;
+    ud->base.link.completed = ud->base.link.posted;
     for (uint32_t i = 0; i < ud->slot_count; i++) {
         ud->slots[i].wr.wr.ud.ah = NULL;
         ud->slots[i].wr.num_sge = 1;
@@ -87,30 +94,8 @@ static uint32_t lasting_mtu(const struct ud_link *ud)
     return 128U << port.active_mtu;
 }
 
-/* From RESET or from nothing to RTS, with the ring posted. */
-static int start(struct ud_link *ud)
+static int start_error(struct ud_link *ud, int cause)
 {
-    bool fresh = !ud->qp;
-    int error = fresh ? create_queue_pair(ud) : 0;
-    if (!error && ud->base.link.direct)
-        error = ud_direct_adopt(ud);
-    if (error)
-        return error;
-    ud->qp_mtu = lasting_mtu(ud);
-    if (fresh) {
-        ud->qp_number = ud->qp->qp_num;
-        qp_base_fail_all(&ud->base);
-    }
-    ud->pkey_index = ud->base.nic->current->choice.pkey_index;
-    int cause = move_to(ud, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-    if (!cause)
-        cause = post_ring(ud, 0);
-    if (!cause)
-        cause = move_to(ud, IBV_QPS_RTR, 0);
-    if (!cause)
-        cause = move_to(ud, IBV_QPS_RTS, IBV_QP_SQ_PSN);
-    if (!cause)
-        return 0;
     if (device_is_cause(ud->base.device, cause))
         return device_dead_error(ud->base.device);
     errno = cause;
@@ -118,9 +103,43 @@ static int start(struct ud_link *ud)
                       ud->base.nic->port);
 }
 
+/* From RESET or from nothing to RTS. May block. */
+static int start(struct ud_link *ud)
+{
+    ud->replaced |= !ud->qp;
+    int error = ud->qp ? 0 : create_queue_pair(ud);
+    if (error)
+        return error;
+    ud->qp_mtu = lasting_mtu(ud);
+    ud->pkey_index = ud->base.nic->current->choice.pkey_index;
+    int cause = move_to(ud, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+    if (!cause)
+        cause = move_to(ud, IBV_QPS_RTR, 0);
+    if (!cause)
+        cause = move_to(ud, IBV_QPS_RTS, IBV_QP_SQ_PSN);
+    return cause ? start_error(ud, cause) : 0;
+}
+
+/* The rest of a start, on the endpoint's thread. */
+static int put_in_service(struct ud_link *ud)
+{
+    int error = ud->base.link.direct ? ud_direct_adopt(ud) : 0;
+    if (error)
+        return error;
+    if (ud->replaced) {
+        ud->replaced = false;
+        ud->qp_number = ud->qp->qp_num;
+        qp_base_fail_all(&ud->base);
+    }
+    int cause = post_ring(ud, 0);
+    if (cause)
+        return start_error(ud, cause);
+    ud->base.link.packet = ud->building->packet;
+    return 0;
+}
+
 /* Through RESET the queue pair keeps its number and Q_Key, so peers see only lost packets. Where
- * that is not known to work, it is destroyed. Some providers erase its completions and some do
- * not, so all bookkeeping starts afresh. */
+ * that is not known to work, it is destroyed. May block. */
 static void stop(struct ud_link *ud)
 {
     bool keep = ud->base.device->quirks->ud_survives_reset && !ud->base.dead && !ud->failed_starts;
@@ -128,60 +147,86 @@ static void stop(struct ud_link *ud)
         ibv_destroy_qp(ud->qp);
         ud->qp = NULL;
     }
-    while (!ud->base.dead && ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions) > 0)
-        ;
-    if (!ud->base.dead && ud->base.link.direct)
-        direct_cq_discard(&ud->direct.cq);
     ud->qp_events = 0;
-    ud->base.repost_count = ud->base.repost_bias;
-    forget_sends(ud);
 }
 
-static void restart(struct ud_link *ud)
+static void run_restart(struct slow_job *job)
 {
+    struct ud_link *ud = container_of(job, struct ud_link, restart);
     stop(ud);
-    if (start(ud) == 0) {
+    ud->restart_error = ud->base.dead ? 0 : start(ud);
+    if (ud->restart_error)
+        snprintf(ud->restart_reason, sizeof(ud->restart_reason), "%s", verve_errmsg());
+    ud->busy = false;
+}
+
+/* On a dead link it only stops. What was queued is lost. */
+static void begin_restart(struct ud_link *ud)
+{
+    refuse_sends(ud);
+    ud->restarting = true;
+    ud->busy = true;
+    slow_job_submit(&ud->base.events, &ud->restart, run_restart);
+}
+
+/* Some providers erase a stopped queue pair's completions and some do not, so all bookkeeping
+ * starts afresh. */
+static void finish_restart(struct ud_link *ud)
+{
+    ud->restarting = false;
+    ud->base.repost_count = ud->base.repost_bias;
+    forget_sends(ud);
+    if (ud->base.dead) {
+        ud->base.link.packet = ud->building->packet; /* its paths have failed, so sends vanish */
+        return;
+    }
+    while (ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions) > 0)
+        ;
+    if (ud->base.link.direct)
+        direct_cq_discard(&ud->direct.cq);
+    if (!ud->restart_error && put_in_service(ud) == 0) {
         log_debug("restarted the UD queue pair on %s", ud->base.device->name);
         ud->needs_restart = false;
         ud->failed_starts = 0;
-        return;
-    }
-    ud->base.link.packet = NULL; /* nothing may be posted before RTS */
-    if (++ud->failed_starts < STARTS_MAX) {
+    } else if (++ud->failed_starts < STARTS_MAX) {
         async_events_retry_later(&ud->base.events);
-        return;
+    } else {
+        log_error("%s", ud->restart_error ? ud->restart_reason : verve_errmsg());
+        verbs_link_fail(&ud->base);
     }
-    log_error("%s", verve_errmsg());
-    verbs_link_fail(&ud->base);
 }
 
 /* Returns the work done. */
 static COLD int handle_events(struct ud_link *ud)
 {
-    bool was_dead = ud->base.dead;
     qp_base_take_events(&ud->base);
     const struct nic_choice *choice = &ud->base.nic->current->choice;
     locate_ecn_field(ud, choice);
-    if (atomic_exchange(&ud->qp_events, 0) || choice->pkey_index != ud->pkey_index)
-        ud->needs_restart = true;
-
-    int work = 0;
-    if (ud->base.dead && !was_dead) {
-        stop(ud);
-        work++;
-    } else if (!ud->base.dead && ud->needs_restart) {
-        restart(ud);
-        work += !ud->needs_restart;
+    bool finished = ud->restarting && !ud->busy;
+    if (finished)
+        finish_restart(ud);
+    if (!ud->restarting) {
+        bool has_just_failed = finished && ud->needs_restart;
+        if (atomic_exchange(&ud->qp_events, 0) || choice->pkey_index != ud->pkey_index)
+            ud->needs_restart = true;
+        if (ud->base.dead ? ud->qp != NULL : ud->needs_restart && !has_just_failed)
+            begin_restart(ud);
     }
-    ud_ah_cache_reap(ud);
-    return work + qp_base_report_failures(&ud->base);
+
+    if (ud->restarting) /* keeps `poll` off its fast path, and wakes nobody */
+        ud->base.events.pending |= ASYNC_DEFERRED_WORK;
+    else
+        ud_ah_cache_reap(ud);
+    if (ud->restarting && ud->base.dead) /* `completed` must catch up first */
+        return 0;
+    return finished + qp_base_report_failures(&ud->base);
 }
 
 NOINLINE int ud_poll(struct link *link)
 {
     struct ud_link *ud = ud_link_of(link);
     int work = unlikely(async_events_pending(&ud->base.events)) ? handle_events(ud) : 0;
-    if (ud->base.dead)
+    if (ud->base.dead || ud->restarting)
         return work;
     packet_upcall *deliver = ud->base.upcalls.packet;
     return work + (link->direct ? ud_direct_poll_cq(ud, deliver) : ud_poll_cq(ud, deliver));
@@ -200,8 +245,11 @@ static void ud_close(struct link *link)
     if (device_inherited(ud->base.device))
         return;
     ud->base.dead = true;
+    if (ud->restarting)
+        slow_jobs_wait(&ud->base.events);
     if (ud->slots) {
         stop(ud);
+        forget_sends(ud);
         ud_ah_cache_reap(ud);
     }
     direct_close(&ud->direct);
@@ -282,7 +330,9 @@ static int set_up(struct ud_link *ud, const struct link_options *options)
         error = verbs_link_open_cq(base, base->link.direct ? 1 : cq_entries);
     if (!error && base->link.direct)
         error = direct_open(&ud->direct, base, cq_entries);
-    return error ? error : start(ud);
+    if (!error)
+        error = start(ud);
+    return error ? error : put_in_service(ud);
 }
 
 static int open_link(struct link **link, struct nic *nic, const struct link_options *options,

@@ -62,7 +62,7 @@ struct ud_path {
 
 struct ud_link {
     struct verbs_link base;
-    struct ibv_qp *qp;           /* NULL while it is being replaced, and once the link is dead */
+    struct ibv_qp *qp;           /* NULL if it could not be replaced, and once the link is dead */
     struct ud_slot *building;    /* behind link->packet */
     struct ud_slot *oldest;      /* not known to have completed; `building` when none or all are */
     struct ud_slot *unposted;    /* the first that `flush` has not posted */
@@ -93,6 +93,12 @@ struct ud_link {
     uint32_t slot_count;
     uint32_t q_key;
     uint16_t pkey_index;
+    bool restarting;  /* `restart` has `qp`, or its result is yet to be taken */
+    atomic_bool busy; /* `restart` has yet to finish */
+    bool replaced;    /* `qp` is not the one that the paths know */
+    int restart_error;
+    char restart_reason[256];
+    struct slow_job restart;
     unsigned failed_starts;        /* in a row */
     atomic_uint qp_number, qp_mtu; /* for threads that open paths */
     atomic_uint qp_events;         /* enum qp_event */

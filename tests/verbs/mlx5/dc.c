@@ -61,6 +61,43 @@ Test(dc, ten_thousand_peers__take_no_further_queue_pair)
     }
 }
 
+static enum simnic_verdict note_target(const struct simnic_packet *packet, void *targets)
+{
+    uint32_t number;
+    memcpy(&number, packet->data, sizeof(number));
+    ((uint32_t *)targets)[number] = packet->to_qp;
+    return SIMNIC_PASS;
+}
+
+/* So many links would not fit, so far's makes a new target, with a new key, for each path. */
+Test(dc, ten_thousand_targets__are_each_reached)
+{
+    static struct owner *paths[PEERS];
+    static struct ibv_qp *targets[PEERS];
+    static uint32_t reached[PEERS];
+    struct dc_link *hosts = dc_link_of(far.link);
+    for (size_t i = 0; i < PEERS; i++) {
+        struct connection connection = connect_ends();
+        paths[i] = connection.near;
+        targets[i] = hosts->target;
+        hosts->target = NULL;
+        owner_close(connection.far);
+    }
+    cr_assert_eq(simnic_counters().live[SIMNIC_QP], 2 * DC_INITIATORS + 1 + PEERS);
+
+    simnic_observe(note_target, reached);
+    for (uint32_t i = 0; i < PEERS; i++) {
+        pump_until(i - far.received < 40);
+        paths[i]->sent = i;
+        queue_packet(paths[i], i % 2 ? 32 : 300);
+    }
+    pump_until(far.received == PEERS);
+    for (size_t i = 0; i < PEERS; i++) {
+        cr_assert(reached[i] == targets[i]->qp_num && !paths[i]->failures);
+        cr_assert_eq(ibv_destroy_qp(targets[i]), 0);
+    }
+}
+
 Test(dc, a_dead_peer__fails_its_path_alone)
 {
     struct end doomed;
