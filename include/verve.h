@@ -171,6 +171,15 @@ int verve_unregister(verve_endpoint *endpoint, void *memory);
 int verve_register_device(verve_endpoint *endpoint, void *address, size_t len, int dmabuf_fd,
                           uint64_t dmabuf_offset, const char *pci_address);
 
+/* Copies to or from device memory, as cudaMemcpy does, and returns 0. Anything else ends the session
+ * with -EIO. It runs on the loop, and must not call the library. */
+typedef int verve_copier(void *to, const void *from, size_t len, void *arg);
+
+/* Only a queue pair for bodies can reach device memory: on RC or DC, or on UD where both ends also
+ * allow RC, and without sealing. Any other session uses `copier`; without one (NULL), what names
+ * device memory gets -EOPNOTSUPP. Set it before the first call. */
+int verve_set_copier(verve_endpoint *endpoint, verve_copier *copier, void *arg);
+
 /* ---- Sessions ---- */
 
 /* Returns at once, and connects in the background, again after every failure, with backoff. The
@@ -223,6 +232,7 @@ struct verve_session_info {
     uint32_t window;      /* packets in flight */
     uint64_t max_message; /* bytes of data plus body */
     uint32_t sealed;      /* 1: its calls are encrypted and authenticated */
+    uint32_t rails;       /* pairs of NICs that work now; 1 without NICs */
 };
 
 /* Any thread. */
@@ -263,7 +273,7 @@ typedef void verve_done(struct verve_call *call);
  * -ECONNRESET    the peer closed the session or died
  * -EHOSTDOWN     the peer was silent for peer_timeout
  * -EHOSTUNREACH  the peer is alive, but packets do not get through
- * -EBADMSG       on a sealed RC session, a packet was altered or removed on its way
+ * -EOPNOTSUPP    a body is in device memory that the session cannot carry
  * other          the session was refused (-EACCES, -EUSERS, -EPROTONOSUPPORT) or a resource failed
  */
 struct verve_call {
@@ -464,6 +474,7 @@ enum verve_counter {
     VERVE_REQUESTS_EXPIRED, /* dropped at their deadline; endpoint only */
     VERVE_RETRIES,          /* by pools, whose every attempt counts in VERVE_CALLS */
     VERVE_HEDGES,
+    VERVE_PATHS_LOST, /* times that a rail went down under a session */
     VERVE_COUNTER_COUNT
 };
 

@@ -55,3 +55,9 @@ const char *transports_format(unsigned allowed, char text[TRANSPORTS_TEXT_SIZE])
     }
     return text;
 }
+
+const char *verve_transport_name(enum verve_transport transport)
+{
+    static const char *const names[] = {"none", "rc", "ud", "udp", "shm", "dc"};
+    return names[(unsigned)transport < COUNT_OF(names) ? transport : VERVE_TRANSPORT_NONE];
+}

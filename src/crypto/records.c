@@ -94,7 +94,6 @@ enum record_verdict record_open(struct record_stream *stream, const struct aead_
     uint64_t count;
     memcpy(&count, trailer, sizeof(count));
     count = le64toh(count);
-    bool is_next = count == stream->next;
     if (unlikely(count < stream->next) &&
         (stream->next - count > REPLAY_WINDOW || *seen_word(stream, count) >> count % 64 & 1))
         return RECORD_REPLAYED;
@@ -112,5 +111,5 @@ enum record_verdict record_open(struct record_stream *stream, const struct aead_
         return RECORD_FORGED;
     }
     remember(stream, count);
-    return is_next ? RECORD_OPENED : RECORD_OPENED_AFTER_GAP;
+    return RECORD_OPENED;
 }

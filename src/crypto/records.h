@@ -31,7 +31,6 @@ struct record_stream {
 
 enum record_verdict {
     RECORD_OPENED,
-    RECORD_OPENED_AFTER_GAP, /* and it was not the one after the highest */
     RECORD_REPLAYED,         /* or too late to tell */
     RECORD_FORGED,
     RECORD_NO_KEY, /* our own failure; the error's message is set */

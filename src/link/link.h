@@ -1,6 +1,6 @@
 /*
  * What the protocol needs from a network. A link is one endpoint's queues for one transport, a
- * path is one session's way to its peer, and a bulk QP is a one-way bulk queue beside an RC path.
+ * path is one session's way to its peer, and a bulk QP is a one-way queue for large messages.
  *
  * Everything runs on the endpoint's thread, except operations marked "may block": those run on
  * other threads, several at once and beside all the rest, but never two on one path or bulk QP.
@@ -25,8 +25,8 @@
 /* The most packets that one `poll` delivers. */
 #define LINK_BATCH 32
 
-#define BULK_QP_DEPTH       16           /* chunks posted at once on one bulk QP */
-#define BULK_QP_SGES        6            /* the most SGEs in a chunk; `bulk_qp_sges` may be lower */
+#define BULK_QP_DEPTH       32           /* chunks posted at once on one bulk QP */
+#define BULK_QP_SGES        30           /* the most SGEs in a chunk; `bulk_qp_sges` may be lower */
 #define BULK_QP_CHUNK_MAX   (1024 << 10) /* bytes */
 #define BULK_QP_BOUNCE_SIZE (64 << 10)   /* bytes */
 
@@ -51,6 +51,7 @@ struct path {
     void *owner;  /* set by the caller; the link makes no upcall about the path while it is NULL */
     uint32_t mtu; /* after path_connect: bytes in the largest packet, the same at both ends */
     bool full;    /* on a reliable link: its own send queue has no room; `poll` clears this */
+    bool failed;  /* on a replaceable link: set before path_failed */
 };
 
 struct bulk_qp {
@@ -76,6 +77,14 @@ struct link_upcalls {
     void (*chunk_done)(void *owner, size_t len);
     /* Once; no chunk completes after it, and the owner closes the bulk QP. */
     void (*bulk_qp_failed)(void *owner, int error);
+    /* See bulk_qp_close. */
+    void (*bulk_qp_closed)(void *owner);
+};
+
+enum link_state {
+    LINK_QUIET, /* without paths or bulk QPs, it would need no `poll` */
+    LINK_BUSY,
+    LINK_DEAD, /* for good */
 };
 
 struct link_options {
@@ -116,6 +125,12 @@ struct link_ops {
      * use. */
     bool (*find_key)(struct link *link, const void *base, size_t len, uint32_t *key);
 
+    /* How far registered memory is from the NIC; less is nearer. With bulk QPs only. */
+    unsigned (*distance)(struct link *link, const void *address);
+
+    /* NULL: always LINK_QUIET. */
+    enum link_state (*state)(struct link *link);
+
     /* May block. Nothing is sent on a path before path_connect has returned, but packets can
      * arrive from then on. -ENOSPC: the device is out of queue pairs or address handles. */
     int (*path_open)(struct link *link, const struct path_options *options, struct path **path,
@@ -128,9 +143,8 @@ struct link_ops {
     /* Packets already queued may still leave, and `completed` still advances. */
     void (*path_close)(struct link *link, struct path *path);
 
-    /* Bulk QPs, on a reliable link only. These two may block. `path` is connected, and stays open
-     * until bulk_qp_open returns; the bulk QP keeps no reference to it. */
-    int (*bulk_qp_open)(struct link *link, struct path *path, bool sending,
+    /* Bulk QPs, which serve paths of any link on the same port. These two may block. */
+    int (*bulk_qp_open)(struct link *link, const struct path_options *options, bool sending,
                         struct bulk_qp **bulk_qp, struct link_address *local);
     int (*bulk_qp_connect)(struct link *link, struct bulk_qp *bulk_qp,
                            const struct link_address *remote);
@@ -140,8 +154,9 @@ struct link_ops {
     void (*bulk_qp_post)(struct link *link, struct bulk_qp *bulk_qp, const struct sge *sges,
                          int count);
 
-    /* On return the NIC has let go of every chunk, and no upcall about the bulk QP follows. */
-    void (*bulk_qp_close)(struct link *link, struct bulk_qp *bulk_qp);
+    /* Returns whether the NIC has let go of every chunk. If not, bulk_qp_closed follows once it has.
+     * No other upcall about the bulk QP does. */
+    bool (*bulk_qp_close)(struct link *link, struct bulk_qp *bulk_qp);
 
     /* Every path and bulk QP is closed by now. */
     void (*close)(struct link *link);
@@ -151,12 +166,19 @@ struct link {
     const struct link_ops *ops;
     void *packet;               /* where to build the next one, 8-aligned; NULL while no room */
     uint64_t posted, completed; /* see send_from; only `poll` and `flush` advance `completed` */
-    uint64_t incoming;          /* packets that peers may have in flight; the caller keeps it */
+
+    /* The caller keeps these. */
+    uint64_t incoming;         /* packets that peers may have in flight */
+    uint32_t users;            /* paths and bulk QPs */
+    uint32_t granting;         /* bulk QPs with receives posted */
+    uint64_t bounce_in_use[2]; /* a bit for each buffer: receiving, sending */
 
     /* Fixed when the link opens. */
     enum verve_transport transport;
     bool direct;           /* it drives the NIC's rings itself */
     bool reliable;         /* packets on a path arrive once and in order, or it fails */
+    bool local;            /* reliable, and a path fails only with its peer */
+    bool replaceable;      /* a new path may work where one has failed */
     int fd;                /* for epoll; see `arm` */
     uint32_t receive_ring; /* packets that can wait for `poll`, given enough `incoming` */
     uint32_t bulk_qp_sges;

@@ -2,6 +2,7 @@
 #include "rpc/session.h"
 
 #include "base/error.h"
+#include "rpc/links.h"
 
 #include <errno.h>
 

@@ -2,6 +2,8 @@
 #include "rpc/endpoint.h"
 
 #include "base/error.h"
+#include "rpc/link_upkeep.h"
+#include "rpc/links.h"
 #include "rpc/managed.h"
 #include "rpc/observer.h"
 #include "transport/call/cancel.h"
@@ -13,8 +15,12 @@
 /* How long closing waits for the NIC to finish reading the application's buffers. */
 #define CLOSE_LINGER SECOND
 
+/* For each NIC and direction. */
+#define BORROWED_BULK_QPS 64
+
 static void destroy(struct verve_endpoint *endpoint)
 {
+    upkeep_stop(endpoint);
     if (endpoint->control)
         control_close(endpoint->control);
     while (task_queue_run(&endpoint->task_queue, INT32_MAX))
@@ -45,6 +51,9 @@ static int start(struct verve_endpoint *endpoint)
         error = process_add_endpoint(endpoint);
     if (!error)
         error = links_open(endpoint);
+    if (!error)
+        upkeep_start(endpoint);
+    endpoint->engine.bulk.places = BORROWED_BULK_QPS * endpoint->nic_count;
     struct control *control = NULL;
     if (!error)
         error = control_open(&control, settings, &endpoint->task_queue, &session_events, endpoint);
@@ -99,7 +108,7 @@ int verve_open(verve_endpoint **endpoint, const verve_config *config)
 static bool has_unfinished_work(struct verve_endpoint *endpoint)
 {
     return endpoint->away || task_queue_has_tasks(&endpoint->task_queue) ||
-           !list_empty(&endpoint->engine.bulk.settling) ||
+           !list_empty(&endpoint->engine.bulk.settling) || endpoint->engine.bulk.ends ||
            engine_next_deadline(&endpoint->engine) == 0;
 }
 
@@ -108,7 +117,7 @@ static void finish_work(struct verve_endpoint *endpoint)
     int64_t give_up_at = clock_now() + CLOSE_LINGER;
     while (verve_poll(endpoint) >= 0 && has_unfinished_work(endpoint)) {
         /* A paused port may never complete its sends. They only read, and die with the link. */
-        for (struct link **link = endpoint->engine.links; *link && clock_now() > give_up_at; link++)
+        for (struct link **link = endpoint->engine.scheduler.links; *link && clock_now() > give_up_at; link++)
             (*link)->completed = (*link)->posted;
         loop_wait(endpoint, clock_now() + MILLISECOND);
     }
@@ -148,14 +157,15 @@ int verve_describe(verve_endpoint *endpoint, struct verve_endpoint_info *info, s
         return refuse_thread(endpoint);
     enum verve_transport preferred =
         transport_preferred(endpoint->transports, &endpoint->settings, endpoint->rc_sessions);
+    struct link *const *links = endpoint->rows->links;
     struct verve_endpoint_info all = {
         .gid_index = -1,
         .numa_node = endpoint->settings.pages.numa_node,
         .preferred = preferred,
-        .page_size = endpoint->links[preferred] ? endpoint->links[preferred]->page_size : 0,
+        .page_size = links[preferred] ? links[preferred]->page_size : 0,
     };
     for (int i = 0; i < TRANSPORT_COUNT; i++)
-        all.direct |= endpoint->links[i] && endpoint->links[i]->direct ? TRANSPORT_BIT(i) : 0;
+        all.direct |= links[i] && links[i]->direct ? TRANSPORT_BIT(i) : 0;
     memcpy(all.address, endpoint->address, sizeof(all.address));
     if (endpoint->nic_count) {
         struct nic_choice choice;

@@ -24,14 +24,15 @@ struct verve_endpoint {
     _Atomic uintptr_t poller; /* the same, but 0 inside the loop too */
     int (*poll)(struct verve_endpoint *endpoint);
     struct task_queue task_queue;
-    struct link *in_use[TRANSPORT_COUNT]; /* engine.links, by transport */
+    struct link *in_use[TRANSPORT_COUNT]; /* those that are polled, for the inlined loops */
     int polled;        /* for the deferred work: what the links gave in this poll, */
     int64_t polled_at; /* and when it began */
 
     struct settings settings;
     struct nic *nics[RAILS_MAX];         /* its rails; NULL from nic_count on */
     uint32_t nic_count;                  /* 0 without verbs */
-    struct link *links[TRANSPORT_COUNT]; /* NULL: not open */
+    struct nic_links *rows;              /* one for each, and at least one */
+    unsigned asked[TRANSPORT_COUNT];     /* the `transports` that first named each; or 0 */
     unsigned transports;                 /* TRANSPORT_BITs that the configuration allows here */
     uint32_t rc_sessions;                /* those on RC, or that may come to be */
     uint32_t accepted_sessions;          /* with those that only an unanswered request keeps */
@@ -66,7 +67,7 @@ struct verve_endpoint {
     struct task stop_task;
 
     int epoll_fd, timer_fd; /* -1 until verve_fd or verve_arm */
-    size_t watched_links;   /* how many of engine.links are in the epoll set */
+    bool has_new_links;     /* that may not be in the epoll set */
     int64_t timer_at;       /* what timer_fd is set to */
 
     atomic_bool closing;
@@ -78,7 +79,9 @@ struct verve_endpoint {
     struct list sessions;
     struct counters past_sessions;
 
-    struct sealed_ops sealed_ops[TRANSPORT_COUNT]; /* of `links`, if they are sealed */
+    struct timer upkeep_timer;
+    struct task upkeep_task;
+    atomic_bool upkeep_is_posted;
 };
 
 static inline struct verve_endpoint *endpoint_of(const struct connection *connection)
@@ -183,14 +186,7 @@ void stop_listening(struct verve_endpoint *endpoint);
 int memory_open(struct verve_endpoint *endpoint);
 void memory_close(struct verve_endpoint *endpoint);
 
-/* links.c */
-int links_open(struct verve_endpoint *endpoint);
-void links_close(struct verve_endpoint *endpoint);
-
-/* The TRANSPORT_BITs that a session with this `transports` can use; opens links as needed. */
-int links_for_session(struct verve_endpoint *endpoint, unsigned transports);
-
-/* poll.c. Sets `poll` and `in_use`, at the start and whenever engine.links may have grown. */
+/* poll.c. Sets `poll` and `in_use`, at the start and whenever the links to poll have changed. */
 void poll_choose(struct verve_endpoint *endpoint);
 
 /* loop.c. For the owner, outside the loop. */
@@ -198,6 +194,7 @@ int loop_wait(struct verve_endpoint *endpoint, int64_t deadline);
 
 /* is_owner, for a function that leaves the loop work: it wakes a loop that sleeps on verve_fd. */
 bool loop_take_work(struct verve_endpoint *endpoint);
+void loop_unwatch(struct verve_endpoint *endpoint, const struct link *link);
 void loop_close(struct verve_endpoint *endpoint);
 
 #endif

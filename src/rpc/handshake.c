@@ -2,9 +2,12 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "rpc/link_hooks.h"
+#include "rpc/links.h"
 #include "rpc/message.h"
 #include "transport/engine/lifecycle.h"
 #include "transport/packet/path_keys.h"
+#include "verbs/device/nic.h"
 
 #include <errno.h>
 #include <sys/random.h>
@@ -15,10 +18,12 @@ struct handshake {
     uint8_t awaited;         /* enum message_type; 0 while the work runs */
     struct parameters hello; /* the client's */
     struct parameters agreed;
+    struct nic_offer nics, peer_nics;
     struct path_address local, remote;
 
     struct blocking_work work;
-    struct link *link;
+    struct scheduler *scheduler;
+    struct link *link; /* held; or NULL */
     struct path_options options;
     struct path *path;
     bool connects; /* `remote` is known */
@@ -26,10 +31,17 @@ struct handshake {
     char *reason;
 };
 
+static void release_link(struct handshake *handshake)
+{
+    if (handshake->link)
+        path_close_link_path(handshake->scheduler, handshake->link, handshake->path);
+    handshake->link = NULL;
+    handshake->path = NULL;
+}
+
 static void handshake_free(struct handshake *handshake)
 {
-    if (handshake->path)
-        handshake->link->ops->path_close(handshake->link, handshake->path);
+    release_link(handshake);
     free(handshake->reason);
     free(handshake);
 }
@@ -63,6 +75,7 @@ static int send_message(struct handshake *handshake, enum message_type type)
         .type = type,
         .version = PROTOCOL_VERSION,
         .parameters = type == MESSAGE_HELLO ? handshake->hello : handshake->agreed,
+        .nics = handshake->nics,
         .has_address = type != MESSAGE_HELLO,
         .address = handshake->local,
     };
@@ -70,6 +83,25 @@ static int send_message(struct handshake *handshake, enum message_type type)
     channel_send(handshake->session->channel, bytes, message_encode(&message, bytes));
     handshake->awaited = type + 1;
     return HANDSHAKE_WAITS;
+}
+
+/* The first usable NIC among `near`, or else among all, from the one whose turn it is. */
+static void choose_nic(struct handshake *handshake, unsigned near, uint8_t turn)
+{
+    const struct verve_endpoint *endpoint = session_endpoint(handshake->session);
+    uint32_t count = endpoint->nic_count;
+    if (!count)
+        return;
+    unsigned best = turn % count;
+    for (unsigned i = 0, best_score = 0; i < count; i++) {
+        unsigned nic = (turn + i) % count;
+        unsigned score = nic_is_usable(endpoint->nics[nic]) ? 1 + (near >> nic & 1) : 0;
+        best = score > best_score ? nic : best;
+        best_score = MAX(best_score, score);
+    }
+    struct nic_choice choice;
+    nic_current(endpoint->nics[best], &choice);
+    handshake->nics = (struct nic_offer){(uint8_t)count, (uint8_t)best, turn, 0, choice.gid};
 }
 
 static bool note_identity(struct verve_session *session)
@@ -87,12 +119,15 @@ int handshake_begin(struct verve_session *session, handshake_callback *after_wor
     struct handshake *handshake = session->handshake = malloc(sizeof(*handshake));
     if (!handshake)
         return fail(-ENOMEM, "out of memory for a handshake");
-    *handshake =
-        (struct handshake){.session = session, .after_work = after_work, .awaited = MESSAGE_HELLO};
+    *handshake = (struct handshake){.session = session,
+                                    .after_work = after_work,
+                                    .awaited = MESSAGE_HELLO,
+                                    .scheduler = session->connection.path.scheduler};
     if (!session->connector)
         return HANDSHAKE_WAITS;
     handshake->hello = own_parameters(session, session->connector->settings.transports &
                                                    ~session->connector->avoid);
+    choose_nic(handshake, 0, session->connector->turn);
     /* Counted from now, so that a burst of connects cannot overshoot rc_max_sessions. */
     session_count_as_rc(session, handshake->hello.flags == PARAMETER_PREFERS_RC);
     return send_message(handshake, MESSAGE_HELLO);
@@ -130,6 +165,18 @@ static int start_work(struct handshake *handshake)
     return HANDSHAKE_WORKS;
 }
 
+/* Every rail must carry the first path's packets, and only RC cuts them to its port's size. */
+static uint32_t mtu_of_all_rails(const struct verve_endpoint *endpoint, uint32_t cap)
+{
+    for (uint32_t i = 0; i < endpoint->nic_count; i++) {
+        struct nic_choice choice;
+        nic_current(endpoint->nics[i], &choice);
+        if (choice.mtu >= LINK_MTU_MIN && nic_is_usable(endpoint->nics[i]))
+            cap = cap ? MIN(cap, choice.mtu) : choice.mtu;
+    }
+    return cap;
+}
+
 static int open_path(struct handshake *handshake)
 {
     struct verve_session *session = handshake->session;
@@ -139,20 +186,22 @@ static int open_path(struct handshake *handshake)
     uint64_t random;
     if (getrandom(&random, sizeof(random), 0) != sizeof(random))
         return fail_errno("cannot get a random session tag");
-    handshake->link = endpoint->links[transport];
+    release_link(handshake);
+    handshake->link =
+        link_find(&endpoint->rows[is_on_nic(transport) ? handshake->nics.index : 0], transport);
+    if (!handshake->link)
+        return -ENETDOWN;
+    scheduler_hold_link(handshake->scheduler, handshake->link);
     handshake->local.connection_id = path_new_connection_id(&session->connection.path, random);
     /* Half of the ring, so that one sender alone cannot overflow it. */
     agreed->window = MIN(agreed->window, MAX(handshake->link->receive_ring / 2, 4));
-    handshake->options = (struct path_options){
-        .tos = agreed->tos,
-        .service_level = agreed->service_level,
-        .hop_limit = agreed->hop_limit,
-        .mtu = agreed->mtu,
-        .peer_timeout = endpoint->settings.peer_timeout,
-        .connection_id = handshake->local.connection_id,
-        .is_server = !session->connector,
-    };
-    channel_addresses(session->channel, &handshake->options.local_ip, &handshake->options.peer_ip);
+    session->tos = agreed->tos;
+    session->service_level = agreed->service_level;
+    session->hop_limit = agreed->hop_limit;
+    session->mtu_cap = (uint16_t)MIN(agreed->mtu, UINT16_MAX);
+    session_path_options(session, &handshake->options);
+    if (endpoint->nic_count > 1 && is_on_nic(transport) && transport != VERVE_TRANSPORT_RC)
+        handshake->options.mtu = mtu_of_all_rails(endpoint, agreed->mtu);
     session_count_as_rc(session, transport == VERVE_TRANSPORT_RC);
     return start_work(handshake);
 }
@@ -190,6 +239,11 @@ static int go_up(struct verve_session *session)
         .window = handshake->agreed.window,
         .max_message = handshake->agreed.max_message,
         .congestion_control = own_settings(session)->congestion_control,
+        .bulk_qps = handshake->agreed.flags & PARAMETER_BULK_QPS,
+        .nic = handshake->nics.index,
+        .nics = handshake->nics.count,
+        .peer_nic = handshake->peer_nics.index,
+        .peer_nics = handshake->peer_nics.count,
     };
     engine_set_time(&session_endpoint(session)->engine, clock_now());
     int error = link_is_sealed(handshake->link) ? make_keys(handshake, &parameters.keys) : 0;
@@ -202,9 +256,7 @@ static int go_up(struct verve_session *session)
         path_keys_free(parameters.keys);
         return error;
     }
-    poll_choose(session_endpoint(session));
-    session->tos = handshake->agreed.tos;
-    handshake->path = NULL;
+    handshake->link = NULL;
     handshake_abandon(session);
     if (!session->connector)
         channel_send(session->channel, &(uint8_t){MESSAGE_READY}, 1);
@@ -240,6 +292,19 @@ bool handshake_falls_back(struct verve_session *session, int error)
     note_fallback(session->handshake);
     session->connector->avoid = ~left;
     return true;
+}
+
+bool handshake_tries_next_rail(struct verve_session *session, int error)
+{
+    const struct handshake *handshake = session->handshake;
+    struct connector *connector = session->connector;
+    bool is_of_pair = error == -EHOSTUNREACH || error == -ENETUNREACH || error == -ENETDOWN ||
+                      error == -EADDRNOTAVAIL || error == -ENODEV;
+    if (!connector || !handshake || !is_of_pair)
+        return false;
+    if (++connector->turn >= MAX(handshake->nics.count, handshake->peer_nics.count))
+        connector->turn = 0;
+    return connector->turn;
 }
 
 static int after_failure(struct handshake *handshake)
@@ -301,8 +366,12 @@ static int on_parameters(struct verve_session *session, const struct handshake_m
     const struct parameters *theirs = &message->parameters;
     if (message->version != PROTOCOL_VERSION)
         return refuse_version(session, message->version);
+    if (message->nics.count > RAILS_MAX)
+        return refuse_message(session);
+    handshake->peer_nics = message->nics;
     if (message->type == MESSAGE_HELLO) {
         handshake->hello = *theirs;
+        choose_nic(handshake, nics_in_subnet(endpoint, &message->nics.gid), message->nics.turn);
         return choose(handshake, endpoint->transports);
     }
     if (!message->has_address ||

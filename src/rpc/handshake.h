@@ -22,6 +22,9 @@ int handshake_on_message(struct verve_session *session, const void *data, size_t
 /* Whether a client's attempt that ended with `error` is worth another, on other transports. */
 bool handshake_falls_back(struct verve_session *session, int error);
 
+/* The same, on another pair of NICs. */
+bool handshake_tries_next_rail(struct verve_session *session, int error);
+
 /* Harmless if there is none. */
 void handshake_abandon(struct verve_session *session);
 

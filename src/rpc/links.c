@@ -1,5 +1,4 @@
-/* An endpoint's NICs and links. */
-#include "rpc/endpoint.h"
+#include "rpc/links.h"
 
 #include "base/error.h"
 #include "shm/shm.h"
@@ -11,32 +10,29 @@
 
 #include <errno.h>
 
-static int open_dc_link(struct verve_endpoint *endpoint, const struct link_options *options)
+static int open_dc_link(struct link **link, struct nic *nic, const struct link_options *options)
 {
-    int error = direct_link_open(&endpoint->links[VERVE_TRANSPORT_DC], endpoint->nics[0], options,
-                                 VERVE_TRANSPORT_DC, dc_link_open, NULL);
+    int error = direct_link_open(link, nic, options, VERVE_TRANSPORT_DC, dc_link_open, NULL);
     if (!error)
         return 0;
     return fail(error, "cannot use dc: %s; ud serves any number of peers on every NIC",
                 verve_errmsg());
 }
 
-/* `asked` is the `transports` that names it, with their kinds. */
-static int open_verbs_link(struct verve_endpoint *endpoint, enum verve_transport transport,
+static int open_verbs_link(struct link **link, struct nic *nic, enum verve_transport transport,
                            unsigned asked, const struct link_options *options)
 {
-    struct link **link = &endpoint->links[transport];
     unsigned bit = TRANSPORT_BIT(transport);
     bool is_ud = transport == VERVE_TRANSPORT_UD;
     link_opener *verbs = is_ud ? ud_link_open : rc_link_open;
     if (transport == VERVE_TRANSPORT_DC)
-        return open_dc_link(endpoint, options);
+        return open_dc_link(link, nic, options);
     if (asked & TRANSPORTS_ONLY_VERBS(bit))
-        return verbs(link, endpoint->nics[0], options);
+        return verbs(link, nic, options);
     const char *name = verve_transport_name(transport);
     bool insists = asked & TRANSPORTS_ONLY_DIRECT(bit);
     int error =
-        direct_link_open(link, endpoint->nics[0], options, transport,
+        direct_link_open(link, nic, options, transport,
                          is_ud ? ud_direct_link_open : rc_direct_link_open, insists ? NULL : verbs);
     if (error && insists)
         return fail(error, "cannot use %s_x: %s; %s takes plain verbs where it must", name,
@@ -44,7 +40,7 @@ static int open_verbs_link(struct verve_endpoint *endpoint, enum verve_transport
     return error;
 }
 
-/* An endpoint has one link for each transport. */
+/* A NIC has one link for each transport. */
 static int check_kind(const struct link *link, unsigned asked)
 {
     unsigned bit = TRANSPORT_BIT(link->transport);
@@ -57,10 +53,10 @@ static int check_kind(const struct link *link, unsigned asked)
                 name, link->direct ? 'v' : 'x', name, link->direct ? 'x' : 'v', name);
 }
 
-static int open_link(struct verve_endpoint *endpoint, enum verve_transport transport,
-                     unsigned asked)
+int link_open(struct nic_links *row, enum verve_transport transport, unsigned asked,
+              struct link **link)
 {
-    struct link **link = &endpoint->links[transport];
+    struct verve_endpoint *endpoint = row->endpoint;
     bool sealed = seals_calls(&endpoint->settings.credential);
     struct link_options options = {
         .upcalls = sealed ? &engine_sealed_upcalls : &engine_upcalls,
@@ -72,29 +68,83 @@ static int open_link(struct verve_endpoint *endpoint, enum verve_transport trans
         .paths = endpoint->settings.rc_max_sessions,
         .peer_timeout = endpoint->settings.peer_timeout,
     };
-    if (*link)
-        return check_kind(*link, asked);
     int error = transport == VERVE_TRANSPORT_UDP ? udp_link_open(link, &options)
                 : transport == VERVE_TRANSPORT_SHM
                     ? shm_link_open(link, &options)
-                    : open_verbs_link(endpoint, transport, asked, &options);
+                    : open_verbs_link(link, row->nic, transport, asked, &options);
     if (!error && sealed)
-        link_seal(*link, &endpoint->sealed_ops[transport]);
+        link_seal(*link, &row->sealed_ops[transport]);
     if (error)
         *link = NULL;
-    else
-        counter_add(&endpoint->engine.scheduler.counters, VERVE_PINNED_BYTES,
-                    (*link)->pinned_bytes);
+    return error;
+}
+
+void link_install(struct nic_links *row, enum verve_transport transport, struct link *link)
+{
+    counter_add(&row->endpoint->engine.scheduler.counters, VERVE_PINNED_BYTES,
+                link ? link->pinned_bytes : -row->links[transport]->pinned_bytes);
+    row->links[transport] = link;
+}
+
+struct link *link_find(const struct nic_links *row, enum verve_transport transport)
+{
+    struct link *link = row->links[transport];
+    if (!is_on_nic(transport) ||
+        (link && nic_is_usable(row->nic) && link_state(link) != LINK_DEAD))
+        return link;
+    struct nic_choice choice;
+    nic_current(row->nic, &choice);
+    if (nic_is_dead(row->nic))
+        return fail(NULL, "RDMA device %s has failed or was removed (see dmesg), and is not back",
+                    choice.device);
+    if (!nic_is_usable(row->nic))
+        return fail(NULL, "%s port %u is down, or has no address; see verve-info", choice.device,
+                    choice.port);
+    return fail(NULL, "the endpoint's queues on %s have failed (see dmesg), and are being replaced",
+                choice.device);
+}
+
+/* A NIC that cannot be used now gets its links when it can. */
+static int open_on_nic(struct nic_links *row, enum verve_transport transport, unsigned asked)
+{
+    struct link *link;
+    if (row->links[transport])
+        return check_kind(row->links[transport], asked);
+    if (is_on_nic(transport) ? row->is_working || !nic_is_usable(row->nic)
+                             : row != row->endpoint->rows)
+        return 0;
+    int error = link_open(row, transport, asked, &link);
+    if (!error)
+        link_install(row, transport, link);
     return error;
 }
 
 static int open_links(struct verve_endpoint *endpoint, unsigned usable, unsigned asked)
 {
-    int error = 0;
-    for (int transport = VERVE_TRANSPORT_RC; transport < TRANSPORT_COUNT && !error; transport++)
-        if (usable & TRANSPORT_BIT(transport))
-            error = open_link(endpoint, transport, asked);
-    return error;
+    for (int transport = VERVE_TRANSPORT_RC; transport < TRANSPORT_COUNT; transport++) {
+        if (!(usable & TRANSPORT_BIT(transport)))
+            continue;
+        for_each_nic (row, endpoint) {
+            int error = open_on_nic(row, transport, asked);
+            if (error)
+                return error;
+        }
+        if (!endpoint->asked[transport])
+            endpoint->asked[transport] = asked | TRANSPORT_BIT(transport);
+    }
+    return 0;
+}
+
+static int make_rows(struct verve_endpoint *endpoint)
+{
+    endpoint->rows = calloc(MAX(endpoint->nic_count, 1), sizeof(*endpoint->rows));
+    if (!endpoint->rows)
+        return fail(-ENOMEM, "out of memory for an endpoint");
+    for_each_nic (row, endpoint) {
+        row->endpoint = endpoint;
+        row->nic = endpoint->nics[row - endpoint->rows];
+    }
+    return 0;
 }
 
 static int open_nics(struct verve_endpoint *endpoint)
@@ -122,6 +172,8 @@ int links_open(struct verve_endpoint *endpoint)
 
     int error = endpoint->transports & TRANSPORTS_ON_NIC ? open_nics(endpoint) : 0;
     if (!error)
+        error = make_rows(endpoint);
+    if (!error)
         error = open_links(endpoint, endpoint->transports, wanted);
     if (!error)
         error = memory_open(endpoint);
@@ -145,11 +197,22 @@ int links_for_session(struct verve_endpoint *endpoint, unsigned transports)
     return error ? error : (int)usable;
 }
 
+static void close_row(struct nic_links *row)
+{
+    for (int i = 0; i < TRANSPORT_COUNT; i++) {
+        if (row->links[i])
+            row->links[i]->ops->close(row->links[i]);
+        if (row->dead[i])
+            row->dead[i]->ops->close(row->dead[i]);
+    }
+}
+
 void links_close(struct verve_endpoint *endpoint)
 {
-    for (int transport = 0; transport < TRANSPORT_COUNT; transport++)
-        if (endpoint->links[transport])
-            endpoint->links[transport]->ops->close(endpoint->links[transport]);
+    if (endpoint->rows)
+        for_each_nic (row, endpoint)
+            close_row(row);
+    free(endpoint->rows);
     memory_close(endpoint);
     for (uint32_t i = 0; i < endpoint->nic_count; i++)
         nic_close(endpoint->nics[i]);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "transport/packet/recovery.h"
+#include "transport/rail/rails.h"
 
 #include <errno.h>
 
@@ -51,14 +52,15 @@ int liveness_check(struct verve_session *session, int64_t *next)
     return 0;
 }
 
-/* On RC a reply moves with no packet in return; elsewhere probes go out whether it moves or not. */
+/* On shared memory a reply moves with no packet in return; elsewhere probes go out whether it moves
+ * or not. */
 int liveness_count_quiet(struct verve_session *session, bool waits_for_peer)
 {
     struct liveness *liveness = &session->liveness;
     const struct path_state *path = &session->connection.path;
     uint32_t bytes =
         (uint32_t)(counter_get(&path->counters, VERVE_BYTES_RECEIVED) +
-                   (path->reliable ? counter_get(&path->counters, VERVE_BYTES_SENT) : 0));
+                   (path->local ? counter_get(&path->counters, VERVE_BYTES_SENT) : 0));
     liveness->quiet_steps =
         waits_for_peer && bytes == liveness->quiet_bytes ? liveness->quiet_steps + 1 : 0;
     liveness->quiet_bytes = bytes;
@@ -77,11 +79,12 @@ void liveness_on_ping(struct verve_session *session, enum message_type type)
         send_type(session, MESSAGE_PONG);
     } else if (session->liveness.ping_outstanding) {
         session->liveness.ping_outstanding = false;
-        session->liveness.pongs++;
+        session->liveness.pongs += session->liveness.pongs < UINT8_MAX;
+        session->connection.path.peer_polls = recovery_stalled_since(&session->connection.path);
     }
 }
 
-int liveness_on_stall(struct verve_session *session)
+int liveness_on_stall(struct verve_session *session, bool wants_ping)
 {
     struct liveness *liveness = &session->liveness;
     const struct path_state *path = &session->connection.path;
@@ -91,15 +94,9 @@ int liveness_on_stall(struct verve_session *session)
         liveness->pongs = 0;
     }
     if (liveness->pongs >= PONGS_TO_CONVICT && stalled >= path->scheduler->peer_timeout * 7 / 8)
-        return fail(-EHOSTUNREACH,
-                    "%s answers on the control connection, but the %s data path has carried "
-                    "nothing for %.0f ms: check that the GIDs can reach each other, that both "
-                    "hosts and the switches agree on the MTU, and that traffic class %u is "
-                    "not filtered or paused",
-                    path->name, verve_transport_name(path->link->transport),
-                    (double)stalled / MILLISECOND, session->tos);
-    if (stalled >= path->scheduler->peer_timeout / 4 && session->channel &&
-        !liveness->ping_outstanding) {
+        return rails_silent_error(path, path->stalled_since);
+    bool is_due = wants_ping || stalled >= path->scheduler->peer_timeout / 4;
+    if (is_due && session->channel && !liveness->ping_outstanding) {
         liveness->ping_outstanding = true;
         send_type(session, MESSAGE_PING);
     }

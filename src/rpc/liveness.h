@@ -16,7 +16,7 @@ void liveness_on_ping(struct verve_session *session, enum message_type type);
 /* These two return the error that ends the session, or 0. The first is for a silent control
  * connection, and says when to look again; the second, for each probe of the data path. */
 int liveness_check(struct verve_session *session, int64_t *next);
-int liveness_on_stall(struct verve_session *session);
+int liveness_on_stall(struct verve_session *session, bool wants_ping);
 
 /* For each step of a drain: how many in a row have passed with nothing received or sent in bulk,
  * while the session waited for its peer. */

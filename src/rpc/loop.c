@@ -14,7 +14,7 @@
 /* Returns the work that turned up while it was arming; only with none is it safe to sleep. */
 static int arm_links(struct verve_endpoint *endpoint)
 {
-    for (struct link **link = endpoint->engine.links; *link; link++)
+    for (struct link **link = endpoint->engine.scheduler.links; *link; link++)
         (*link)->ops->arm(*link);
     int work = verve_poll(endpoint);
     endpoint->engine.calls.server.slept = !work;
@@ -28,9 +28,10 @@ static struct timespec timespec_of(int64_t ns)
 
 static int sleep_until(struct verve_endpoint *endpoint, int64_t until)
 {
-    struct pollfd fds[ENGINE_LINKS + 1] = {{.fd = endpoint->task_queue.fd, .events = POLLIN}};
-    nfds_t count = 1;
-    for (struct link **link = endpoint->engine.links; *link; link++)
+    struct pollfd fds[LINKS_MAX + 1];
+    nfds_t count = 0;
+    fds[count++] = (struct pollfd){.fd = endpoint->task_queue.fd, .events = POLLIN};
+    for (struct link **link = endpoint->engine.scheduler.links; *link; link++)
         fds[count++] = (struct pollfd){.fd = (*link)->fd, .events = POLLIN};
     int64_t now = clock_now();
     if (until <= now || !task_queue_arm(&endpoint->task_queue))
@@ -79,9 +80,15 @@ int verve_flush(verve_endpoint *endpoint)
 static int watch(struct verve_endpoint *endpoint, int fd)
 {
     struct epoll_event event = {.events = EPOLLIN};
-    if (epoll_ctl(endpoint->epoll_fd, EPOLL_CTL_ADD, fd, &event))
+    if (epoll_ctl(endpoint->epoll_fd, EPOLL_CTL_ADD, fd, &event) && errno != EEXIST)
         return fail_errno("cannot add to the endpoint's epoll set");
     return 0;
+}
+
+void loop_unwatch(struct verve_endpoint *endpoint, const struct link *link)
+{
+    if (endpoint->epoll_fd >= 0)
+        epoll_ctl(endpoint->epoll_fd, EPOLL_CTL_DEL, link->fd, NULL);
 }
 
 void loop_close(struct verve_endpoint *endpoint)
@@ -129,13 +136,12 @@ int verve_arm(verve_endpoint *endpoint)
         return refuse_thread(endpoint);
     int fd = verve_fd(endpoint);
     int error = MIN(fd, 0);
-    for (struct link **link = &endpoint->engine.links[endpoint->watched_links]; *link && !error;
-         link++) {
+    for (struct link **link = endpoint->engine.scheduler.links;
+         endpoint->has_new_links && *link && !error; link++)
         error = watch(endpoint, (*link)->fd);
-        endpoint->watched_links += !error;
-    }
     if (error)
         return error;
+    endpoint->has_new_links = false;
     if (arm_links(endpoint) || !task_queue_arm(&endpoint->task_queue))
         return -EAGAIN;
     set_timer(endpoint, engine_next_deadline(&endpoint->engine));

@@ -195,3 +195,12 @@ int verve_unregister(verve_endpoint *endpoint, void *memory)
     device_range_free(endpoint, range);
     return 0;
 }
+
+int verve_set_copier(verve_endpoint *endpoint, verve_copier *copier, void *arg)
+{
+    BORROW(endpoint);
+    if (!is_owner(endpoint))
+        return refuse_thread(endpoint);
+    endpoint->engine.bulk.copier = (struct copier){copier, arg};
+    return 0;
+}

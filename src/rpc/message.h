@@ -6,7 +6,7 @@
 
 #define PROTOCOL_VERSION 2
 
-#define MESSAGE_SIZE_MAX 160 /* bytes that message_encode writes */
+#define MESSAGE_SIZE_MAX 192 /* bytes that message_encode writes */
 
 /* The first byte. Unknown ones are ignored. */
 enum message_type {
@@ -17,6 +17,7 @@ enum message_type {
     MESSAGE_PING,      /* either: is your loop polling? */
     MESSAGE_PONG,
     MESSAGE_GOAWAY, /* server: it is draining */
+    MESSAGE_RAIL,   /* either: a FRAME_RAIL_* */
 };
 
 struct path_address {
@@ -24,10 +25,19 @@ struct path_address {
     struct link_address link;
 };
 
+/* The sender's NICs, and the one that it has for the first path. All 0 without any. */
+struct nic_offer {
+    uint8_t count, index;
+    uint8_t turn; /* the client's attempts that have failed since it was last up */
+    uint8_t unused;
+    struct in6_addr gid;
+};
+
 /* HELLO, CHOICE or ADDRESS. */
 struct handshake_message {
     uint8_t type, version;
     struct parameters parameters;
+    struct nic_offer nics;
     bool has_address;
     struct path_address address; /* the first of the list */
 };

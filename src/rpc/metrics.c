@@ -54,6 +54,7 @@ static const struct metric metrics[VERVE_COUNTER_COUNT] = {
     [VERVE_RETRIES] = {"retries_total", .help = "Calls that a pool sent to another server."},
     [VERVE_HEDGES] = {"hedges_total",
                       .help = "Slow calls that a pool also sent to a second server."},
+    [VERVE_PATHS_LOST] = {"paths_lost_total", .help = "Times that a rail went down."},
 };
 
 static void add_counters(struct counters *total, const struct counters *more)

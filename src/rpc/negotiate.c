@@ -69,6 +69,12 @@ static bool is_sane(const struct parameters *asked)
            asked->hop_limit && (asked->tos & ECN_CE) != ECN_CE;
 }
 
+/* UD borrows RC's. */
+static bool has_bulk_qps(unsigned transport, unsigned allowed)
+{
+    return transport == RC || (transport == UD && allowed & RC);
+}
+
 int parameters_negotiate(const struct parameters *client, const struct parameters *server,
                          const uint64_t allow_tos[4], struct parameters *agreed)
 {
@@ -81,6 +87,7 @@ int parameters_negotiate(const struct parameters *client, const struct parameter
         return transport;
     *agreed = (struct parameters){
         .transports = (uint8_t)transport,
+        .flags = has_bulk_qps((unsigned)transport, client->transports & server->transports) ? PARAMETER_BULK_QPS : 0,
         .tos = client->tos,
         .service_level = client->service_level,
         .hop_limit = client->hop_limit,
@@ -98,6 +105,8 @@ bool parameters_within(const struct parameters *answer, const struct parameters 
     return is_sane(answer) && __builtin_popcount(answer->transports) == 1 &&
            answer->transports & asked->transports && answer->tos == asked->tos &&
            answer->service_level == asked->service_level && answer->hop_limit == asked->hop_limit &&
+           (!(answer->flags & ~asked->flags & PARAMETER_BULK_QPS) ||
+            has_bulk_qps(answer->transports, asked->transports)) &&
            answer->slots <= asked->slots && answer->window <= asked->window &&
            answer->max_message <= asked->max_message &&
            (!asked->mtu || (answer->mtu && answer->mtu <= asked->mtu));

@@ -65,7 +65,7 @@ static NOINLINE int poll_any(struct verve_endpoint *endpoint)
     begin(endpoint, clock_now());
     if (engine->scheduler.dirty)
         engine_transmit(engine, TRANSMIT_BUDGET);
-    for (struct link **link = engine->links; *link; link++)
+    for (struct link **link = engine->scheduler.links; *link; link++)
         work += (*link)->ops->poll(*link);
     if (engine->scheduler.dirty)
         engine_transmit(engine, TRANSMIT_BUDGET);
@@ -202,13 +202,15 @@ static __attribute__((flatten)) int poll_shm(struct verve_endpoint *endpoint)
 void poll_choose(struct verve_endpoint *endpoint)
 {
     unsigned used = 0;
+    bool has_rails = false;
     bool sealed = seals_calls(&endpoint->settings.credential); /* an inlined loop would not seal */
-    for (struct link **link = endpoint->engine.links; *link; link++) {
+    for (struct link **link = endpoint->engine.scheduler.links; *link; link++) {
         endpoint->in_use[(*link)->transport] = *link;
         unsigned bit = TRANSPORT_BIT((*link)->transport);
+        has_rails |= used & (bit | DIRECT(bit));
         used |= (*link)->direct ? DIRECT(bit) : bit;
     }
-    switch (clock_scale && !sealed ? used : 0) {
+    switch (clock_scale && !sealed && !has_rails ? used : 0) {
     case UD:
         endpoint->poll = poll_ud;
         break;

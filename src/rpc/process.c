@@ -39,6 +39,11 @@ void forget_owned(void)
     memset(owned, 0, sizeof(owned));
 }
 
+const char *verve_version(void)
+{
+    return VERVE_VERSION;
+}
+
 void process_lock(void)
 {
     pthread_mutex_lock(&lock);

@@ -197,7 +197,9 @@ NOINLINE int verve_replyv(verve_request *request, const void *data, size_t len,
 {
     if (!iov_is_valid(body, count))
         return fail(-EINVAL, "the reply's body has a bad count or no array");
-    int error = begin_answer(request);
+    int error = count ? bulk_check_memory(&request->connection->bulk, true, body, count) : 0;
+    if (!error)
+        error = begin_answer(request);
     if (error)
         return error;
     error = reply_prepare(request, buffers_for_this_thread(request_endpoint(request)), data, len,

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "rpc/handshake.h"
+#include "rpc/link_hooks.h"
 #include "rpc/liveness.h"
 #include "rpc/peers.h"
 #include "rpc/workers.h"
@@ -238,10 +239,11 @@ static bool is_passing(int error)
 
 static void fail_handshake(struct verve_session *session, int error)
 {
-    if (is_passing(error))
-        try_again(session, error);
-    else if (handshake_falls_back(session, error))
+    if (handshake_tries_next_rail(session, error) ||
+        (!is_passing(error) && handshake_falls_back(session, error)))
         try_again(session, -EAGAIN);
+    else if (is_passing(error))
+        try_again(session, error);
     else
         path_fail(path_of(session), error);
 }
@@ -261,7 +263,7 @@ static void after_handshake_step(struct verve_session *session, int verdict)
     session->state = SESSION_UP;
     if (session->connector) {
         session->connector->backoff = 0;
-        session->connector->avoid = 0;
+        session->connector->avoid = session->connector->turn = 0;
     }
     if (session->stand_in && session->connection.forward)
         dismiss_stand_in(session);
@@ -278,7 +280,7 @@ static void end_after_last_packets(struct verve_session *session)
     int64_t earliest = session->ended_at + LAST_PACKETS_GRACE;
     session->polled_since_end += (uint32_t)endpoint->polled;
     if (endpoint->polled_at < earliest ||
-        (endpoint->polled &&
+        (endpoint->polled && path->link &&
          session->polled_since_end < MAX(path->link->receive_ring, LEAST_RING))) {
         set_alarm(session, MAX(earliest, path->scheduler->now + 1));
         return;
@@ -338,7 +340,7 @@ static void on_failed(struct connection *connection)
     hang_up(session);
     connection_stop(connection);
     if (session->connector)
-        session->connector->avoid = 0;
+        session->connector->avoid = session->connector->turn = 0;
     announce(session);
 
     if (session->connector && !connection->closed && !is_dismissed(session)) {
@@ -352,9 +354,9 @@ static void on_failed(struct connection *connection)
     }
 }
 
-static void on_stalled(struct connection *connection)
+static void on_stalled(struct connection *connection, bool wants_ping)
 {
-    int error = liveness_on_stall(session_of(connection));
+    int error = liveness_on_stall(session_of(connection), wants_ping);
     if (error)
         path_fail(&connection->path, error);
 }
@@ -386,11 +388,6 @@ static int64_t read_clock(struct server *server)
     return clock_now();
 }
 
-static int start_blocking(struct bulk_context *context, struct blocking_work *work)
-{
-    return blocking_work_start(container_of(context, struct verve_endpoint, engine.bulk), work);
-}
-
 static int check_destination(const struct connection *connection, const struct verve_call *call)
 {
     return nic_check_destination(endpoint_of(connection)->nics[0], call->response_body,
@@ -404,7 +401,7 @@ const struct engine_hooks session_hooks = {
     .start_worker = worker_start,
     .released = on_released,
     .check_destination = check_destination,
-    .start_blocking = start_blocking,
+    .links = &session_link_hooks,
 };
 
 /* ---- From the channel ---- */
@@ -513,6 +510,8 @@ static void on_message(void *session, const void *data, size_t len)
         liveness_on_ping(session, type);
     else if (type == MESSAGE_GOAWAY)
         on_goaway(session, data, len);
+    else if (type == MESSAGE_RAIL)
+        session_on_rail_message(session, data, len);
     else if (type <= MESSAGE_READY)
         after_handshake_step(session, handshake_on_message(session, data, len));
 }

@@ -18,6 +18,7 @@ struct connector {
     struct session_settings settings; /* `transports` is resolved */
     int64_t backoff;                  /* ns before the next attempt */
     unsigned avoid; /* TRANSPORT_BITs that could not be set up since it was last up */
+    uint8_t turn;   /* likewise, the pairs of NICs */
     char address[];
 };
 
@@ -65,7 +66,8 @@ struct verve_session {
     int64_t ended_at;          /* SESSION_DRAINING or ENDING: since when, */
     uint32_t polled_since_end; /* and the packets since, of any session */
     uint8_t state;
-    uint8_t tos;
+    uint8_t tos, service_level, hop_limit; /* as agreed, for all its paths */
+    uint16_t mtu_cap;                      /* likewise; bytes, or 0 */
     bool announced_up;
     bool counts_as_rc; /* in endpoint->rc_sessions */
     char *identity;    /* in the peer's certificate; or NULL */

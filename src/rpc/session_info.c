@@ -1,6 +1,8 @@
 /* How a session describes itself, to the loop and to other threads. */
 #include "rpc/session.h"
 
+#include "transport/rail/rails.h"
+
 static struct verve_session_info describe(const struct verve_session *session)
 {
     if (session->connection.forward)
@@ -10,10 +12,11 @@ static struct verve_session_info describe(const struct verve_session *session)
     struct verve_session_info all = {.accepted = !session->connector};
     memcpy(all.peer, session->peer, sizeof(all.peer));
     if (path_is_up(path) && !connection->draining) {
-        all.transport = path->link->transport;
-        all.mtu = path->link_path->mtu;
+        all.transport = path->transport;
+        all.mtu = path->link_mtu;
         all.slots = connection_slots(connection);
         all.sealed = path->keys != NULL;
+        all.rails = (uint32_t)__builtin_popcount(rails_ready(path));
         all.tos = session->tos;
         all.window = path->window;
         all.max_message = connection->max_message;

@@ -211,7 +211,7 @@ int shm_link_open(struct link **link, const struct link_options *options)
         .link = {.ops = &shm_ops,
                  .packet = shm->building,
                  .transport = VERVE_TRANSPORT_SHM,
-                 .reliable = true,
+                 .reliable = true, .local = true,
                  .fd = epoll_create1(EPOLL_CLOEXEC),
                  .receive_ring = NOMINAL_RING,
                  .page_size = (size_t)sysconf(_SC_PAGESIZE)},

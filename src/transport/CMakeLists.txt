@@ -1,1 +1,1 @@
-verve_layer(transport USES verve_memory verve_crypto m)
+verve_layer(transport USES verve_config verve_memory verve_crypto m)

@@ -44,7 +44,7 @@ static enum record_verdict open_as(const struct record *record, const char *id, 
     char text[TEXT_LEN] = {0};
     enum record_verdict verdict =
         record_open(&receiver, &(struct aead_message){id, 2, record->bytes, text, len});
-    cr_assert(!memcmp(text, verdict <= RECORD_OPENED_AFTER_GAP ? TEXT : zeros, TEXT_LEN));
+    cr_assert(!memcmp(text, verdict == RECORD_OPENED ? TEXT : zeros, TEXT_LEN));
     return verdict;
 }
 
@@ -124,7 +124,7 @@ Test(records, record_open__takes_each_once_in_any_order_within_the_window)
         size_t ahead = random >> 54 == 0 ? 1500 : 2;
         size_t count =
             random >> 63 ? next - MIN(next, (random >> 32) % 1200) : next + (random >> 32) % ahead;
-        enum record_verdict wanted = count == next ? RECORD_OPENED : RECORD_OPENED_AFTER_GAP;
+        enum record_verdict wanted = RECORD_OPENED;
         if (taken[count] || count + REPLAY_WINDOW < next)
             wanted = RECORD_REPLAYED;
         cr_assert_eq(open_record(records[count]), wanted, "%zu after %zu", count, next);
@@ -137,11 +137,11 @@ Test(records, record_open__a_forged_count_cannot_take_away_the_last_key)
 {
     pass_until(GENERATION - 1);
     struct record late = seal();
-    cr_assert_eq(open_record(seal()), RECORD_OPENED_AFTER_GAP);
+    cr_assert_eq(open_record(seal()), RECORD_OPENED);
     for (uint64_t count = 2 * GENERATION; count; count *= 2) {
         struct record forged = late;
         memcpy(forged.bytes + TEXT_LEN, &count, sizeof(count));
         cr_assert_eq(open_record(forged), RECORD_FORGED);
     }
-    cr_assert_eq(open_record(late), RECORD_OPENED_AFTER_GAP);
+    cr_assert_eq(open_record(late), RECORD_OPENED);
 }

@@ -111,9 +111,16 @@ static void on_chunk(void *arg, size_t len)
     owner->chunk_len[owner->chunks++ % BULK_QP_DEPTH] = len;
 }
 
+static void on_closed(void *arg)
+{
+    struct owner *owner = arg;
+    cr_assert(owner->closing);
+    owner->closing = false;
+}
+
 void harness_init(void)
 {
-    static const struct link_upcalls upcalls = {on_packet, on_failure, on_chunk, on_failure};
+    static const struct link_upcalls upcalls = {on_packet, on_failure, on_chunk, on_failure, on_closed};
     verve_set_logger(VERVE_LOG_WARNING, NULL, NULL);
     options = (struct path_options){.tos = 106, .hop_limit = 64, .peer_timeout = PATIENCE};
     options.peer_ip.sin6_family = AF_INET6;
@@ -199,7 +206,7 @@ void owner_close(struct owner *owner)
     struct link *link = owner->end->link;
     simnic_mark_in_poll(!owner->bulk_qp);
     if (owner->bulk_qp)
-        link->ops->bulk_qp_close(link, owner->bulk_qp);
+        owner->closing = !link->ops->bulk_qp_close(link, owner->bulk_qp);
     else if (owner->path)
         link->ops->path_close(link, owner->path);
     simnic_mark_in_poll(false);
@@ -231,7 +238,7 @@ static struct owner *open_bulk_qp(const struct owner *beside, bool sending)
     struct owner *owner = owner_new(beside->end);
     struct link *link = beside->end->link;
     assert_ok(
-        link->ops->bulk_qp_open(link, beside->path, sending, &owner->bulk_qp, &owner->address));
+        link->ops->bulk_qp_open(link, &options, sending, &owner->bulk_qp, &owner->address));
     return owner;
 }
 

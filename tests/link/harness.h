@@ -40,6 +40,7 @@ struct owner {
     uint32_t sent;
     int failures, error;
     char reason[512];
+    bool closing; /* the NIC has yet to let go of its chunks */
     uint32_t chunks;
     size_t chunk_len[BULK_QP_DEPTH];
 };

@@ -4,6 +4,7 @@
 #include "transport/engine/lifecycle.h"
 #include "transport/engine/transmit.h"
 #include "transport/packet/path_keys.h"
+#include "transport/rail/failover.h"
 
 #include <errno.h>
 
@@ -78,7 +79,9 @@ static void poll_node(void *arg)
     engine_set_time(engine, now);
     if (now != node->paused_until) /* it was polling all along */
         scheduler->resumed_at = resumed_at;
-    int packets = node->link.ops->poll(&node->link);
+    int packets = 0;
+    for (unsigned i = 0; i < node->nic_count; i++)
+        packets += node->nics[i].link.ops->poll(&node->nics[i].link);
     engine_transmit(engine, TRANSMIT_BUDGET);
     int work = packets + finish_blocking_work(node);
     if (now >= scheduler->wake_at || work > packets) {
@@ -105,14 +108,134 @@ static void run_work(void *arg)
     sim_wake(node_of(finished->work->runner));
 }
 
-static int start_blocking(struct bulk_context *context, struct blocking_work *work)
+static int start_blocking(struct scheduler *scheduler, struct blocking_work *work)
 {
-    struct engine *engine = container_of(context, struct engine, bulk);
+    struct engine *engine = container_of(scheduler, struct engine, scheduler);
     struct sim *sim = node_of(engine)->sim;
     work->runner = engine;
     sim_after(sim, (int64_t)sim_below(sim, CONTROL_DELAY), run_work, work);
     return 0;
 }
+
+/* ---- What the control connection and the NICs' events do for rails ---- */
+
+/* Reaches a node's loop as the end of blocking work does. */
+struct news {
+    struct blocking_work work;
+    struct sim_pair *pair;
+    uint64_t connection_id; /* of its receiver */
+    struct sim_nic *nic;
+    struct frame_header frame;
+    struct link_address payload;
+};
+
+static void do_nothing(struct blocking_work *work)
+{
+    (void)work;
+}
+
+static void cross_control(void *arg)
+{
+    struct news *news = arg;
+    struct sim *sim = news->pair->client_node->sim;
+    if (sim->network.control_is_cut && !sim->ending)
+        sim_after(sim, 100 * MILLISECOND, cross_control, news);
+    else
+        run_work(&news->work);
+}
+
+static void deliver(struct blocking_work *work)
+{
+    struct news *news = container_of(work, struct news, work);
+    bool to_client = node_of(work->runner) == news->pair->client_node;
+    struct connection *to = to_client ? news->pair->client : news->pair->server;
+    if (to && path_is_up(&to->path) && !path_has_failed(&to->path) &&
+        to->path.connection_id == news->connection_id)
+        SIM_REQUIRE(news->pair->client_node->sim,
+                    failover_on_frame(&to->path, to_client, &news->frame));
+    free(news);
+}
+
+static struct sim_pair *pair_of(const struct connection *connection)
+{
+    return container_of(connection, struct sim_end, connection)->pair;
+}
+
+static struct sim_node *peer_of(const struct connection *connection)
+{
+    const struct sim_pair *pair = pair_of(connection);
+    return connection->table.is_client ? pair->server_node : pair->client_node;
+}
+
+static void tell_peer(struct path_state *path, const struct frame_header *frame,
+                      const void *payload)
+{
+    struct sim_node *peer = peer_of(connection_of(path));
+    struct news *news = sim_allocate(sizeof(*news));
+    news->work = (struct blocking_work){do_nothing, deliver, .runner = &peer->engine};
+    news->pair = pair_of(connection_of(path));
+    news->connection_id = path->header.connection_id;
+    news->frame = *frame;
+    if (payload)
+        memcpy(&news->payload, payload, frame->len);
+    sim_after(peer->sim, (int64_t)sim_below(peer->sim, CONTROL_DELAY), cross_control, news);
+}
+
+static void on_stalled(struct connection *connection, bool wants_ping)
+{
+    const struct sim_node *peer = peer_of(connection);
+    connection->path.peer_polls |= wants_ping && !peer->sim->network.control_is_cut &&
+                                   peer->paused_until <= peer->sim->now + CONTROL_DELAY;
+}
+
+static void on_port_event(struct blocking_work *work)
+{
+    struct sim_nic *nic = container_of(work, struct news, work)->nic;
+    const struct id_table *ids = &nic->node->engine.scheduler.ids;
+    for (uint32_t i = 0; i < ids->size; i++)
+        if (ids->entries[i].path && !path_has_failed(ids->entries[i].path))
+            failover_on_port(ids->entries[i].path, (unsigned)(nic - nic->node->nics));
+    free(container_of(work, struct news, work));
+}
+
+void sim_set_port(struct sim_nic *nic, bool is_up)
+{
+    struct news *news = sim_allocate(sizeof(*news));
+    nic->is_down = !is_up;
+    news->work = (struct blocking_work){do_nothing, on_port_event, .runner = &nic->node->engine};
+    news->nic = nic;
+    run_work(&news->work);
+}
+
+static struct link *find_link(const struct path_state *path, unsigned nic, bool for_bulk)
+{
+    struct sim_nic *found = &node_of(engine_of(connection_of(path)))->nics[nic];
+    (void)for_bulk;
+    return found->is_down ? fail(NULL, "the port is down") : &found->link;
+}
+
+/* Each rail is a subnet. */
+static unsigned nics_near(const struct path_state *path, const struct link_address *address)
+{
+    const struct sim *sim = peer_of(connection_of(path))->sim;
+    size_t index;
+    memcpy(&index, address, sizeof(index));
+    const struct sim_nic *nic = index < sim->path_count ? sim->paths[index]->nic : NULL;
+    return nic ? 1u << (nic - nic->node->nics) : 0;
+}
+
+static void no_options(const struct path_state *path, struct path_options *options)
+{
+    (void)path;
+    *options = (struct path_options){0};
+}
+
+static void poll_every_link(struct scheduler *scheduler)
+{
+    (void)scheduler;
+}
+
+/* ---- Sessions ---- */
 
 static struct connection *new_end(struct sim_pair *pair, const struct client_limits *limits)
 {
@@ -140,16 +263,18 @@ static struct path_keys *new_keys(const struct connection *connection, uint64_t 
     return keys;
 }
 
-static void start_end(struct connection *connection, struct sim_node *to,
+static void start_end(struct connection *connection, struct path *path,
                       struct transport_parameters parameters, uint64_t peer_connection_id)
 {
     struct sim_node *node = node_of(engine_of(connection));
-    struct sim_path *path = sim_allocate(sizeof(*path));
-    *path = (struct sim_path){.path.mtu = node->sim->network.mtu, .to = to};
+    parameters.bulk_qps = node->sim->network.reliable || node->sim->network.borrows;
+    parameters.nics = (uint8_t)node->nic_count;
+    parameters.peer_nics = (uint8_t)peer_of(connection)->nic_count;
     parameters.peer_connection_id = peer_connection_id;
     parameters.keys = node->sim->network.sealed ? new_keys(connection, peer_connection_id) : NULL;
     engine_set_time(&node->engine, MAX(node->sim->now, node->engine.scheduler.now));
-    SIM_REQUIRE(node->sim, !connection_start(connection, &node->link, &path->path, &parameters));
+    scheduler_hold_link(&node->engine.scheduler, &node->nics->link);
+    SIM_REQUIRE(node->sim, !connection_start(connection, &node->nics->link, path, &parameters));
     sim_wake(node);
 }
 
@@ -175,13 +300,20 @@ static void reconnect(void *arg)
     pair->server = new_end(pair, NULL);
     uint64_t client_id = path_new_connection_id(&pair->client->path, sim_below(sim, UINT64_MAX));
     uint64_t server_id = path_new_connection_id(&pair->server->path, sim_below(sim, UINT64_MAX));
-    start_end(pair->server, pair->client_node, pair->parameters, client_id);
-    start_end(pair->client, pair->server_node, pair->parameters, server_id);
+    struct link *links[] = {&pair->client_node->nics->link, &pair->server_node->nics->link};
+    struct path *paths[2];
+    struct link_address addresses[2];
+    for (int i = 0; i < 2; i++)
+        links[i]->ops->path_open(links[i], NULL, &paths[i], &addresses[i]);
+    for (int i = 0; i < 2; i++)
+        links[i]->ops->path_connect(links[i], paths[i], &addresses[!i]);
+    start_end(pair->server, paths[1], pair->parameters, client_id);
+    start_end(pair->client, paths[0], pair->parameters, server_id);
 }
 
 static void on_failed(struct connection *connection)
 {
-    struct sim_pair *pair = container_of(connection, struct sim_end, connection)->pair;
+    struct sim_pair *pair = pair_of(connection);
     struct sim *sim = pair->client_node->sim;
     connection_stop(connection);
     if (!connection->table.is_client)
@@ -197,11 +329,6 @@ static void on_released(struct connection *connection)
     free(container_of(connection, struct sim_end, connection));
 }
 
-static void ignore(struct connection *connection)
-{
-    (void)connection;
-}
-
 static int64_t read_clock(struct server *server)
 {
     const struct sim_node *node = container_of(server, struct sim_node, engine.calls.server);
@@ -210,19 +337,23 @@ static int64_t read_clock(struct server *server)
 
 struct sim_node *sim_add_node(struct sim *sim)
 {
+    static const struct link_hooks links = {find_link, nics_near, no_options, tell_peer, start_blocking, poll_every_link};
     static const struct engine_hooks hooks = {.failed = on_failed,
-                                              .stalled = ignore,
+                                              .stalled = on_stalled,
                                               .read_clock = read_clock,
                                               .released = on_released,
-                                              .start_blocking = start_blocking};
-    struct sim_node *node = sim_allocate(sizeof(*node));
+                                              .links = &links};
+    struct sim_node *node = sim_allocate(sizeof(*node) + sim->network.nics * sizeof(*node->nics));
+    node->nic_count = sim->network.nics;
     node->sim = sim;
     node->poll_at = NEVER;
     SIM_REQUIRE(sim, !engine_init(&node->engine, &hooks,
                                   &(struct engine_limits){5 * SECOND, VERVE_FOREVER,
                                                           sim->max_reassembly, 1}));
+    node->engine.bulk.places = sim->borrowed_bulk_qps;
     peer_share_init(&node->share);
-    network_attach(node);
+    for (unsigned i = 0; i < node->nic_count; i++)
+        network_attach(node, &node->nics[i]);
     list_init(&node->blocking_work);
     list_append(&sim->nodes, &node->among);
     return node;
@@ -281,13 +412,21 @@ void sim_finish(struct sim *sim)
     list_for_each (link, &sim->nodes) {
         struct sim_node *node = container_of(link, struct sim_node, among);
         SIM_REQUIRE(sim, !counter_get(&node->engine.scheduler.counters, VERVE_BUFFER_BYTES));
-        SIM_REQUIRE(sim,
-                    !node->engine.bulk.bounce_in_use[0] && !node->engine.bulk.bounce_in_use[1]);
-        SIM_REQUIRE(sim, !node->engine.calls.server.stored_bytes);
-        SIM_REQUIRE(sim, list_empty(&node->bulk_qps) && list_empty(&node->queued));
+        SIM_REQUIRE(sim, !node->engine.calls.server.stored_bytes && !node->engine.bulk.ends);
+        for (struct sim_nic *nic = node->nics; nic < node->nics + node->nic_count; nic++) {
+            const struct link *idle = &nic->link;
+            SIM_REQUIRE(sim, !idle->bounce_in_use[0] && !idle->bounce_in_use[1] && !idle->users &&
+                                 !idle->granting && !idle->incoming);
+            SIM_REQUIRE(sim, list_empty(&nic->bulk_qps) && list_empty(&nic->queued));
+            free(idle->bounce.base);
+        }
         engine_destroy(&node->engine);
-        free(node->link.bounce.base);
         free(node);
     }
+    for (size_t i = 0; i < sim->path_count; i++) {
+        SIM_REQUIRE(sim, sim->paths[i]->is_gone);
+        free(sim->paths[i]);
+    }
+    free(sim->paths);
     free(sim->events);
 }

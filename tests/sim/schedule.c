@@ -1,5 +1,8 @@
 #include "sim/schedule.h"
 
+#include "memory/device_memory.h"
+#include "transport/rail/rails.h"
+
 #include <errno.h>
 
 #define CALLS        12
@@ -31,6 +34,7 @@ struct world {
     int64_t horizon; /* ns within which things are made to happen */
     int calls;
     bool restarts, honest;
+    bool has_device_memory; /* some bodies are in it */
     bool authentic; /* a meddler can then only lose packets, so what arrives is true */
 };
 
@@ -60,9 +64,25 @@ static void check_bytes(struct story *story, enum stream stream, const uint8_t *
         SIM_REQUIRE(&story->world->sim, bytes[i] == byte_at(story, stream, i));
 }
 
+static struct iovec perhaps_on_device(struct world *world, struct iovec body)
+{
+    if (world->has_device_memory && body.iov_len && sim_chance(&world->sim, 0.5))
+        SIM_REQUIRE(&world->sim, !device_memory_add(body.iov_base, body.iov_len));
+    return body;
+}
+
+static int copy_on_device(void *to, const void *from, size_t len, void *arg)
+{
+    SIM_REQUIRE((struct sim *)arg, device_memory_holds(to, len) != device_memory_holds(from, len));
+    memcpy(to, from, len);
+    return 0;
+}
+
 static void hand_back(const struct sim_node *node, struct iovec *memory)
 {
     SIM_REQUIRE(node->sim, !network_holds(node, memory->iov_base, memory->iov_len));
+    if (device_memory_any() && device_memory_holds(memory->iov_base, memory->iov_len))
+        device_memory_remove(memory->iov_base, memory->iov_len);
     free(memory->iov_base);
     *memory = (struct iovec){0};
 }
@@ -91,7 +111,7 @@ static void reply(struct story *story)
     struct iovec data = written(story, REPLY, story->reply_len);
     struct reply_body body = {&story->lent, 1, on_released, story};
     if (story->reply_body_len) {
-        story->lent = written(story, REPLY_BODY, story->reply_body_len);
+        story->lent = perhaps_on_device(story->world, written(story, REPLY_BODY, story->reply_body_len));
         story->loans++;
     }
     sim_reply(story->request, data.iov_base, data.iov_len, story->loans ? &body : NULL);
@@ -138,7 +158,7 @@ static void go_on(void *arg)
         reply(story);
         return;
     }
-    story->place = (struct iovec){sim_allocate(request->body_len), request->body_len};
+    story->place = perhaps_on_device(story->world, (struct iovec){sim_allocate(request->body_len), request->body_len});
     fetch_next(story);
 }
 
@@ -195,6 +215,8 @@ static size_t some_size(struct sim *sim)
         return sim_below(sim,
                          sim_chance(sim, 0.97) ? sim->network.mtu << sim_below(sim, 3) : 20000);
     static const size_t bounds[] = {1, 64, 64, 64, 1100, 1100, 5000, 5000, 20000, 90000};
+    if ((sim->network.nics > 1 || sim->network.borrows) && sim_chance(sim, 0.01))
+        return MIB + sim_below(sim, 100000);
     return sim_below(sim, bounds[sim_below(sim, COUNT_OF(bounds))]);
 }
 
@@ -204,8 +226,8 @@ static void begin(void *arg)
     struct verve_call *call = &story->call;
     struct sim *sim = &story->world->sim;
     story->data = written(story, DATA, some_size(sim));
-    story->body = written(story, BODY, sim_chance(sim, 0.3) ? some_size(sim) : 0);
-    story->response_body = written(story, DATA, story->reply_body_len);
+    story->body = perhaps_on_device(story->world, written(story, BODY, sim_chance(sim, 0.3) ? some_size(sim) : 0));
+    story->response_body = perhaps_on_device(story->world, written(story, DATA, story->reply_body_len));
     if (sim_chance(sim, 0.5))
         story->response = written(story, DATA, story->reply_len >> sim_chance(sim, 0.1));
     call->request = story->data.iov_base;
@@ -247,6 +269,41 @@ static void pause_node(void *arg)
               sim_chance(&world->sim, 0.2) ? 300 * MILLISECOND : some_time(world));
 }
 
+static void heal_port(void *nic)
+{
+    sim_set_port(nic, true);
+}
+
+static void heal_silence(void *nic)
+{
+    ((struct sim_nic *)nic)->is_silent = false;
+}
+
+/* Every fault is over well within peer_timeout, so it may fail no call. */
+static void lose_path(void *arg)
+{
+    struct world *world = arg;
+    struct sim *sim = &world->sim;
+    const struct sim_pair *pair = world->pairs[sim_below(sim, PAIRS)];
+    const struct connection *end = sim_chance(sim, 0.5) ? pair->server : pair->client;
+    struct sim_node *node = sim_chance(sim, 0.5) ? pair->client_node : pair->server_node;
+    struct sim_nic *nic = &node->nics[sim_below(sim, node->nic_count)];
+    struct path *path = end ? end->path.link_path : NULL;
+    int64_t span = sim_chance(sim, 0.5) ? some_time(world) : (int64_t)sim_below(sim, SECOND);
+    uint64_t kind = sim_below(sim, 4);
+    if (kind == 0) {
+        sim_set_port(nic, false);
+        sim_after(sim, span, heal_port, nic);
+    } else if (kind == 1) {
+        nic->is_silent = true;
+        sim_after(sim, span, heal_silence, nic);
+    } else if (kind == 2 && path) {
+        sim_break_path(path);
+    } else if (path) {
+        sim_path_of(path)->is_silent = true;
+    }
+}
+
 static double some_rate(struct sim *sim)
 {
     static const double rates[] = {0, 0, 0.01, 0.05, 0.1, 0.3};
@@ -257,6 +314,9 @@ static void build_network(struct world *world)
 {
     struct sim *sim = &world->sim;
     sim->network.reliable = sim_chance(sim, 0.3);
+    sim->network.borrows = sim_chance(sim, 0.4);
+    sim->network.nics = sim_chance(sim, 0.6) ? 1 : 2 + (unsigned)sim_below(sim, 2);
+    sim->borrowed_bulk_qps = 1 + (uint32_t)sim_below(sim, 4);
     sim->network.sealed = sim->seed % 4 == 3;
     sim->network.tampering = sim->network.sealed ? some_rate(sim) : 0;
     world->authentic = world->honest || sim->network.sealed;
@@ -268,16 +328,22 @@ static void build_network(struct world *world)
     sim->network.bulk_qp_failure = some_rate(sim);
     sim->network.registered = sim_chance(sim, 0.7);
     sim->network.mark_above = sim->network.reliable ? 0 : sim_below(sim, 2) * 8 * KIB;
-    sim->max_reassembly = sim_chance(sim, 0.3) ? 90000 : GIB;
+    sim->max_reassembly = sim_chance(sim, 0.3) ? (sim->network.nics > 1 || sim->network.borrows ? 1200000 : 90000) : GIB;
     world->horizon = 50 * MICROSECOND << sim_below(sim, 8);
 
     struct sim_node *client = sim_add_node(sim);
+    sim->network.nics -= sim->network.nics > 1 && sim_chance(sim, 0.2);
     struct sim_node *server = sim_add_node(sim);
+    bool is_direct = (sim->network.reliable || sim->network.borrows) && !sim->network.sealed &&
+                     sim->network.registered && sim_chance(sim, 0.7);
+    world->has_device_memory = sim_chance(sim, 0.2);
+    client->engine.bulk.copier = server->engine.bulk.copier =
+        (struct copier){is_direct ? NULL : copy_on_device, sim};
     for (int i = 0; i < PAIRS; i++) {
         struct transport_parameters parameters = sim_default_parameters;
         parameters.slots = 1u << sim_below(sim, 4);
         parameters.window = 4u << sim_below(sim, 6);
-        parameters.max_message = 200000;
+        parameters.max_message = 4 * MIB;
         parameters.congestion_control = sim_chance(sim, 0.8);
         world->pairs[i] = sim_connect(client, server, &parameters);
     }
@@ -305,6 +371,8 @@ static void plan(struct world *world)
         sim_after(sim, some_time(world), restart, world);
     while (sim_chance(sim, 0.3))
         sim_after(sim, some_time(world), pause_node, world);
+    while (sim_chance(sim, 0.4))
+        sim_after(sim, some_time(world), lose_path, world);
 }
 
 static bool is_true_result(const struct story *story)
@@ -335,6 +403,7 @@ static bool is_true_result(const struct story *story)
 static void check_at_rest(struct sim *sim, const struct connection *connection)
 {
     SIM_REQUIRE(sim, connection && path_is_up(&connection->path));
+    SIM_REQUIRE(sim, rails_ready(&connection->path));
     SIM_REQUIRE(sim, list_empty(&connection->path.sent) && !path_has_queued(&connection->path));
     for (uint32_t i = 0; i < connection_slots(connection); i++) {
         const struct verve_request *kept = connection->table.slots[i].owner;
@@ -357,6 +426,8 @@ static void count(struct world *world, struct schedule_tally *tally)
     const struct sim_pair *pair = world->pairs[0];
     tally->retransmits += counter_get(&pair->client->path.counters, VERVE_RETRANSMITS);
     tally->forgeries += counter_get(&pair->client->path.counters, VERVE_DROPS_FORGED);
+    tally->paths_lost += counter_get(&pair->client->path.counters, VERVE_PATHS_LOST);
+    tally->striped += pair->client_node->nic_count > 1 && pair->client_node->nics[1].carried;
     tally->strangers +=
         counter_get(&pair->server_node->engine.scheduler.counters, VERVE_DROPS_STRANGER);
 }

@@ -1,4 +1,4 @@
-/* One random schedule of calls, cancels, pauses, restarts and network faults. */
+/* One random schedule of calls, cancels, pauses, restarts, lost paths and network faults. */
 #ifndef VERVE_TESTS_SIM_SCHEDULE_H
 #define VERVE_TESTS_SIM_SCHEDULE_H
 
@@ -7,7 +7,7 @@
 /* How often each thing happened, which shows that the schedules reach it. */
 struct schedule_tally {
     uint64_t calls, succeeded, cancelled, timed_out, reset, never_ran, retransmits, strangers,
-        forgeries;
+        forgeries, paths_lost, striped;
 };
 
 /* Aborts unless every call completes once with a true result, no handler runs twice, and every

@@ -1,6 +1,6 @@
 /*
- * The protocol on a simulated network, in virtual time. Every node has a NIC and a port of one
- * switch. A run depends only on its seed.
+ * The protocol on a simulated network, in virtual time. Every node has one or more NICs, each
+ * on a port of one switch. A run depends only on its seed.
  */
 #ifndef VERVE_TESTS_SIM_H
 #define VERVE_TESTS_SIM_H
@@ -20,12 +20,16 @@
 /* Bytes around each packet: Ethernet with its preamble and gap, IPv4, UDP and RoCE's UD headers. */
 #define SIM_OVERHEAD 90
 
+#define SIM_NICS 4
+
 struct sim;
 struct sim_node;
 
 struct sim_packet {
-    struct list link; /* in a node's `queued`, `sending` or `arrived` */
-    struct sim_node *from, *to;
+    struct list link; /* in a NIC's `queued`, `sending` or `arrived`, or a path's `held` */
+    struct sim_node *from;
+    struct sim_nic *to;
+    struct sim_path *path; /* the sender's; NULL for a forgery */
     struct sge payload; /* read when the packet leaves the NIC */
     uint64_t posted;
     size_t len;
@@ -33,11 +37,15 @@ struct sim_packet {
     _Alignas(8) char data[];
 };
 
-/* Any field may change during a run, but the first three only before there are nodes. */
+/* Any field may change during a run, but the first four only before there are nodes. */
 struct sim_network {
     bool reliable; /* as RC, with bulk QPs */
+    bool borrows;  /* if not, whether there are bulk QPs all the same */
     bool sealed;
     uint32_t mtu;
+    unsigned nics; /* of each new node */
+    uint32_t sges; /* in a chunk, likewise */
+    bool control_is_cut; /* what the control connections carry waits */
     double gbps;
     int64_t round_trip;                   /* ns, without serialisation and queues */
     size_t buffer, mark_above;            /* bytes at each switch port; 0: no limit */
@@ -50,10 +58,28 @@ struct sim_network {
     void *arg;
 };
 
-struct sim_node {
-    struct engine engine;
+struct sim_nic {
     struct link link;
     struct sealed_ops sealed_ops;
+    struct sim_node *node;
+    double speed;      /* times the network's */
+    unsigned distance; /* from all memory */
+    bool is_down;      /* its port; see sim_set_port */
+    bool is_silent;    /* nothing passes, and nobody is told */
+    uint64_t carried;  /* bytes of chunks, either way */
+
+    struct list queued, sending, arrived; /* packets */
+    uint32_t unsent;
+    uint64_t departed; /* becomes link.completed at the next poll */
+    int64_t free_at, port_free_at;
+    int64_t chunks_free_at[2]; /* receiving, sending */
+    struct list bulk_qps;
+    struct list broken; /* paths whose owners have not been told */
+    uint64_t packet[(LINK_MTU_MAX + LINK_SLACK) / 8];
+};
+
+struct sim_node {
+    struct engine engine;
     struct sim *sim;
     struct list among;       /* in sim->nodes */
     int64_t poll_at;         /* NEVER: none is scheduled */
@@ -62,19 +88,21 @@ struct sim_node {
     int64_t handler_time;    /* ns that handlers have taken in this poll; they add to it */
     struct peer_share share; /* at its server, of which it has only one */
     uint32_t ring, arrivals; /* packets that can wait for a poll, or 0 for any number; that do */
-
-    struct list queued, sending, arrived; /* packets */
-    uint32_t unsent;
-    uint64_t departed; /* becomes link.completed at the next poll */
-    int64_t nic_free_at, port_free_at;
-    struct list bulk_qps;
     struct list blocking_work; /* finished */
-    uint64_t packet[(LINK_MTU_MAX + LINK_SLACK) / 8];
+    unsigned nic_count;
+    struct sim_nic nics[];
 };
 
+/* It lasts until sim_finish. */
 struct sim_path {
     struct path path;
-    struct sim_node *to;
+    struct sim_nic *nic;
+    struct sim_path *peer; /* NULL until connected */
+    bool is_gone;          /* closed or broken */
+    bool is_silent;        /* as when its flow hashes to a broken switch link */
+    struct list held;      /* on a reliable link, packets that the NIC keeps trying */
+    uint32_t held_count, retries;
+    struct list broken;
 };
 
 /* A session between two nodes. When either end fails, the other soon hears of it, and they
@@ -105,7 +133,11 @@ struct sim {
     uint64_t next_order;
     struct list nodes, pairs;
     uint32_t sessions; /* not yet released */
+    struct sim_path **paths;
+    size_t path_count;
     uint64_t next_bulk_qp;
+    uint32_t bulk_qps, most_bulk_qps; /* that exist */
+    uint32_t borrowed_bulk_qps;       /* for new nodes */
     bool ending;
 };
 
@@ -137,6 +169,9 @@ void sim_pause(struct sim_node *node, int64_t span);
 /* Fails the connection, as the end of its channel would. */
 void sim_reset(struct connection *connection);
 
+/* Takes the NIC's port down or up, as an event that the node hears of at its next poll. */
+void sim_set_port(struct sim_nic *nic, bool is_up);
+
 /* verve_reply and verve_replyv. */
 void sim_reply(struct verve_request *request, const void *data, size_t len,
                const struct reply_body *body);
@@ -145,23 +180,36 @@ void sim_reply(struct verve_request *request, const void *data, size_t len,
 void sim_finish(struct sim *sim);
 
 /* network.c */
-void network_attach(struct sim_node *node);
+void network_attach(struct sim_node *node, struct sim_nic *nic);
 bool network_holds(const struct sim_node *node, const void *memory, size_t len);
 
+/* As when its queue pair fails. */
+void sim_break_path(struct path *path);
+
 /* bulk_qp.c */
-int sim_bulk_qp_open(struct link *link, struct path *path, bool sending, struct bulk_qp **bulk_qp,
-                     struct link_address *local);
+int sim_bulk_qp_open(struct link *link, const struct path_options *options, bool sending,
+                     struct bulk_qp **bulk_qp, struct link_address *local);
 int sim_bulk_qp_connect(struct link *link, struct bulk_qp *bulk_qp,
                         const struct link_address *remote);
 void sim_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sge *sges,
                       int count);
-void sim_bulk_qp_close(struct link *link, struct bulk_qp *bulk_qp);
-int sim_bulk_qps_poll(struct sim_node *node);
-bool sim_bulk_qps_hold(const struct sim_node *node, const void *memory, size_t len);
+bool sim_bulk_qp_close(struct link *link, struct bulk_qp *bulk_qp);
+int sim_bulk_qps_poll(struct sim_nic *nic);
+bool sim_bulk_qps_hold(const struct sim_nic *nic, const void *memory, size_t len);
 
-static inline struct sim_node *sim_node_of(struct link *link)
+static inline struct sim_nic *sim_nic_of(struct link *link)
 {
-    return container_of(link, struct sim_node, link);
+    return container_of(link, struct sim_nic, link);
+}
+
+static inline struct sim_path *sim_path_of(struct path *path)
+{
+    return container_of(path, struct sim_path, path);
+}
+
+static inline bool sim_is_cut(const struct sim_nic *nic)
+{
+    return nic->is_down || nic->is_silent;
 }
 
 static inline bool sim_overlaps(const struct sge *sge, const void *memory, size_t len)

@@ -192,7 +192,7 @@ Test(faults, bulk_qp_open__notices_a_smaller_port_mtu)
     struct bulk_qp *bulk_qp;
     attr.mtu = 512;
     simnic_set_port(port, &attr);
-    if (!near.link->ops->bulk_qp_open(near.link, connection.near->path, true, &bulk_qp, &address))
+    if (!near.link->ops->bulk_qp_open(near.link, &options, true, &bulk_qp, &address))
         near.link->ops->bulk_qp_close(near.link, bulk_qp);
     pump_until(connection.near->failures);
     assert_contains(connection.near->reason, "no longer carries");
@@ -437,7 +437,7 @@ static int open_everything(void)
         error = owner_connect(path, path);
     if (!error && link->ops->bulk_qp_open)
         error =
-            link->ops->bulk_qp_open(link, path->path, true, &bulk_qp->bulk_qp, &bulk_qp->address);
+            link->ops->bulk_qp_open(link, &options, true, &bulk_qp->bulk_qp, &bulk_qp->address);
     return error ? error : nic_register(near.nic, memory, sizeof(memory));
 }
 

@@ -116,6 +116,8 @@ Test(rc, bulk_qp_close__nothing_touches_the_buffer_or_calls_afterwards)
     pump_until(bulk_qps.near->chunks == 1);
     owner_close(bulk_qps.far);
     far.paused = false;
+    cr_assert(bulk_qps.far->closing);
+    pump_until(!bulk_qps.far->closing);
 
     memset(target.base, 0x22, target.len);
     post(bulk_qps.near, &source, 1);

@@ -1,283 +1,365 @@
 #include "transport/bulk/bulk_qp.h"
 
 #include "base/error.h"
-#include "transport/bulk/fragments.h"
+#include "transport/bulk/borrowing.h"
+#include "transport/bulk/chunks.h"
+#include "transport/bulk/granted.h"
+#include "transport/bulk/grants.h"
+#include "transport/rail/probes.h"
 
 #include <errno.h>
 
-/* After this many bulk QPs have failed in a row, or if one cannot be made, use fragments a while.
- */
-#define MAX_FAILURES 3
+/* How long a rail goes without, once it has given up; less for parts that have no other way. */
 #define RETRY_PAUSE  (5 * SECOND)
+#define DIRECT_PAUSE (100 * MILLISECOND)
+
+static void *allocate(struct bulk *bulk, size_t size)
+{
+    void *memory = calloc(1, size);
+    if (!memory)
+        path_fail(bulk->path, fail(-ENOMEM, "out of memory for a bulk QP to %s", bulk->path->name));
+    return memory;
+}
 
 static struct bulk_qps *bulk_qps_of(struct bulk *bulk)
 {
     if (bulk->bulk_qps)
         return bulk->bulk_qps;
-    struct bulk_qps *bulk_qps = calloc(1, sizeof(*bulk_qps));
-    if (!bulk_qps) {
-        path_fail(bulk->path, fail(-ENOMEM, "out of memory for a bulk QP to %s", bulk->path->name));
-        return NULL;
-    }
-    bulk_qps->bulk = bulk;
-    bulk_qps->link = bulk->path->link;
-    bulk_qps->path = bulk->path->link_path;
-    bulk_qps->in.bulk_qps = bulk_qps->out.bulk_qps = bulk_qps;
-    bulk_qps->out.sending = true;
-    list_init(&bulk_qps->in.starved);
-    list_init(&bulk_qps->out.starved);
-    list_init(&bulk_qps->wanting);
-    bulk->bulk_qps = bulk_qps;
-    return bulk_qps;
+    bulk->bulk_qps =
+        allocate(bulk, sizeof(struct bulk_qps) + rail_count(bulk->path) * sizeof(struct bulk_rail));
+    if (bulk->bulk_qps)
+        list_init(&bulk->bulk_qps->wanting);
+    return bulk->bulk_qps;
 }
 
-void bulk_qps_review(struct bulk *bulk)
-{
-    path_wake_by(bulk->path, 0);
-}
+/* ---- Setting up ---- */
 
-static void tell_peer(struct bulk_qp_end *end, enum frame_type type,
-                      const struct link_address *address)
+static void enter(struct bulk_qp_end *end, enum bulk_qp_state state)
 {
-    struct frame_header frame = {
-        .type = type,
-        .sequence = end->epoch,
-        .len = address ? sizeof(*address) : 0,
-        .code = end->sending,
-    };
-    control_frame_send(end->bulk_qps->bulk->path, frame, address);
-}
-
-static void close_bulk_qp(struct bulk_qp_end *end)
-{
-    struct link *link = end->bulk_qps->link;
-    if (end->bulk_qp)
-        link->ops->bulk_qp_close(link, end->bulk_qp);
-    end->bulk_qp = NULL;
-    end->state = BULK_QP_NONE;
-    end->closing = end->closed_there = end->forged = false;
-    if (end->bulk_qps->bulk)
-        chunks_recall(end);
-}
-
-static void free_if_idle(struct bulk_qps *bulk_qps)
-{
-    if (bulk_qps->in.state == BULK_QP_WORKING || bulk_qps->out.state == BULK_QP_WORKING)
-        return;
-    bulk_qps->link->ops->path_close(bulk_qps->link, bulk_qps->path);
-    free(bulk_qps);
-}
-
-void bulk_qps_close_with_path(struct bulk *bulk)
-{
-    struct bulk_qps *bulk_qps = bulk->bulk_qps;
-    if (bulk_qps->in.state != BULK_QP_WORKING)
-        close_bulk_qp(&bulk_qps->in);
-    if (bulk_qps->out.state != BULK_QP_WORKING)
-        close_bulk_qp(&bulk_qps->out);
-    bulk_qps->bulk = NULL;
-    bulk->bulk_qps = NULL;
-    free_if_idle(bulk_qps);
-}
-
-static void give_up_for_now(struct bulk_qps *bulk_qps)
-{
-    bulk_qps->failures = 0;
-    bulk_qps->retry_at = bulk_qps->bulk->path->scheduler->now + RETRY_PAUSE;
+    end->state = state;
+    end->since = end->context->scheduler->now;
 }
 
 /* A sender does both steps at once; a receiver opens, and connects when it has the answer. */
 static void set_up(struct blocking_work *work)
 {
     struct bulk_qp_end *end = container_of(work, struct bulk_qp_end, work);
-    struct link *link = end->bulk_qps->link;
-    bool connects = end->sending || end->bulk_qp;
-    end->error = 0;
+    struct link *link = end->link;
+    end->connected = end->sending || end->bulk_qp;
     if (!end->bulk_qp)
-        end->error = link->ops->bulk_qp_open(link, end->bulk_qps->path, end->sending, &end->bulk_qp,
-                                             &end->local);
-    if (connects && !end->error)
+        end->error =
+            link->ops->bulk_qp_open(link, &end->options, end->sending, &end->bulk_qp, &end->local);
+    if (end->connected && !end->error)
         end->error = link->ops->bulk_qp_connect(link, end->bulk_qp, &end->remote);
-    end->connected = connects;
 }
 
 static void after_set_up(struct blocking_work *work)
 {
     struct bulk_qp_end *end = container_of(work, struct bulk_qp_end, work);
-    struct bulk_qps *bulk_qps = end->bulk_qps;
-    if (!bulk_qps->bulk) {
-        close_bulk_qp(end);
-        free_if_idle(bulk_qps);
+    enter(end, end->connected && !end->error ? BULK_QP_READY : BULK_QP_OFFERED);
+    if (!end->bulk) {
+        list_append(&end->context->retired, &end->node);
+        bulk_context_wake_by(end->context, 0);
         return;
     }
-    bulk_qps_review(bulk_qps->bulk);
     if (end->error) {
-        close_bulk_qp(end);
-        tell_peer(end, end->sending ? FRAME_BULK_QP_ACCEPT : FRAME_BULK_QP_CLOSED, NULL);
-        if (!end->sending)
-            give_up_for_now(bulk_qps);
+        bulk_qp_retire(end, RETIRE_FAILED);
         return;
     }
-    end->state = end->connected ? BULK_QP_READY : BULK_QP_OFFERED;
     if (end->connected)
         end->bulk_qp->owner = end;
     if (end->sending || !end->connected)
-        tell_peer(end, end->sending ? FRAME_BULK_QP_ACCEPT : FRAME_BULK_QP_OFFER, &end->local);
+        bulk_qp_tell_peer(end, end->sending ? FRAME_BULK_QP_ACCEPT : FRAME_BULK_QP_OFFER, 0);
+    path_wake_by(end->bulk->path, 0);
 }
 
 static void start_set_up(struct bulk_qp_end *end)
 {
-    struct bulk *bulk = end->bulk_qps->bulk;
-    enum bulk_qp_state before = end->state;
+    struct scheduler *scheduler = end->context->scheduler;
     end->work.run = set_up;
     end->work.done = after_set_up;
-    end->state = BULK_QP_WORKING;
-    int error = bulk->context->start_blocking(bulk->context, &end->work);
-    if (error) {
-        end->state = before;
-        path_fail(bulk->path, error);
-    }
+    scheduler->hooks->options(end->bulk->path, &end->options);
+    int error = scheduler->hooks->start_blocking(scheduler, &end->work);
+    if (error)
+        path_fail(end->bulk->path, error);
+    else
+        enter(end, BULK_QP_WORKING);
 }
 
-static void serve_wanting(struct bulk_qps *bulk_qps)
+/* `offer` is NULL at the receiver. Returns false if the rail's NIC can make none now. */
+static bool open_end(struct bulk *bulk, unsigned rail, const struct link_address *offer)
 {
-    if (bulk_qps->in.state != BULK_QP_NONE) {
-        chunks_post(&bulk_qps->in);
-    } else if (bulk_qps->bulk->path->scheduler->now < bulk_qps->retry_at) {
-        list_for_each (node, &bulk_qps->wanting) {
-            list_remove(node);
-            fragments_pull(container_of(node, struct part, link), true);
-        }
-    } else if (!list_empty(&bulk_qps->wanting)) {
-        bulk_qps->in.epoch++;
-        start_set_up(&bulk_qps->in);
+    struct bulk_context *context = bulk->context;
+    struct bulk_rail *entry = &bulk->bulk_qps->rails[rail];
+    struct link *link = rail_bulk_link(bulk->path, rail);
+    struct bulk_qp_end *end = link ? allocate(bulk, sizeof(*end)) : NULL;
+    if (!end)
+        return false;
+    end->context = context;
+    end->bulk = bulk;
+    end->link = link;
+    end->rail = (uint8_t)rail;
+    end->sending = offer;
+    end->epoch = offer ? entry->epochs[true] : ++entry->epochs[false];
+    if (offer)
+        memcpy(&end->remote, offer, sizeof(*offer));
+    list_init(&end->starved);
+    list_init(&end->node);
+    enter(end, BULK_QP_WAITING);
+    scheduler_hold_link(context->scheduler, link);
+    entry->ends[end->sending] = end;
+    context->ends++;
+    if (bulk->kind == BULK_QPS_OWN) {
+        start_set_up(end);
+    } else {
+        list_append(&context->pools[end->sending].waiting, &end->node);
+        bulk_context_wake_by(context, 0);
     }
+    return true;
+}
+
+/* Opens the incoming ends that are missing. Returns 0 if there is any, else when there may be. */
+static int64_t open_incoming(struct bulk *bulk, int64_t pause)
+{
+    int64_t now = bulk->path->scheduler->now;
+    int64_t retry_at = NEVER;
+    for (unsigned left = rails_ready(bulk->path); left; left &= left - 1) {
+        unsigned rail = (unsigned)__builtin_ctz(left);
+        const struct bulk_rail *entry = &bulk->bulk_qps->rails[rail];
+        bool has_paused = !entry->gave_up_at || now >= entry->gave_up_at + pause;
+        if (!entry->ends[false] && has_paused && !open_end(bulk, rail, NULL))
+            bulk_qp_count_failure(bulk, rail, true);
+        retry_at = MIN(retry_at, entry->ends[false] ? 0 : entry->gave_up_at + pause);
+    }
+    return retry_at;
+}
+
+/* Returns when to look again. */
+static int64_t serve_wanting(struct bulk *bulk)
+{
+    struct list *wanting = &bulk->bulk_qps->wanting;
+    if (list_empty(wanting) || !rails_ready(bulk->path))
+        return NEVER;
+    if (!open_incoming(bulk, RETRY_PAUSE)) {
+        grants_post(bulk);
+        return NEVER;
+    }
+    bool any_direct = false;
+    list_for_each (node, wanting) {
+        struct part *part = container_of(node, struct part, link);
+        any_direct |= !grants_fall_back(part) && part_is_direct(part);
+    }
+    int64_t retry_at = any_direct ? open_incoming(bulk, DIRECT_PAUSE) : 0;
+    return retry_at ? retry_at : NEVER;
+}
+
+bool bulk_qps_suit(struct part *part)
+{
+    struct bulk *bulk = part->transfer->bulk;
+    if (part->memory.copier && bulk->reaches_devices)
+        return true;
+    if (bulk->kind != BULK_QPS_BORROWED || part->len <= BULK_QP_THRESHOLD)
+        return bulk->kind == BULK_QPS_OWN && part->len > BULK_QP_THRESHOLD;
+    struct bulk_qps *bulk_qps = bulk_qps_of(bulk);
+    for (unsigned rail = 0; bulk_qps && rail < rail_count(bulk->path); rail++)
+        if (bulk_qps->rails[rail].ends[part_is_outgoing(bulk, part->id)])
+            return true;
+    return bulk_qps && borrowing_pays(bulk_qps, part->len, bulk->path->scheduler->now);
 }
 
 void bulk_qps_pull(struct part *part)
 {
-    struct bulk_qps *bulk_qps = bulk_qps_of(part->transfer->bulk);
+    struct bulk *bulk = part->transfer->bulk;
+    struct bulk_qps *bulk_qps = bulk_qps_of(bulk);
     if (!bulk_qps)
         return;
     part->used_bulk_qp = true;
     list_append(&bulk_qps->wanting, &part->link);
-    serve_wanting(bulk_qps);
+    path_wake_by(bulk->path, serve_wanting(bulk));
 }
 
-static void begin_closing(struct bulk_qp_end *end, bool closed_there)
+/* ---- From the peer. Its frames may come twice, and out of order. ---- */
+
+static void on_offer(struct bulk *bulk, struct bulk_rail *entry, const struct frame_header *frame)
 {
-    if (end->state == BULK_QP_NONE)
+    if (serial_diff(frame->sequence, entry->epochs[true]) <= 0)
         return;
-    end->closing = true;
-    end->closed_there |= closed_there;
-    bulk_qps_review(end->bulk_qps->bulk);
+    entry->epochs[true] = frame->sequence;
+    if (entry->ends[true])
+        bulk_qp_retire(entry->ends[true], RETIRE_QUIETLY);
+    struct frame_header refusal = {.type = FRAME_BULK_QP_CLOSED,
+                                   .part = frame->part,
+                                   .sequence = frame->sequence,
+                                   .code = true,
+                                   .value = true};
+    if (!open_end(bulk, frame->part, (const struct link_address *)(frame + 1)))
+        control_frame_send(bulk->path, refusal, NULL);
 }
 
-static void count_failure(struct bulk_qp_end *end)
+static void on_accept(struct bulk_qp_end *end, const struct frame_header *frame)
 {
-    if (!end->sending && ++end->bulk_qps->failures >= MAX_FAILURES)
-        give_up_for_now(end->bulk_qps);
+    if (!end || end->state != BULK_QP_OFFERED || frame->sequence != end->epoch)
+        return;
+    memcpy(&end->remote, frame + 1, sizeof(end->remote));
+    start_set_up(end);
+}
+
+static void on_closed(struct bulk *bulk, struct bulk_rail *entry, const struct frame_header *frame)
+{
+    bool sending = !frame->code;
+    struct bulk_qp_end *end = entry->ends[sending];
+    if (sending && serial_diff(frame->sequence, entry->epochs[true]) > 0)
+        entry->epochs[true] = frame->sequence;
+    if (!end || serial_diff(frame->sequence, end->epoch) < 0)
+        return;
+    if (!sending && frame->value)
+        bulk_qp_count_failure(bulk, end->rail, end->state == BULK_QP_OFFERED);
+    bulk_qp_retire(end, RETIRE_QUIETLY);
+}
+
+bool bulk_qps_on_frame(struct bulk *bulk, const struct frame_header *frame)
+{
+    if (bulk->kind == BULK_QPS_NONE || frame->part >= rail_count(bulk->path) ||
+        (frame->type != FRAME_BULK_QP_CLOSED && frame->len != sizeof(struct link_address)))
+        return false;
+    if (!bulk_qps_of(bulk))
+        return true;
+    struct bulk_rail *entry = &bulk->bulk_qps->rails[frame->part];
+    if (frame->type == FRAME_BULK_QP_OFFER)
+        on_offer(bulk, entry, frame);
+    else if (frame->type == FRAME_BULK_QP_ACCEPT)
+        on_accept(entry->ends[false], frame);
+    else
+        on_closed(bulk, entry, frame);
+    return true;
+}
+
+/* ---- From the link ---- */
+
+void bulk_qp_chunk_done(void *owner, size_t len)
+{
+    struct bulk_qp_end *end = owner;
+    int64_t now = end->context->scheduler->now;
+    if (!end->bulk)
+        return;
+    end->gap = now - end->moved_at;
+    end->moved_at = now;
+    end->stalls = 0;
+    rail_note_progress(end->bulk->path, end->rail);
+    if (end->sending)
+        granted_on_sent(end);
+    else
+        grants_on_chunk(end, len);
 }
 
 void bulk_qp_failed(void *owner, int error)
 {
     (void)error;
-    count_failure(owner);
-    begin_closing(owner, false);
+    bulk_qp_retire(owner, RETIRE_FAILED);
 }
 
-void bulk_qp_chunk_done(void *owner, size_t len)
+void bulk_qp_closed(void *owner)
 {
     struct bulk_qp_end *end = owner;
-    if (end->forged || chunks_on_done(end, len))
-        return;
-    end->forged = true;
-    bulk_qp_failed(end, -EBADMSG);
-}
-
-static void on_offer(struct bulk_qps *bulk_qps, const struct frame_header *frame)
-{
-    bulk_qps->has_offer = true;
-    bulk_qps->offer_epoch = frame->sequence;
-    memcpy(&bulk_qps->offer, frame + 1, sizeof(bulk_qps->offer));
-    begin_closing(&bulk_qps->out, true);
-    bulk_qps_review(bulk_qps->bulk);
-}
-
-static void on_accept(struct bulk_qp_end *end, const struct frame_header *frame)
-{
-    if (end->state != BULK_QP_OFFERED || end->closing || frame->sequence != end->epoch)
-        return;
-    if (frame->len == sizeof(end->remote)) {
-        memcpy(&end->remote, frame + 1, sizeof(end->remote));
-        start_set_up(end);
-    } else {
-        give_up_for_now(end->bulk_qps);
-        begin_closing(end, true);
+    while (chunks_posted(end)) {
+        if (!end->sending)
+            grant_recall(chunk_at(end, end->oldest));
+        chunk_let_go(end);
     }
+    borrowing_end(end);
+    scheduler_release_link(end->context->scheduler, end->link);
+    end->context->scheduler->work++; /* a transfer may settle now, so no sleep must follow */
+    scheduler_defer(end->context->scheduler);
+    end->context->ends--;
+    free(end);
 }
 
-static void on_closed(struct bulk_qp_end *end, const struct frame_header *frame)
-{
-    if (frame->sequence != end->epoch)
-        return;
-    count_failure(end);
-    begin_closing(end, true);
-}
-
-bool bulk_qps_on_frame(struct bulk *bulk, const struct frame_header *frame)
-{
-    if (frame->type > FRAME_BULK_QP_CLOSED)
-        return false;
-    struct bulk_qps *bulk_qps = bulk_qps_of(bulk);
-    if (!bulk_qps)
-        return true;
-    switch (frame->type) {
-    case FRAME_GRANT:
-        return chunks_on_grant(&bulk_qps->out, frame);
-    case FRAME_BULK_QP_OFFER:
-        if (frame->len != sizeof(struct link_address))
-            return false;
-        on_offer(bulk_qps, frame);
-        return true;
-    case FRAME_BULK_QP_ACCEPT:
-        on_accept(&bulk_qps->in, frame);
-        return true;
-    default:
-        on_closed(frame->code ? &bulk_qps->in : &bulk_qps->out, frame);
-        return true;
-    }
-}
+/* ---- Deferred work ---- */
 
 static int64_t check_end(struct bulk_qp_end *end, int64_t now)
 {
-    if (end->state == BULK_QP_WORKING)
+    /* A sender's rail is ready only some time after its receiver's. */
+    if (!end->sending && !(rails_ready(end->bulk->path) >> end->rail & 1)) {
+        bulk_qp_retire(end, RETIRE_UNWANTED);
         return NEVER;
+    }
+    /* A failure, or calls that end sooner than the NIC gives up would hide a dead path for ever. */
     int64_t deadline = chunks_drain_deadline(end, now);
-    if (!end->closing && now < deadline)
-        return deadline;
-    /* Calls that end sooner than the NIC gives up would otherwise hide a dead path for ever. */
-    if (!end->closing)
-        count_failure(end);
-    if (!end->closed_there)
-        tell_peer(end, FRAME_BULK_QP_CLOSED, NULL);
-    close_bulk_qp(end);
-    return NEVER;
+    if (now >= deadline) {
+        bulk_qp_retire(end, RETIRE_FAILED);
+        return NEVER;
+    }
+    int64_t late_at = end->sending ? NEVER : grants_check(end, now);
+    return MIN(deadline, late_at);
 }
 
 int64_t bulk_qps_check(struct bulk *bulk)
 {
-    struct bulk_qps *bulk_qps = bulk->bulk_qps;
-    if (!bulk_qps)
+    if (!bulk->bulk_qps)
         return NEVER;
-    int64_t next_in = check_end(&bulk_qps->in, bulk->path->scheduler->now);
-    int64_t next_out = check_end(&bulk_qps->out, bulk->path->scheduler->now);
-    if (bulk_qps->has_offer && bulk_qps->out.state == BULK_QP_NONE) {
-        bulk_qps->has_offer = false;
-        bulk_qps->out.epoch = bulk_qps->offer_epoch;
-        bulk_qps->out.remote = bulk_qps->offer;
-        start_set_up(&bulk_qps->out);
+    int64_t next = NEVER;
+    for (unsigned i = 0; i < 2 * rail_count(bulk->path); i++) {
+        struct bulk_qp_end *end = bulk->bulk_qps->rails[i / 2].ends[i % 2];
+        int64_t at = end ? check_end(end, bulk->path->scheduler->now) : NEVER;
+        next = MIN(next, at);
     }
-    serve_wanting(bulk_qps);
-    return MIN(next_in, next_out);
+    int64_t retry_at = serve_wanting(bulk);
+    return MIN(next, retry_at);
+}
+
+void bulk_qps_close(struct bulk *bulk)
+{
+    for (unsigned i = 0; bulk->bulk_qps && i < 2 * rail_count(bulk->path); i++)
+        if (bulk->bulk_qps->rails[i / 2].ends[i % 2])
+            bulk_qp_retire(bulk->bulk_qps->rails[i / 2].ends[i % 2], RETIRE_QUIETLY);
+    free(bulk->bulk_qps);
+    bulk->bulk_qps = NULL;
+}
+
+static void feed_starved(struct bulk_context *context)
+{
+    struct list due;
+    list_init(&due);
+    list_splice(&due, &context->starved);
+    while (!list_empty(&due)) {
+        struct bulk_qp_end *end = container_of(due.next, struct bulk_qp_end, starved);
+        list_remove(&end->starved);
+        if (end->sending)
+            granted_send(end);
+        else
+            grants_post(end->bulk);
+    }
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct bulk_context *context = container_of(timer, struct bulk_context, timer);
+    while (!list_empty(&context->retired)) {
+        struct bulk_qp_end *end = end_at(context->retired.next);
+        list_remove(&end->node);
+        if (!end->bulk_qp || end->link->ops->bulk_qp_close(end->link, end->bulk_qp))
+            bulk_qp_closed(end);
+    }
+    feed_starved(context);
+    for (struct bulk_qp_pool *pool = context->pools; pool < context->pools + 2; pool++) {
+        for (struct bulk_qp_end *end; (end = borrowing_admit(pool, context->places));)
+            start_set_up(end);
+        int64_t next = borrowing_reclaim(pool, context->scheduler->now);
+        if (next != NEVER)
+            bulk_context_wake_by(context, next);
+    }
+}
+
+void bulk_context_init(struct bulk_context *context, struct scheduler *scheduler)
+{
+    *context =
+        (struct bulk_context){.scheduler = scheduler, .timer.expire = on_timer};
+    list_init(&context->settling);
+    list_init(&context->starved);
+    list_init(&context->retired);
+    list_init(&context->timer.link);
+    for (int sending = 0; sending < 2; sending++) {
+        list_init(&context->pools[sending].holders);
+        list_init(&context->pools[sending].waiting);
+    }
 }

@@ -16,9 +16,10 @@
 static uint32_t unscheduled_fragments(const struct part *part)
 {
     uint32_t step = part_path(part)->max_payload;
-    if (part->id & PART_OF_REPLY)
-        return part->fragments;
-    return part->id == PART_BODY ? 0 : MIN(part->fragments, UNSCHEDULED_BYTES / step + 1);
+    if (part->flags & PART_SCHEDULED)
+        return 0;
+    return part->id & PART_OF_REPLY ? part->fragments
+                                    : MIN(part->fragments, UNSCHEDULED_BYTES / step + 1);
 }
 
 static bool has_sendable(const struct part *part)
@@ -89,8 +90,7 @@ static void on_acked(struct path_state *path, struct frame *fragment)
     struct part *part = part_of(fragment);
     free_fragment(path, fragment);
     part->transfer->progressed = true;
-    /* A request's body stays on offer, since its receiver may ask for another range. */
-    if (!part->alive && part->next == part->fragments && part->id != PART_BODY)
+    if (!part->alive && part->next == part->fragments && !part_stays_on_offer(part))
         part_complete(part);
 }
 
@@ -132,22 +132,26 @@ static void put_on_link(struct path_state *path, struct part *part,
 {
     struct link *link = path->link;
     char *packet = link->packet;
-    size_t headers = packet_header_size(path->reliable) + sizeof(*frame);
+    size_t headers = packet_header_size(path->local) + sizeof(*frame);
     memcpy(packet + headers - sizeof(*frame), frame, sizeof(*frame));
     send_stamp(path, packet, headers + frame->len, flags | PACKET_ACK_SOON);
 
     struct sge sge;
     int sges = 1;
     if (link->ops->send_from && frame->len >= COPY_BELOW &&
-        iov_iter_gather(&part->memory, link, frame->value, frame->len, &sge, &sges) == frame->len) {
+        iov_iter_gather(&part->memory, link, frame->value, frame->len, &sge, &sges) == frame->len &&
+        (part->transfer->link == link || !transfer_is_being_sent(part->transfer))) {
         link->ops->send_from(link, path->link_path, headers, &sge);
         part->transfer->link = link;
         part->transfer->fence = link->posted;
-    } else {
-        iov_iter_read(&part->memory, frame->value, packet + headers, frame->len);
-        path_count(path, VERVE_BYTES_COPIED, frame->len);
-        link->ops->send(link, path->link_path, headers + frame->len);
+        return;
     }
+    int error = iov_iter_read(&part->memory, frame->value, packet + headers, frame->len);
+    path_count(path, VERVE_BYTES_COPIED, frame->len);
+    if (unlikely(error))
+        path_fail(path, error);
+    else
+        link->ops->send(link, path->link_path, headers + frame->len);
 }
 
 static bool send_fragment(struct bulk *bulk, struct part *part)
@@ -203,7 +207,7 @@ void fragments_forget(struct part *part)
     }
 }
 
-void fragments_pull(struct part *part, bool from_start)
+void fragments_pull(struct part *part)
 {
     struct path_state *path = part_path(part);
     part->range++;
@@ -218,7 +222,7 @@ void fragments_pull(struct part *part, bool from_start)
     cts.code = part->discarded;
     cts.value = part->first;
     cts.len = sizeof(struct range);
-    if (from_start || part->discarded || unscheduled_fragments(part) < part->fragments)
+    if (part->discarded || unscheduled_fragments(part) < part->fragments)
         control_frame_send(path, cts, &(struct range){part->len, part->range});
 }
 
@@ -246,7 +250,11 @@ bool fragment_receive(struct bulk *bulk, const struct frame_header *frame)
         return true;
     }
     part->seen[index / 64] |= bit;
-    iov_iter_write(&part->memory, offset, frame + 1, frame->len);
+    int error = iov_iter_write(&part->memory, offset, frame + 1, frame->len);
+    if (unlikely(error)) {
+        path_fail(path, error);
+        return true;
+    }
     path_count(path, VERVE_BYTES_COPIED, frame->len);
     part->transfer->progressed = true;
     if (!--part->missing)

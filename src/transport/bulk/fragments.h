@@ -15,8 +15,8 @@ bool fragments_on_cts(struct bulk *bulk, const struct frame_header *frame);
 /* Drops those in flight or lost. */
 void fragments_forget(struct part *part);
 
-/* Gets ready to receive, and asks for what is not unscheduled: all of it if `from_start`. */
-void fragments_pull(struct part *part, bool from_start);
+/* Gets ready to receive, and asks for what is not unscheduled. */
+void fragments_pull(struct part *part);
 
 bool fragment_receive(struct bulk *bulk, const struct frame_header *frame);
 

@@ -2,10 +2,12 @@
 #ifndef VERVE_TRANSPORT_BULK_PART_H
 #define VERVE_TRANSPORT_BULK_PART_H
 
-#include "base/blocking_work.h"
+#include "base/error.h"
 #include "memory/buffer.h"
 #include "transport/bulk/iov.h"
 #include "transport/packet/path_state.h"
+
+#include <errno.h>
 
 /* Bytes of a part up to which a link with bulk QPs copies fragments, which is quicker than a grant.
  */
@@ -14,17 +16,37 @@
 struct bulk;
 struct part;
 
+/* The borrowed bulk QPs of one direction. */
+struct bulk_qp_pool {
+    struct list holders, waiting; /* of struct bulk_qp_end, the oldest first */
+    uint32_t count;               /* places taken, */
+    uint32_t leaving;             /* and those of them whose ends are being closed */
+};
+
 /* One for each endpoint. */
 struct bulk_context {
+    struct scheduler *scheduler;
     struct buffer_store buffers;
     struct pool transfers;
-    struct list settling;      /* transfers that wait for the NIC to let go */
-    struct list starved;       /* sending bulk QPs that wait for a bounce buffer */
-    uint64_t bounce_in_use[2]; /* a bit for each buffer: receiving, sending */
+    struct copier copier;
+    struct list settling; /* transfers that wait for the NIC to let go */
+
+    /* Of struct bulk_qp_end. */
+    uint32_t ends;       /* that exist */
+    struct list starved; /* that wait for a bounce buffer */
+    struct list retired; /* that are to be closed */
+    struct bulk_qp_pool pools[2]; /* receiving, sending */
+    uint32_t places;              /* in each */
+    struct timer timer;           /* for all those */
 
     /* The part that a frame names, in any state; NULL if its call is over or has no transfer. */
     struct part *(*find_part)(struct bulk *bulk, const struct frame_header *frame);
-    int (*start_blocking)(struct bulk_context *context, struct blocking_work *work);
+};
+
+enum bulk_qp_kind {
+    BULK_QPS_NONE,
+    BULK_QPS_OWN, /* for as long as the connection lasts */
+    BULK_QPS_BORROWED,
 };
 
 /* One for each connection. */
@@ -33,6 +55,8 @@ struct bulk {
     struct path_state *path;
     struct list streams;       /* parts with fragments to send */
     struct bulk_qps *bulk_qps; /* NULL until one is needed */
+    uint8_t kind;              /* enum bulk_qp_kind */
+    bool reaches_devices;      /* it can move a body that no CPU touches */
     bool sends_replies;
     bool streams_turn; /* whole messages filled the window, so fragments get its next opening */
 };
@@ -46,6 +70,12 @@ enum part_state {
 /* Its last byte has arrived, or was acknowledged as a fragment. May run application code. */
 typedef void part_callback(struct part *part);
 
+/* Bytes of a range whose chunk was lost with its bulk QP. */
+struct hole {
+    struct hole *next;
+    uint32_t offset, len;
+};
+
 /* One of a call's four byte streams. */
 struct part {
     struct transfer *transfer;
@@ -58,6 +88,9 @@ struct part {
     uint16_t range;             /* counts those that the receiver has asked for */
     uint8_t id;
     uint8_t state;
+    uint8_t flags;   /* enum part_flag, as in the RTS */
+    uint32_t chunks; /* posted, and so in the NIC's hands */
+    uint32_t moved;  /* bytes, over bulk QPs */
 
     /* Sender. */
     bool all_sent; /* every byte has left at least once */
@@ -73,8 +106,10 @@ struct part {
     uint32_t missing; /* fragments */
     uint64_t *seen;   /* a bit for each fragment; `few_seen` if that is enough */
     uint64_t few_seen;
-    uint32_t chunk;             /* bytes; the largest that the sender can take a grant for */
-    uint32_t granted, received; /* bytes of the range, over the bulk QP */
+    uint32_t chunk;   /* bytes; the largest that the sender can take a grant for */
+    uint32_t granted; /* bytes of the range, less `holes` */
+    struct hole *holes;
+    uint16_t near_sender, nearest; /* rails: to its memory, and to both ends' */
 };
 
 /* A call, at either end, whose request or reply is more than one frame. */
@@ -86,7 +121,6 @@ struct transfer {
     bool progressed;           /* bytes arrived, at either end, since the owner last cleared it */
 
     /* The NIC has let go when no chunk is posted and the link has completed up to `fence`. */
-    uint32_t chunks;
     struct link *link;
     uint64_t fence;
     struct list settling;
@@ -122,6 +156,37 @@ static inline void part_set_range(struct part *part, uint32_t first, uint32_t le
 static inline bool part_is_outgoing(const struct bulk *bulk, unsigned id)
 {
     return bulk->sends_replies == !!(id & PART_OF_REPLY);
+}
+
+/* Whether a link may still read its fragments. One that is no longer polled does not, and may have
+ * been freed, and its address reused. */
+static inline bool transfer_is_being_sent(const struct transfer *transfer)
+{
+    const struct link *link = transfer->link;
+    return link && scheduler_polls(transfer->bulk->path->scheduler, link) &&
+           link->completed < MIN(transfer->fence, link->posted);
+}
+
+/* Whether one end's CPU cannot touch it, so that it cannot go as fragments. */
+static inline bool part_is_direct(const struct part *part)
+{
+    return part->flags & PART_DIRECT || iov_iter_is_out_of_reach(&part->memory);
+}
+
+/* Its receiver may ask for another range, or for chunks in place of the fragments that it got. */
+static inline bool part_stays_on_offer(const struct part *part)
+{
+    return part->id == PART_BODY ||
+           (part->id & PART_BODY && part->transfer->bulk->kind != BULK_QPS_NONE);
+}
+
+static inline void part_fail_unregistered(const struct part *part)
+{
+    struct path_state *path = part_path(part);
+    path_fail(path, fail(-EFAULT,
+                         "a body of the session with %s is in device memory that is not all "
+                         "registered with this endpoint's NICs; see verve_register_device",
+                         path->name));
 }
 
 /* A frame of `type` about this part. */

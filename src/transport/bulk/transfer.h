@@ -4,6 +4,12 @@
 
 #include "transport/bulk/part.h"
 
+/* Whether the connection could move a body there, or while it is not up, any could. Any thread. */
+int bulk_check_memory(const struct bulk *bulk, bool is_up, const struct iovec *iov, int count);
+
+/* Sets the sentence for its -EOPNOTSUPP, and returns that. */
+int bulk_explain_unreachable(const struct bulk *bulk);
+
 struct transfer *transfer_new(struct bulk *bulk, struct frame *rts);
 
 /* Only after it has settled, or before any part began. Harmless on NULL. */

@@ -48,6 +48,18 @@ bool calls_probe(struct connection *connection)
     return any;
 }
 
+void calls_on_move(struct connection *connection)
+{
+    for (uint32_t i = 0; i < connection->table.call_slots; i++) {
+        struct call_state *state = unanswered_call(connection, i);
+        if (state) {
+            state->progress.late = true;
+            state->progress.backoff = 0;
+        }
+    }
+    calls_probe(connection);
+}
+
 void calls_recover(struct connection *connection, const struct packet_header *header,
                    bool ours_lost, bool gap)
 {

@@ -12,11 +12,14 @@
 static inline bool call_is_untracked(const struct call_state *state)
 {
     return state->progress.phase == CALL_ACTIVE && !state->progress.promised &&
-           !state->connection->path.reliable;
+           !state->connection->path.local;
 }
 
 /* Queues a frame for each late call, and returns whether there was any. */
 bool calls_probe(struct connection *connection);
+
+/* Its packets have moved to another path, so any of them may be lost. */
+void calls_on_move(struct connection *connection);
 
 /* After a packet that showed one of ours to be lost, or that came after a gap. */
 void calls_recover(struct connection *connection, const struct packet_header *header,

@@ -115,6 +115,9 @@ static void explain_status(const struct connection *connection, struct verve_cal
     case -ENOMEM:
         error_set("the client or the server ran out of memory for it");
         break;
+    case -EOPNOTSUPP:
+        bulk_explain_unreachable(&connection->bulk);
+        break;
     case -ENOBUFS:
         error_set("the request stalled halfway while others waited for the server's "
                   "max_reassembly; keep polling while a call is in flight");

@@ -60,7 +60,7 @@ static void confirm(struct connection *connection, bool only_grown)
         if (!request || !request_has_reply(request) || request->frame.state != FRAME_SENT ||
             (only_grown && !request->grown_store.data))
             continue;
-        if (connection->path.reliable)
+        if (connection->path.local)
             request_retire(request);
         else
             frame_queue_with(&connection->path, &request->frame, &reply_ops);

@@ -23,6 +23,9 @@ int request_claim_body(struct verve_request *request, size_t offset, const struc
                     iov_total(place, count));
     if (!is_whole && offset > request->body_len)
         return fail(-EINVAL, "offset %zu is past the body's %u bytes", offset, request->body_len);
+    int error = bulk_check_memory(&request->connection->bulk, true, place, count);
+    if (error)
+        return error;
     request_complicate(request);
     request->body_offset = is_whole ? 0 : (uint32_t)offset;
     request->body_taken = true;

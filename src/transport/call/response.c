@@ -147,7 +147,7 @@ static void conclude_if_whole(struct part *part)
     const struct part *body = &transfer->parts[PART_OF_REPLY + PART_BODY];
     if (data->state != PART_DONE || body->state != PART_DONE)
         return;
-    if (data->used_bulk_qp || body->used_bulk_qp)
+    if (data->used_bulk_qp || (body->size && part_stays_on_offer(body)))
         control_frame_send(part_path(part), part_frame(data, FRAME_FINISHED), NULL);
     conclude_answered(call_state_of_frame(transfer->rts));
 }
@@ -190,6 +190,8 @@ static bool ask_for_place(struct call_state *state, const struct message_sizes *
     call->reply_body_len = sizes->size[PART_BODY];
     context->placer(call, context->placer_arg);
     if (!iov_is_valid(call->response_body, call->response_body_count) ||
+        bulk_check_memory(&state->connection->bulk, true, call->response_body,
+                          call->response_body_count) ||
         (context->check_destination && context->check_destination(state->connection, call)))
         call->response_body_count = 0;
     return state->progress.phase == CALL_ACTIVE;

@@ -108,6 +108,16 @@ static bool is_too_large(const struct connection *connection, const struct verve
            iov_total(call->body, call->body_count) > connection->max_message - call->request_len;
 }
 
+static int check_memory(const struct connection *connection, const struct verve_call *call)
+{
+    const struct bulk *bulk = &connection->bulk;
+    bool is_up = path_is_up(&connection->path) && !connection->path.error;
+    int error = call->body_count ? bulk_check_memory(bulk, is_up, call->body, call->body_count) : 0;
+    return error || !call->response_body_count
+               ? error
+               : bulk_check_memory(bulk, is_up, call->response_body, call->response_body_count);
+}
+
 void calls_note_overload(struct connection *connection)
 {
     connection->overloaded_until = connection->path.scheduler->now + OVERLOAD_MEMORY;
@@ -156,8 +166,11 @@ NOINLINE void calls_start(struct connection *connection)
     while (connection->table.free_slot != NO_SLOT && connection->table.waiting_count &&
            !connection->path.error) {
         struct call_state *state = call_state_of_frame(frame_of(connection->waiting.next));
-        if (is_too_large(connection, call_of(state))) {
-            call_end(state, -EMSGSIZE);
+        int error = is_too_large(connection, call_of(state))
+                        ? -EMSGSIZE
+                        : check_memory(connection, call_of(state));
+        if (error) {
+            call_end(state, error);
             continue;
         }
         if (is_too_late(connection, state)) {
@@ -257,8 +270,9 @@ int call_check(const struct connection *connection, const struct verve_call *cal
     if (calls_are_full(connection))
         return fail(-ENOBUFS, "%u calls already wait for %s, which is the limit max_queued",
                     table->waiting_count, name);
+    int error = check_memory(connection, call);
     bool has_place = call->response_body_count && table->context->check_destination;
-    return has_place ? table->context->check_destination(connection, call) : 0;
+    return has_place && !error ? table->context->check_destination(connection, call) : error;
 }
 
 /* Any call at all goes through the queue, if only for a moment. */

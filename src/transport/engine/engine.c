@@ -12,10 +12,11 @@
 #include "transport/engine/sealed_link.h"
 #include "transport/engine/transmit.h"
 #include "transport/packet/recovery.h"
+#include "transport/rail/failover.h"
 
 static void on_path_failed(void *owner, int error)
 {
-    path_fail(owner, error);
+    failover_on_failure(owner, connection_of(owner)->table.is_client, error);
 }
 
 const struct link_upcalls engine_upcalls = {
@@ -23,6 +24,7 @@ const struct link_upcalls engine_upcalls = {
     .path_failed = on_path_failed,
     .chunk_done = bulk_qp_chunk_done,
     .bulk_qp_failed = bulk_qp_failed,
+    .bulk_qp_closed = bulk_qp_closed,
 };
 
 const struct link_upcalls engine_sealed_upcalls = {
@@ -30,7 +32,17 @@ const struct link_upcalls engine_sealed_upcalls = {
     .path_failed = on_path_failed,
     .chunk_done = bulk_qp_chunk_done,
     .bulk_qp_failed = bulk_qp_failed,
+    .bulk_qp_closed = bulk_qp_closed,
 };
+
+static void on_rails_changed(struct path_state *path, bool moved)
+{
+    path_wake_by(path, 0); /* for its bulk QPs */
+    if (!moved)
+        return;
+    recovery_on_move(path);
+    calls_on_move(connection_of(path));
+}
 
 static void init_server(struct server *server, const struct engine_hooks *hooks,
                         const struct engine_limits *limits)
@@ -59,10 +71,9 @@ int engine_init(struct engine *engine, const struct engine_hooks *hooks,
                 const struct engine_limits *limits)
 {
     struct call_context *calls = &engine->calls;
-    memset(engine->links, 0, sizeof(engine->links));
     engine->hooks = hooks;
-    engine->bulk = (struct bulk_context){.find_part = receive_find_part,
-                                         .start_blocking = hooks->start_blocking};
+    bulk_context_init(&engine->bulk, &engine->scheduler);
+    engine->bulk.find_part = receive_find_part;
     *calls = (struct call_context){
         .scheduler = &engine->scheduler,
         .buffers = &engine->bulk.buffers,
@@ -70,12 +81,12 @@ int engine_init(struct engine *engine, const struct engine_hooks *hooks,
         .released = hooks->released,
         .check_destination = hooks->check_destination,
     };
-    list_init(&engine->bulk.settling);
-    list_init(&engine->bulk.starved);
     list_init(&calls->recent);
     list_init(&calls->finished);
     init_server(&calls->server, hooks, limits);
-    return scheduler_init(&engine->scheduler, limits->peer_timeout);
+    int error = scheduler_init(&engine->scheduler, hooks->links, limits->peer_timeout);
+    engine->scheduler.rails_changed = on_rails_changed;
+    return error;
 }
 
 void engine_destroy(struct engine *engine)
@@ -102,12 +113,14 @@ static void send_probes(struct engine *engine)
     while (!list_empty(&scheduler->probing) && scheduler->now >= scheduler->next_probe_at) {
         struct path_state *path = container_of(scheduler->probing.next, struct path_state, probing);
         list_remove(&path->probing);
+        if (!path->link) /* all is sent again once it has one */
+            continue;
         bool is_overdue = recovery_take_overdue(path);
         bool has_frames = calls_probe(connection_of(path));
         if (!is_overdue && !has_frames)
             continue;
         recovery_probe(path, is_overdue);
-        engine->hooks->stalled(connection_of(path));
+        engine->hooks->stalled(connection_of(path), failover_on_stall(path, connection_of(path)->table.is_client));
     }
 }
 
@@ -151,8 +164,6 @@ void engine_run_deferred(struct engine *engine, int64_t polled_at, int polled)
     send_probes(engine);
     if (engine->calls.server.room_changed)
         reassembly_admit(&engine->calls);
-    if (!list_empty(&engine->bulk.starved))
-        bulk_qps_feed_starved(&engine->bulk);
 
     /* The rest runs application code, after which the time is stale. */
     int64_t first = engine->calls.server.room_changed ? 0 : first_timer(scheduler);

@@ -7,6 +7,7 @@
 #include "transport/call/submit.h"
 #include "transport/packet/acks.h"
 #include "transport/packet/recovery.h"
+#include "transport/rail/failover.h"
 
 #include <errno.h>
 
@@ -27,6 +28,7 @@ static void on_path_timer(struct timer *timer)
     timer->at = NEVER;
     if (!path_is_up(path) || path_has_failed(path))
         return;
+    path_wake_by(path, failover_check(path));
     path_wake_by(path, recovery_check(path));
     path_wake_by(path, acks_check(path));
     path_wake_by(path, check_pacing(path));
@@ -79,12 +81,14 @@ int connection_start(struct connection *connection, struct link *link, struct pa
     int error = make_slots(&connection->table, parameters->slots);
     if (error)
         return error;
-    struct link **known = engine_of(connection)->links;
-    while (*known && *known != link)
-        known++;
-    *known = link;
+    struct bulk *bulk = &connection->bulk;
+    bulk->kind = !parameters->bulk_qps                  ? BULK_QPS_NONE
+                 : link->transport == VERVE_TRANSPORT_RC ? BULK_QPS_OWN
+                                                         : BULK_QPS_BORROWED;
+    bulk->reaches_devices = parameters->bulk_qps && !parameters->keys;
     connection->max_message = parameters->max_message;
     path_start(path, link, link_path, parameters);
+    failover_start(path, connection->table.is_client, parameters);
     path_count(path, VERVE_CONNECTS, 1);
     counter_set(&path->counters, VERVE_SESSIONS, 1);
     if (connection->table.is_client)
@@ -100,13 +104,9 @@ void connection_stop(struct connection *connection)
     if (!path_is_up(path))
         return;
     requests_detach_all(connection);
-    struct link *link = path->link;
-    struct path *link_path = path->link_path;
+    bulk_qps_close(&connection->bulk);
+    rails_destroy(path);
     path_stop(path);
-    if (connection->bulk.bulk_qps)
-        bulk_qps_close_with_path(&connection->bulk);
-    else
-        link->ops->path_close(link, link_path);
     free_slots(&connection->table);
     connection->draining = false;
     if (connection->table.is_client)
@@ -139,7 +139,7 @@ void connection_confirm(struct connection *connection)
     if (!path_is_up(path))
         return;
     replies_confirm(connection);
-    if (!path->unanswered_probes && (path->reliable || connection_is_unconfirmed(connection)))
+    if (!path->unanswered_probes && (path->local || connection_is_unconfirmed(connection)))
         recovery_ping(path);
 }
 
@@ -147,5 +147,5 @@ bool connection_is_unconfirmed(const struct connection *connection)
 {
     const struct path_state *path = &connection->path;
     return path_is_up(path) && (path_has_queued(path) || !list_empty(&path->sent) ||
-                                (path->reliable && path->unanswered_probes));
+                                (path->local && path->unanswered_probes));
 }

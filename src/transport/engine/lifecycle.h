@@ -13,7 +13,7 @@ struct client_limits {
 int connection_init(struct connection *connection, struct engine *engine, const char *name,
                     const struct client_limits *limits);
 
-/* Takes over the connected `link_path`, unless it fails. */
+/* Takes over the connected `link_path` and a hold on `link`, unless it fails. */
 int connection_start(struct connection *connection, struct link *link, struct path *link_path,
                      const struct transport_parameters *parameters);
 

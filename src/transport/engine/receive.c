@@ -2,6 +2,7 @@
 
 #include "transport/bulk/bulk_qp.h"
 #include "transport/bulk/fragments.h"
+#include "transport/bulk/granted.h"
 #include "transport/call/call_recovery.h"
 #include "transport/call/cancel.h"
 #include "transport/call/dispatch.h"
@@ -11,6 +12,7 @@
 #include "transport/engine/engine_state.h"
 #include "transport/packet/acks.h"
 #include "transport/packet/recovery.h"
+#include "transport/rail/failover.h"
 
 struct part *receive_find_part(struct bulk *bulk, const struct frame_header *frame)
 {
@@ -63,11 +65,14 @@ static bool receive_by_type(struct connection *connection, const struct frame_he
         rtt_on_frame(path, frame);
         return true;
     case FRAME_GRANT:
+        return granted_on_frame(&connection->bulk, frame);
     case FRAME_BULK_QP_OFFER:
     case FRAME_BULK_QP_ACCEPT:
     case FRAME_BULK_QP_CLOSED:
-        return path->link->ops->bulk_qp_open && bulk_qps_on_frame(&connection->bulk, frame);
+        return bulk_qps_on_frame(&connection->bulk, frame);
     default:
+        if (frame->type >= FRAME_RAIL_OFFER)
+            return failover_on_frame(path, connection->table.is_client, frame);
         return connection->table.is_client ? receive_as_client(connection, frame)
                                            : receive_as_server(connection, frame);
     }
@@ -124,6 +129,13 @@ static NOINLINE void receive_unexpected(struct path_state *path, const struct pa
                                         size_t len, bool marked)
 {
     struct connection *connection = connection_of(path);
+    if (header->status.flags & PACKET_RAIL) {
+        const struct frame_header *probe = (const struct frame_header *)(header + 1);
+        if (len != sizeof(*header) + sizeof(*probe) || probe->type != FRAME_RAIL_PROBE ||
+            !failover_on_frame(path, connection->table.is_client, probe))
+            path_count_drop(path, VERVE_DROPS_MALFORMED);
+        return;
+    }
     bool is_wanted = header->status.flags & PACKET_NUMBERED;
     if (is_wanted && is_early(connection, header, len)) {
         path_count_drop(path, VERVE_DROPS_EARLY); /* left unacknowledged, it is sent again */
@@ -149,6 +161,25 @@ static COLD void drop_unrouted(struct engine *engine, enum verve_counter cause)
     counter_add(&engine->scheduler.counters, cause, 1);
 }
 
+static ALWAYS_INLINE void count_packet(struct path_state *path, size_t len)
+{
+    path_count(path, VERVE_PACKETS_RECEIVED, 1);
+    path_count(path, VERVE_BYTES_RECEIVED, len);
+}
+
+/* A packet with a whole header on a reliable link, or a stranger's. */
+static NOINLINE void receive_other_id(struct engine *engine, const struct packet_header *header,
+                                      size_t len)
+{
+    const struct id_entry *entry = id_table_entry(&engine->scheduler.ids, header->connection_id);
+    if (entry->id != (header->connection_id ^ ID_WHOLE_HEADER) || !entry->path->reliable) {
+        drop_unrouted(engine, VERVE_DROPS_STRANGER);
+        return;
+    }
+    count_packet(entry->path, len);
+    receive_unexpected(entry->path, header, len, false);
+}
+
 static ALWAYS_INLINE bool find_path(struct engine *engine, const struct packet_header *header,
                                     size_t len, struct path_state **path)
 {
@@ -158,12 +189,11 @@ static ALWAYS_INLINE bool find_path(struct engine *engine, const struct packet_h
     }
     const struct id_entry *entry = id_table_entry(&engine->scheduler.ids, header->connection_id);
     if (unlikely(entry->id != header->connection_id)) {
-        drop_unrouted(engine, VERVE_DROPS_STRANGER);
+        receive_other_id(engine, header, len);
         return false;
     }
     *path = entry->path;
-    path_count(*path, VERVE_PACKETS_RECEIVED, 1);
-    path_count(*path, VERVE_BYTES_RECEIVED, len);
+    count_packet(*path, len);
     return true;
 }
 

@@ -46,23 +46,13 @@ bool link_is_sealed(const struct link *link)
     return link->ops->send == send_sealed;
 }
 
-/* Returns whether the packet is to be taken. */
-static COLD bool judge(struct path_state *path, enum record_verdict verdict, bool is_first)
+static COLD void drop(struct path_state *path, enum record_verdict verdict)
 {
-    if (verdict == RECORD_OPENED_AFTER_GAP) {
-        /* A reliable link sends nothing again. A client is up only after its server, so it may have
-         * missed the first packets. */
-        if (!path->reliable || (is_first && path->keys->is_client))
-            return true;
-        path_fail(path,
-                  fail(-EBADMSG, "a packet from %s was altered or removed on its way", path->name));
-    } else if (verdict == RECORD_NO_KEY) {
+    if (verdict == RECORD_NO_KEY)
         path_fail(path, -ENOMEM);
-    } else {
+    else
         path_count_drop(path,
                         verdict == RECORD_FORGED ? VERVE_DROPS_FORGED : VERVE_DROPS_DUPLICATE);
-    }
-    return false;
 }
 
 void receive_sealed(void *engine, const void *data, size_t len, bool marked)
@@ -75,16 +65,17 @@ void receive_sealed(void *engine, const void *data, size_t len, bool marked)
     }
     uint64_t id = opened[0] = *(const uint64_t *)data;
     const struct id_entry *entry = id_table_entry(&scheduler->ids, id);
-    if (unlikely(entry->id != id || !entry->path->keys)) {
+    if (unlikely(entry->id != (id & ~(uint64_t)ID_WHOLE_HEADER) || !entry->path->keys)) {
         counter_add(&scheduler->counters, VERVE_DROPS_STRANGER, 1);
         return;
     }
     struct record_stream *stream = &entry->path->keys->packets_in;
-    bool is_first = !stream->next;
     len -= RECORD_OVERHEAD;
     struct aead_message message = {opened, CLEAR_SIZE, (const char *)data + CLEAR_SIZE, opened + 1,
                                    len - CLEAR_SIZE};
     enum record_verdict verdict = record_open(stream, &message);
-    if (likely(verdict == RECORD_OPENED) || judge(entry->path, verdict, is_first))
+    if (likely(verdict == RECORD_OPENED))
         receive_packet(engine, opened, len, marked);
+    else
+        drop(entry->path, verdict);
 }

@@ -1,9 +1,13 @@
 #include "transport/engine/transmit.h"
 
 #include "transport/bulk/fragments.h"
+#include "transport/packet/recovery.h"
 
 /* Packets from one path before the next has its turn. */
 #define PATH_BURST 32
+
+/* Numbered packets on a reliable link, after which they ask to be acknowledged. */
+#define LONGEST_UNACKED 1024
 
 NOINLINE void transmit_later(struct scheduler *scheduler)
 {
@@ -27,7 +31,9 @@ static uint8_t admit(struct bulk *bulk)
     uint32_t with_it = path_in_flight(path) + 1;
     uint32_t cwnd = congestion_window(&path->congestion);
     bool is_paced = congestion_paced(&path->congestion);
-    if (path->reliable || (with_it < cwnd && !is_paced))
+    if (path->reliable)
+        return PACKET_NUMBERED | (with_it > LONGEST_UNACKED ? PACKET_ACK_SOON : 0);
+    if (with_it < cwnd && !is_paced)
         return PACKET_NUMBERED;
     if (path->queue->header.len <= SHORT_PAYLOAD && with_it <= path->window) {
         path->cwnd_limited = true;
@@ -79,10 +85,14 @@ static void serve_backlog(struct engine *engine, int budget)
     list_init(&served);
     while (budget > 0 && !list_empty(&scheduler->backlog)) {
         struct path_state *path = container_of(scheduler->backlog.next, struct path_state, backlog);
-        if (!path->link->packet && !engine->links[1])
+        if (path->link && !path->link->packet && !scheduler->links[1])
             break;
         list_remove(&path->backlog);
+        if (!path->link) /* it is scheduled again once it has one */
+            continue;
         if (!send_has_room(path)) {
+            if (path->link_path->full)
+                recovery_note_full(path);
             list_append(&passed_over, &path->backlog);
             continue;
         }
@@ -104,7 +114,7 @@ static void serve_backlog(struct engine *engine, int budget)
 static void transmit_dirty(struct scheduler *scheduler, int budget)
 {
     for (struct path_state *path; (path = scheduler->dirty); budget--) {
-        if (budget <= 0)
+        if (budget <= 0 || !path->send_credit)
             transmit_later(scheduler);
         else if (path->reliable)
             transmit_top(scheduler, path, path->link, true, false, path->link->ops->send);
@@ -115,7 +125,7 @@ static void transmit_dirty(struct scheduler *scheduler, int budget)
 
 static void flush_links(struct engine *engine)
 {
-    for (struct link **link = engine->links; *link; link++)
+    for (struct link **link = engine->scheduler.links; *link; link++)
         (*link)->ops->flush(*link);
 }
 

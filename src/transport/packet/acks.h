@@ -1,4 +1,4 @@
-/* The peer's packet numbers: which have arrived, and when to say so. Not on a reliable link. */
+/* The peer's packet numbers: which have arrived, and when to say so. Not for bare packets. */
 #ifndef VERVE_TRANSPORT_PACKET_ACKS_H
 #define VERVE_TRANSPORT_PACKET_ACKS_H
 

@@ -11,7 +11,8 @@ struct id_entry {
     struct path_state *path; /* NULL: free */
 };
 
-/* An ID's bits 4 to 27 are its entry's index, and so its offset. The other 40 are a random tag. */
+/* An ID's bits 4 to 27 are its entry's index, and so its offset. Bit 0 is clear, and the other 39
+ * are a random tag. */
 #define ID_INDEX_SHIFT 4
 #define ID_INDEX_BITS  24
 
@@ -35,7 +36,7 @@ void id_table_remove(struct id_table *table, uint32_t index);
 static inline uint64_t id_make(uint32_t index, uint64_t random)
 {
     uint64_t field = (((uint64_t)1 << ID_INDEX_BITS) - 1) << ID_INDEX_SHIFT;
-    return (random & ~field) | (uint64_t)index << ID_INDEX_SHIFT;
+    return (random & ~field & ~(uint64_t)1) | (uint64_t)index << ID_INDEX_SHIFT;
 }
 
 static inline struct id_entry *id_table_entry(const struct id_table *table, uint64_t id)

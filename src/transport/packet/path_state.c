@@ -46,15 +46,31 @@ uint64_t path_new_connection_id(struct path_state *path, uint64_t random)
     return path->connection_id;
 }
 
-void path_expect(struct path_state *path, uint32_t packets)
+static void expect_more(struct link *link, uint32_t packets)
 {
-    struct link *link = path->link;
-    if (!link || packets <= path->incoming)
+    if (!link)
         return;
-    link->incoming += packets - path->incoming;
-    path->incoming = packets;
+    link->incoming += packets;
     if (link->ops->grow)
         link->ops->grow(link);
+}
+
+void path_expect(struct path_state *path, uint32_t packets)
+{
+    if (packets <= path->incoming)
+        return;
+    expect_more(path->link, packets - path->incoming);
+    path->incoming = packets;
+}
+
+void path_move(struct path_state *path, struct link *link, struct path *link_path)
+{
+    if (path->link)
+        path->link->incoming -= path->incoming;
+    expect_more(link, path->incoming);
+    path->link = link;
+    path->link_path = link_path;
+    path->send_credit = 0;
 }
 
 void path_start(struct path_state *path, struct link *link, struct path *link_path,
@@ -72,27 +88,28 @@ void path_start(struct path_state *path, struct link *link, struct path *link_pa
     };
     path->expected = path->header.status.word;
     path->peer_ack = path->probe_number = FIRST_NUMBER - 1;
-    path->send_credit = 0;
-    path->link = link;
-    path->link_path = link_path;
+    path->up = true;
+    path->transport = link->transport;
+    path->link_mtu = (uint16_t)link_path->mtu;
     path->reliable = link->reliable;
+    path->local = link->local;
     path->keys = parameters->keys;
     path->mtu = (uint16_t)((link_path->mtu - (path->keys ? RECORD_OVERHEAD : 0)) & ~7u);
     path->max_payload =
-        path->mtu - packet_header_size(link->reliable) - (uint32_t)sizeof(struct frame_header);
+        path->mtu - packet_header_size(link->local) - (uint32_t)sizeof(struct frame_header);
     path->small_below = (uint16_t)(MIN(path->max_payload, parameters->max_message) + 1);
     path->window = parameters->window;
-    /* A peer that obeys the protocol is owed a few for each slot, and a bulk QP's worth of grants.
-     */
-    path->control_room = 8 * parameters->slots + 16 * BULK_QP_DEPTH;
+    /* A peer that obeys the protocol is owed a few for each slot, and each rail's grants. */
+    path->control_room =
+        8 * parameters->slots + 8 * BULK_QP_DEPTH * (1 + MAX(parameters->nics, parameters->peer_nics));
     path->control_reserve = path->control_room - 2 * parameters->slots;
     /* The last eighth of the window is kept for short frames. */
     congestion_init(&path->congestion, path->window - MAX(path->window / 8, 1),
-                    parameters->congestion_control, FIRST_NUMBER);
+                    parameters->congestion_control && !link->reliable, FIRST_NUMBER);
 
     link_path->owner = path;
-    path->incoming = 0;
-    path_expect(path, MIN(parameters->slots, path->window));
+    path->incoming = MIN(parameters->slots, path->window);
+    path_move(path, link, link_path);
     id_table_accept(&path->scheduler->ids, path->connection_id);
 }
 
@@ -107,6 +124,15 @@ static void leave_dirty_stack(struct path_state *path)
     path->dirty = false;
 }
 
+void path_close_link_path(struct scheduler *scheduler, struct link *link, struct path *link_path)
+{
+    if (link_path) {
+        link_path->owner = NULL;
+        link->ops->path_close(link, link_path);
+    }
+    scheduler_release_link(scheduler, link);
+}
+
 void path_stop(struct path_state *path)
 {
     while (path_has_queued(path) || !list_empty(&path->sent)) {
@@ -118,10 +144,12 @@ void path_stop(struct path_state *path)
     list_remove(&path->backlog);
     list_remove(&path->probing);
     id_table_reject(&path->scheduler->ids, path->index);
-    path->link_path->owner = NULL;
-    path->link->incoming -= path->incoming;
-    path->link = NULL;
-    path->link_path = NULL;
+    struct link *link = path->link;
+    struct path *link_path = path->link_path;
+    path->up = false;
+    path_move(path, NULL, NULL);
+    if (link)
+        path_close_link_path(path->scheduler, link, link_path);
     path_keys_free(path->keys);
     path->keys = NULL;
     counter_set(&path->counters, VERVE_RTT_NS, 0);

@@ -1,5 +1,6 @@
 /*
- * The protocol's state for one path: its packet numbers, round trip, window and queue of frames.
+ * The protocol's state for a connection's packets: their numbers, round trip, window and queue of
+ * frames. It outlasts the link's path that carries them, so moving to another loses no frame.
  *
  * Small calls use only the fields at its start. Two of them stand for all the rest: anything
  * unusual zeroes `send_credit` or spoils `expected`, and the next packet then takes the slow path.
@@ -30,7 +31,7 @@ struct frame;
 /* Each is called with the frame idle. */
 struct frame_ops {
     void (*acked)(struct path_state *path, struct frame *frame);
-    /* NULL: the frame goes once, and `acked` follows at once, as it does on a reliable link. */
+    /* NULL: the frame goes once, and `acked` follows at once, as it does on a local link. */
     void (*lost)(struct path_state *path, struct frame *frame);
 };
 
@@ -53,7 +54,7 @@ struct path_state {
     struct packet_header header; /* of the next packet: its number, and all we have received */
     uint64_t expected;           /* the status of a packet that needs no closer look */
     struct scheduler *scheduler;
-    struct path *link_path; /* NULL while down */
+    struct path *link_path; /* NULL while down, or while no rail works */
     struct path_state *next_dirty;
     struct frame *queue, **queue_end;
     uint32_t peer_ack;    /* the highest of our numbers that the peer has received */
@@ -61,16 +62,20 @@ struct path_state {
     uint16_t mtu;         /* bytes, a multiple of 8 */
     uint16_t small_below; /* bytes: above the largest message of one frame; 0 after an error */
     bool dirty;
-    bool reliable;
+    bool reliable, local; /* as its links are */
     struct counters counters; /* these outlast the path */
 
-    struct link *link;        /* NULL while down */
+    struct link *link;        /* NULL when `link_path` is */
+    struct rails *rails;      /* NULL while it has only one, and that has never failed */
     struct path_keys *keys;   /* NULL unless it is up and sealed */
     uint32_t max_payload;     /* bytes in one frame */
     uint32_t window;          /* packets */
     uint32_t incoming;        /* its part of link->incoming */
     uint32_t control_reserve; /* of `control_room`, which mere answers may not use */
     uint32_t control_room;    /* control frames that may still be made */
+    uint16_t link_mtu;        /* bytes that any path under it must carry */
+    uint8_t transport;        /* enum verve_transport */
+    bool up;
 
     /* Acknowledging. */
     int64_t received_at;    /* packet header.ack, if `unacknowledged` */
@@ -94,6 +99,8 @@ struct path_state {
     bool ack_overdue;      /* the PTO has passed, and the path waits for its turn to probe */
     bool probe_next;       /* the next packet is a probe */
     uint8_t unanswered_probes;
+    bool peer_polls;      /* as the control connection has shown, during this stall */
+    int64_t suspected_at; /* the first probe after that; 0: none */
 
     /* Round trips, in ns. */
     int64_t rtt, rttvar; /* 0 before any sample */
@@ -128,6 +135,9 @@ struct transport_parameters {
     struct path_keys *keys; /* on a sealed link; the path takes them once it has started */
     uint32_t slots, window, max_message;
     bool congestion_control;
+    bool bulk_qps;     /* both ends can make them */
+    uint8_t nic, nics; /* this end's: the one that the first path is on, and how many it has */
+    uint8_t peer_nic, peer_nics;
 };
 
 /* Starts down. `expire` is its timer's. */
@@ -135,17 +145,24 @@ int path_init(struct path_state *path, struct scheduler *scheduler, const char *
               void (*expire)(struct timer *timer));
 void path_destroy(struct path_state *path);
 
-/* Chooses our connection ID for the next path_start, from 40 bits of `random`. */
+/* Chooses our connection ID for the next path_start, from 39 bits of `random`. */
 uint64_t path_new_connection_id(struct path_state *path, uint64_t random);
 
+/* Takes `link_path`, and a hold on `link`. */
 void path_start(struct path_state *path, struct link *link, struct path *link_path,
                 const struct transport_parameters *parameters);
+
+/* Sends its packets on another of a link's paths, or with NULLs on none. The caller owns both. */
+void path_move(struct path_state *path, struct link *link, struct path *link_path);
 
 /* Has the link ready for this many packets from the peer. At first that is one for each slot. */
 void path_expect(struct path_state *path, uint32_t packets);
 
-/* The owners of all but control frames have withdrawn theirs. The caller closes the link's path. */
+/* The owners of all but control frames have withdrawn theirs. It closes the link's path, if any. */
 void path_stop(struct path_state *path);
+
+/* Closes `link_path`, unless it is NULL, and releases the link. Not under an upcall. */
+void path_close_link_path(struct scheduler *scheduler, struct link *link, struct path *link_path);
 
 /* Joins scheduler->failed, with verve_errmsg() as the reason. Safe anywhere; the first one wins. */
 void path_fail(struct path_state *path, int error);
@@ -185,7 +202,7 @@ void control_frame_answer(struct path_state *path, struct frame_header header);
 
 static inline bool path_is_up(const struct path_state *path)
 {
-    return path->link;
+    return path->up;
 }
 
 static inline bool path_has_failed(const struct path_state *path)

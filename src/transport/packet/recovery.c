@@ -6,6 +6,7 @@
 
 #define REORDER_TOLERANCE 3  /* packets */
 #define BLACK_HOLE_LOSSES 64 /* of long frames in a row, while short ones arrive */
+#define RELIABLE_LOSS     8  /* what one counts for where each costs a queue pair */
 #define LOSS_MEMORY       (10 * SECOND)
 
 /* An endpoint may have this many probes unanswered, and one more after each interval. */
@@ -35,14 +36,29 @@ static bool awaits_ack(const struct path_state *path)
     return !list_empty(&path->sent) || path->blocked;
 }
 
+static void restart_probing(struct path_state *path)
+{
+    path->backoff = 0;
+    path->ack_overdue = path->peer_polls = false;
+    path->suspected_at = 0;
+}
+
 static void forget_stall_if_over(struct path_state *path)
 {
     if (path->stalled_ack == path->peer_ack)
         return;
     path->stalled_ack = path->peer_ack;
     path->stalled_since = 0;
-    path->backoff = 0;
-    path->ack_overdue = false;
+    restart_probing(path);
+}
+
+void recovery_note_full(struct path_state *path)
+{
+    if (path->blocked || path->local)
+        return;
+    path->blocked = true;
+    path->last_sent_at = path->scheduler->now;
+    path_wake_by(path, path->last_sent_at + recovery_wait(path, false, 0));
 }
 
 /* A path that was sound until now goes first, or a stalled peer's sessions would hold it up. */
@@ -84,7 +100,7 @@ bool recovery_take_overdue(struct path_state *path)
 void recovery_ping(struct path_state *path)
 {
     path->ping_due |= PING_ASK;
-    path->unanswered_probes |= path->reliable;
+    path->unanswered_probes |= path->local;
     path_schedule(path);
 }
 
@@ -106,11 +122,9 @@ void recovery_probe(struct path_state *path, bool ping)
     path_schedule(path);
 }
 
-static void refund_probe(struct path_state *path)
+void recovery_refund(struct scheduler *scheduler, unsigned probes)
 {
-    struct scheduler *scheduler = path->scheduler;
-    path->unanswered_probes = 0;
-    scheduler->next_probe_at -= PROBE_INTERVAL;
+    scheduler->next_probe_at -= probes * PROBE_INTERVAL;
     if (!list_empty(&scheduler->probing))
         scheduler_defer(scheduler);
 }
@@ -119,9 +133,9 @@ static void refund_probe(struct path_state *path)
  */
 void recovery_on_ping(struct path_state *path, const struct frame_header *frame)
 {
-    if (frame->code & PING_ANSWER && path->reliable)
+    if (frame->code & PING_ANSWER && path->local)
         path->unanswered_probes = 0;
-    if (frame->code & PING_ASK && (path->reliable || !list_empty(&path->sent))) {
+    if (frame->code & PING_ASK && (path->local || !list_empty(&path->sent))) {
         path->ping_due |= PING_ANSWER;
         path_schedule(path);
     }
@@ -137,8 +151,8 @@ static void suspect_black_hole(struct path_state *path, const struct frame *fram
         path->losing_since = scheduler->now;
     if (path->losses < BLACK_HOLE_LOSSES / 2 ||
         scheduler->now - path->losing_since >= scheduler->peer_timeout / 2)
-        path->losses++;
-    if (path->losses == BLACK_HOLE_LOSSES)
+        path->losses += path->reliable ? RELIABLE_LOSS : 1;
+    if (path->losses >= BLACK_HOLE_LOSSES)
         path_fail(path,
                   fail(-EHOSTUNREACH,
                        "small packets reach %s, but one of %zu bytes is lost every time: check "
@@ -161,6 +175,39 @@ static void on_frame_lost(struct path_state *path, struct frame *frame)
     frame->ops->lost(path, frame);
 }
 
+static void leave_sent(struct frame *frame)
+{
+    list_unlink(&frame->link);
+    frame->state = FRAME_IDLE;
+    frame->sent_before = true;
+}
+
+void recovery_on_move(struct path_state *path)
+{
+    while (!list_empty(&path->sent)) {
+        struct frame *frame = frame_of(path->sent.next);
+        leave_sent(frame);
+        on_frame_lost(path, frame);
+    }
+    congestion_restart(&path->congestion);
+    restart_probing(path);
+    path->timed_at = 0;
+    if (path_in_flight(path) || path->unanswered_probes)
+        path->ping_due |= PING_ASK;
+    path->unanswered_probes = 0;
+    path->last_sent_at = path->scheduler->now;
+    path_schedule(path);
+}
+
+/* A reliable link loses packets only with its path, whose frames recovery_on_move has taken back.
+ * A sealed packet may also be dropped for its tag. */
+static bool has_arrived(const struct path_state *path, const struct packet_header *header,
+                        uint32_t number)
+{
+    return header->ack - number <= SACK_BITS ? !recovery_is_missing(header, number)
+                                             : path->reliable && !path->keys;
+}
+
 static bool is_surely_lost(const struct path_state *path, uint32_t ack, uint32_t number)
 {
     uint32_t to_probe = path->probe_number - number;
@@ -178,8 +225,7 @@ static uint32_t judge_frames(struct path_state *path, const struct packet_header
         struct frame *frame = frame_of(kept->next);
         if (serial_diff(frame->number, header->ack) > 0)
             break;
-        bool acked =
-            header->ack - frame->number <= SACK_BITS && !recovery_is_missing(header, frame->number);
+        bool acked = has_arrived(path, header, frame->number);
         if (!acked && !is_surely_lost(path, header->ack, frame->number)) {
             kept = &frame->link;
             continue;
@@ -188,9 +234,7 @@ static uint32_t judge_frames(struct path_state *path, const struct packet_header
         counted = frame->number;
         if (frame->number == header->ack)
             *sent_at = frame->sent_at;
-        list_unlink(&frame->link);
-        frame->state = FRAME_IDLE;
-        frame->sent_before = true;
+        leave_sent(frame);
         if (acked)
             on_frame_acked(path, frame);
         else
@@ -236,8 +280,10 @@ bool recovery_on_ack(struct path_state *path, const struct packet_header *header
     if (advance > path_in_flight(path))
         return false;
     path->peer_ack = header->ack;
-    if (path->unanswered_probes && serial_diff(header->ack, path->probe_number) >= 0)
-        refund_probe(path);
+    if (path->unanswered_probes && serial_diff(header->ack, path->probe_number) >= 0) {
+        path->unanswered_probes = 0;
+        recovery_refund(path->scheduler, 1);
+    }
 
     struct feedback feedback = {.ack = header->ack, .next_number = path->header.number};
     int64_t sent_at = 0;

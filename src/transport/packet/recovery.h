@@ -24,6 +24,15 @@ int64_t recovery_wait(const struct path_state *path, bool is_prompt, unsigned ba
 /* Asks for a probe if an acknowledgement is overdue, and returns when to look again. */
 int64_t recovery_check(struct path_state *path);
 
+/* Its link path's send queue is full, which is a stall if it lasts. */
+void recovery_note_full(struct path_state *path);
+
+/* After path_move: sends again all that is tracked. */
+void recovery_on_move(struct path_state *path);
+
+/* The peer has shown that it answers, so the endpoint may send that many probes more. */
+void recovery_refund(struct scheduler *scheduler, unsigned probes);
+
 /* Joins scheduler->probing. */
 void recovery_want_probe(struct path_state *path);
 

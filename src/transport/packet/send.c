@@ -42,7 +42,7 @@ uint8_t send_charge(struct path_state *path, bool is_last)
 
 void send_track(struct path_state *path, struct frame *frame)
 {
-    if (path->reliable || !frame->ops->lost) {
+    if (path->local || !frame->ops->lost) {
         frame->state = FRAME_IDLE;
         frame->sent_before = true;
         frame->ops->acked(path, frame);
@@ -60,11 +60,12 @@ void send_stamp(struct path_state *path, void *packet, size_t len, uint8_t flags
 {
     int64_t now = path->scheduler->now;
     struct packet_header *header = packet;
-    send_write_header(path, packet, len, path->header.number, path->reliable);
+    send_write_header(path, packet, len, path->header.number, path->local);
     if (flags & PACKET_NUMBERED)
         path->last_sent_at = now;
-    if (path->reliable)
+    if (path->local)
         return;
+    header->connection_id |= path->reliable ? ID_WHOLE_HEADER : 0;
     path->header.number -= !(flags & PACKET_NUMBERED);
     header->status.flags = flags;
     uint64_t delay = ((uint64_t)(now - path->received_at) >> ACK_DELAY_SHIFT) + 1;
@@ -97,7 +98,7 @@ void send_queued(struct path_state *path, uint8_t flags)
     struct frame *first = path->queue;
     struct frame **queue_end = path->queue_end;
     bool took_all;
-    size_t len = send_fill(path, packet, path->reliable, false, &took_all);
+    size_t len = send_fill(path, packet, path->local, false, &took_all);
     len += rtt_write_frame(path, packet + len, path->mtu - len);
 
     struct list with_ops;
@@ -121,6 +122,25 @@ void send_queued(struct path_state *path, uint8_t flags)
     }
 }
 
+bool send_on_rail(struct path_state *path, struct link *link, struct path *link_path,
+                  const struct frame_header *probe)
+{
+    struct packet_header *header = link->packet;
+    size_t len = sizeof(*header) + sizeof(*probe);
+    if (!header || link_path->full)
+        return false;
+    *header = (struct packet_header){
+        .connection_id = path->header.connection_id | (path->reliable ? ID_WHOLE_HEADER : 0),
+        .status.flags = PACKET_RAIL,
+    };
+    memcpy(header + 1, probe, sizeof(*probe));
+    path_count(path, VERVE_PACKETS_SENT, 1);
+    path_count(path, VERVE_BYTES_SENT, len);
+    link->ops->send(link, link_path, len);
+    scheduler_defer(path->scheduler); /* for the flush */
+    return true;
+}
+
 void send_ack(struct path_state *path)
 {
     send_stamp(path, path->link->packet, sizeof(struct packet_header), 0);
@@ -130,7 +150,7 @@ void send_ack(struct path_state *path)
 static void send_ping_or_echo(struct path_state *path)
 {
     char *packet = path->link->packet;
-    size_t len = packet_header_size(path->reliable);
+    size_t len = packet_header_size(path->local);
     uint8_t flags = PACKET_NUMBERED;
     if (path->ping_due) {
         struct frame_header ping = {.type = FRAME_PING, .code = path->ping_due};
@@ -140,7 +160,7 @@ static void send_ping_or_echo(struct path_state *path)
         flags |= PACKET_ACK_NOW;
         path->since_ack_now = 0;
         path->ping_due = 0;
-        if (!path->reliable && (path->blocked || !list_empty(&path->sent))) {
+        if (!path->local && (path->blocked || !list_empty(&path->sent))) {
             path->cwnd_limited = true;
             path_wake_by(path, path->scheduler->now + rtt_pto(path));
         }
@@ -171,7 +191,7 @@ bool send_due(struct path_state *path)
 /* It stays below the window, so that the packet that fills that can ask for an acknowledgement. */
 void send_renew_credit(struct path_state *path)
 {
-    if (path_has_queued(path) || path->dirty || path->unacknowledged || path->ping_due ||
+    if (!path->link || path_has_queued(path) || path->dirty || path->unacknowledged || path->ping_due ||
         path->timestamp_wanted || path->timestamp_at || congestion_paced(&path->congestion))
         path->send_credit = 0;
     else

@@ -1,4 +1,7 @@
-/* From a path's queued frames to a packet, within its windows. */
+/*
+ * From a path's queued frames to a packet, within its windows. On a reliable link the fast path's
+ * packets are bare. The slow path numbers its own even there, since that link's path may be replaced.
+ */
 #ifndef VERVE_TRANSPORT_PACKET_SEND_H
 #define VERVE_TRANSPORT_PACKET_SEND_H
 
@@ -12,7 +15,7 @@
 
 static inline bool send_has_room(const struct path_state *path)
 {
-    return path->link->packet && !path->link_path->full;
+    return path->link && path->link->packet && !path->link_path->full;
 }
 
 /* Whether the congestion window lets a full packet go now; if not, it wakes the path later. */
@@ -31,6 +34,10 @@ void send_stamp(struct path_state *path, void *packet, size_t len, uint8_t flags
 void send_queued(struct path_state *path, uint8_t flags);
 void send_ack(struct path_state *path);
 
+/* Sends a FRAME_RAIL_PROBE on any of the connection's link paths. False if that has no room. */
+bool send_on_rail(struct path_state *path, struct link *link, struct path *link_path,
+                  const struct frame_header *probe);
+
 /* Sends the ping, acknowledgement or echo that is due. Returns false if the link has no room. */
 bool send_due(struct path_state *path);
 
@@ -45,12 +52,12 @@ static ALWAYS_INLINE bool send_has_credit(const struct path_state *path, bool re
 
 /* The header as it stands, with nothing asked of the peer. `number` is the path's next. */
 static ALWAYS_INLINE void send_write_header(struct path_state *path, void *packet, size_t len,
-                                            uint32_t number, bool reliable)
+                                            uint32_t number, bool bare)
 {
     path_count(path, VERVE_PACKETS_SENT, 1);
     path_count(path, VERVE_BYTES_SENT, len);
     struct packet_header *header = packet;
-    if (reliable) {
+    if (bare) {
         header->connection_id = path->header.connection_id;
         return;
     }
@@ -65,7 +72,7 @@ static ALWAYS_INLINE void send_write_header(struct path_state *path, void *packe
 /* Copies the frame to packet + used, and returns the new length. `wide`: the caller is compiled for
  * copy_wide. */
 static ALWAYS_INLINE size_t send_frame(struct frame *frame, char *packet, size_t used,
-                                       uint32_t number, bool reliable, bool wide)
+                                       uint32_t number, bool bare, bool wide)
 {
     char *at = packet + used;
     struct frame_header *header = (struct frame_header *)at;
@@ -79,7 +86,7 @@ static ALWAYS_INLINE size_t send_frame(struct frame *frame, char *packet, size_t
     header->subject = frame->header.subject;
     header->detail = detail;
     frame->state = FRAME_SENT;
-    if (!reliable)
+    if (!bare)
         frame->number = number;
     if (!wide || likely(len - 16 <= 16) || !copy_wide(at + sizeof(*header), frame->payload, len))
         copy_message(header + 1, frame->payload, len);
@@ -88,12 +95,12 @@ static ALWAYS_INLINE size_t send_frame(struct frame *frame, char *packet, size_t
 
 /* Moves as many queued frames as fit, at least one, into a packet. Returns its length, and sets
  * *took_all. The frames stay chained until their owners use them again. */
-static ALWAYS_INLINE size_t send_fill(struct path_state *path, char *packet, bool reliable,
+static ALWAYS_INLINE size_t send_fill(struct path_state *path, char *packet, bool bare,
                                       bool wide, bool *took_all)
 {
     struct frame *frame = path->queue;
-    size_t used = packet_header_size(reliable);
-    used = send_frame(frame, packet, used, path->header.number, reliable, wide);
+    size_t used = packet_header_size(bare);
+    used = send_frame(frame, packet, used, path->header.number, bare, wide);
     while (unlikely(path->queue_end != &frame->next)) {
         frame = frame->next;
         if (unlikely(used + sizeof(frame->header) + frame->header.len > path->mtu)) {
@@ -101,7 +108,7 @@ static ALWAYS_INLINE size_t send_fill(struct path_state *path, char *packet, boo
             *took_all = false;
             return used;
         }
-        used = send_frame(frame, packet, used, path->header.number, reliable, wide);
+        used = send_frame(frame, packet, used, path->header.number, bare, wide);
     }
     path->queue_end = &path->queue;
     *took_all = true;

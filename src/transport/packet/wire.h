@@ -17,6 +17,7 @@ enum packet_flag {
     PACKET_ACK_NOW = 2,
     PACKET_ACK_SOON = 4, /* it has a tracked frame: acknowledge within ACK_DELAY */
     PACKET_TIMED = 8,    /* packet `ack` did not wait in the ring, so `ack_delay` is all of it */
+    PACKET_RAIL = 16,    /* alone: it has one FRAME_RAIL_PROBE, and the rest of its header is 0 */
 };
 
 #define SACK_BITS       32
@@ -36,7 +37,9 @@ union WIRE_ALIGNED packet_status {
     uint64_t word;
 };
 
-/* On a reliable link a packet has `connection_id` alone. */
+/* On a reliable link a packet is bare, and has `connection_id` alone, unless this is set in that. */
+#define ID_WHOLE_HEADER 1u
+
 struct WIRE_ALIGNED packet_header {
     uint64_t connection_id; /* the receiver chose it */
     union packet_status status;
@@ -44,9 +47,9 @@ struct WIRE_ALIGNED packet_header {
     uint32_t ack;    /* the highest number received */
 };
 
-static inline uint32_t packet_header_size(bool reliable)
+static inline uint32_t packet_header_size(bool bare)
 {
-    return reliable ? sizeof(uint64_t) : sizeof(struct packet_header);
+    return bare ? sizeof(uint64_t) : sizeof(struct packet_header);
 }
 
 enum frame_type {
@@ -60,16 +63,23 @@ enum frame_type {
     FRAME_QUERY,    /* what became of this call? Answered by its reply or one of the next two */
     FRAME_WORKING,  /* its reply will be tracked; code: enum request_place */
     FRAME_RESEND,   /* its request has not arrived */
-    FRAME_GRANT,    /* value: offset in the part; payload: struct grant */
-    FRAME_FINISHED, /* the reply came in whole over the bulk QP */
+    FRAME_GRANT,    /* code: rail; value: offset in the part; payload: struct grant */
+    FRAME_FINISHED, /* the reply came in whole, and no more of it will be asked for */
 
     /* From here on a frame is about no call. */
     FRAME_PING,           /* code: enum ping */
     FRAME_TIMESTAMP,      /* sequence: the client's clock; value: its round trip; both in ns */
     FRAME_TIMESTAMP_ECHO, /* sequence: that clock, advanced by the time it spent at the server */
-    FRAME_BULK_QP_OFFER,  /* from its receiver; sequence: epoch; payload: struct link_address */
-    FRAME_BULK_QP_ACCEPT, /* from its sender, likewise; without a payload it declines */
-    FRAME_BULK_QP_CLOSED, /* sequence: epoch; code 1: by its sender */
+
+    /* In these, `part` is a rail and `sequence` an epoch. */
+    FRAME_BULK_QP_OFFER,  /* from its receiver; payload: struct link_address */
+    FRAME_BULK_QP_ACCEPT, /* from its sender, likewise */
+    FRAME_BULK_QP_CLOSED, /* code 1: by its sender; value 1: it failed, or could not be made */
+    FRAME_RAIL_OFFER,     /* from the client; code: its NIC; payload: struct link_address */
+    FRAME_RAIL_ACCEPT,    /* from the server; payload: struct link_address */
+    FRAME_RAIL_UP,        /* from the client: the rail has answered a probe */
+    FRAME_RAIL_DOWN,      /* code 1: and its path is closed; value: the errno, if there is one */
+    FRAME_RAIL_PROBE,     /* on the rail itself; code: enum ping */
 };
 
 /* The four byte streams of a call. */
@@ -146,9 +156,18 @@ static inline uint64_t frame_detail(size_t len, uint16_t code, uint32_t value)
     return len | (uint32_t)code << 16 | (uint64_t)value << 32;
 }
 
+enum part_flag {
+    PART_SCHEDULED = 1, /* nothing of it is sent before a grant or a CTS */
+    PART_DIRECT = 2,    /* the sender's CPU cannot read it, so only grants will do */
+};
+
+/* Each array is about the data, and then the body. */
 struct message_sizes {
-    uint32_t size[2];  /* bytes of data and of body */
-    uint32_t chunk[2]; /* the largest chunk of each that the sender can put on a bulk QP */
+    uint32_t size[2];    /* bytes */
+    uint32_t chunk[2];   /* bytes; the most that the sender can take a grant for */
+    uint16_t nearest[2]; /* a bit for each of the rails that are nearest to the sender's memory */
+    uint8_t flags[2];    /* enum part_flag */
+    uint16_t unused;
 };
 
 /* In a FRAME_REQUEST_RTS whose `part` is RTS_TRACED, this comes between the sizes and the data. */
@@ -167,7 +186,8 @@ struct range {
 
 struct grant {
     uint32_t len;
-    uint32_t epoch;
+    uint32_t epoch;  /* of the rail's bulk QP */
+    uint32_t number; /* of the chunk on that, from 0 */
 };
 
 _Static_assert(sizeof(struct packet_header) == 24 && sizeof(struct frame_header) == 16,

@@ -138,6 +138,13 @@ int address_read(const struct link_address *address, const struct qp_base *qp, s
     return check_reachable(&wire, &qp->sgid->choice);
 }
 
+struct in6_addr address_gid(const struct link_address *address)
+{
+    struct wire_address wire;
+    memcpy(&wire, address, sizeof(wire));
+    return wire.gid;
+}
+
 struct ibv_ah_attr address_vector(const struct qp_base *qp, const struct peer *peer)
 {
     const struct nic_choice *own = &qp->sgid->choice;

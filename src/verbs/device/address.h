@@ -28,6 +28,9 @@ void address_write(struct link_address *address, const struct qp_base *qp,
 /* Checks every field, and that the two ends can reach each other. */
 int address_read(const struct link_address *address, const struct qp_base *qp, struct peer *peer);
 
+/* Unchecked. */
+struct in6_addr address_gid(const struct link_address *address);
+
 struct ibv_ah_attr address_vector(const struct qp_base *qp, const struct peer *peer);
 
 /* For a verb that failed with `cause`, a positive errno, to resolve the peer. */

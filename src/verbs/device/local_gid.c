@@ -130,15 +130,6 @@ static bool mtu_changed(const struct nic *nic)
             port.active_mtu != nic->active_mtu);
 }
 
-void nic_check_mtu(struct nic *nic)
-{
-    if (!mtu_changed(nic))
-        return;
-    pthread_mutex_lock(&nic->device->nics_lock);
-    nic_refresh(nic);
-    pthread_mutex_unlock(&nic->device->nics_lock);
-}
-
 static bool may_be_gid(const struct nic *nic, const struct in6_addr *ip)
 {
     if (!nic->current->choice.ethernet || IN6_IS_ADDR_LOOPBACK(ip) || IN6_IS_ADDR_UNSPECIFIED(ip))

@@ -15,9 +15,6 @@ void nic_catch_up(struct nic *nic);
 /* Selects again and wakes the links. The caller holds device->nics_lock. */
 int nic_refresh(struct nic *nic);
 
-/* Refreshes if the Ethernet MTU has changed. May block. */
-void nic_check_mtu(struct nic *nic);
-
 /* The address for a new path, whose control connection has `local_ip`. May block. */
 int nic_local_gid(struct nic *nic, const struct in6_addr *local_ip, const struct local_gid **sgid);
 

@@ -90,18 +90,15 @@ static int fault_error(const struct verbs_link *base, const struct qp_base *qp)
         return verbs_link_dead_error(base);
     if (qp->fault == FAULT_ADDRESS_GONE)
         return fail(-EADDRNOTAVAIL,
-                    "the GID, LID or P_Key of %s port %u has changed (it was GID %u, %s); a new "
-                    "connection will use the new one",
+                    "the GID, LID or P_Key of %s port %u has changed (it was GID %u, %s)",
                     own->device, own->port, own->gid_index, gid);
     if (qp->fault == FAULT_MTU_SHRANK)
         return fail(-EMSGSIZE,
-                    "%s port %u no longer carries packets of %u bytes; a new connection will use "
-                    "smaller ones",
+                    "%s port %u no longer carries packets of %u bytes",
                     own->device, own->port, qp->wire_mtu);
     if (qp->fault == FAULT_QUEUE_PAIR_REPLACED)
         return fail(-EIO,
-                    "the UD queue pair on %s port %u had an error and was replaced; a new "
-                    "connection will use the new one",
+                    "the UD queue pair on %s port %u had an error and was replaced",
                     own->device, own->port);
     return queue_pair_error(qp, gid,
                             base->link.transport == VERVE_TRANSPORT_DC && qp->role == ROLE_RC_PATH);
@@ -183,6 +180,7 @@ int qp_base_report_failures(struct verbs_link *base)
             continue;
         list_remove(node);
         int error = fault_error(base, qp);
+        qp->path.failed = true;
         (is_bulk_qp ? base->upcalls.bulk_qp_failed : base->upcalls.path_failed)(owner, error);
         count++;
     }

@@ -40,6 +40,7 @@ void verbs_link_size_ring(struct verbs_link *base, uint32_t wanted, uint32_t usu
 void verbs_link_init(struct verbs_link *base, struct nic *nic, const struct link_options *options)
 {
     base->link.fd = -1;
+    base->link.replaceable = true;
     base->upcalls = *options->upcalls;
     base->arg = options->arg;
     base->nic = nic;
@@ -178,6 +179,19 @@ void verbs_link_arm(struct link *link)
 bool verbs_link_find_key(struct link *link, const void *base, size_t len, uint32_t *key)
 {
     return regions_find(&verbs_link_of(link)->device->regions, base, len, key);
+}
+
+unsigned verbs_link_distance(struct link *link, const void *address)
+{
+    return nic_distance(verbs_link_of(link)->nic, address);
+}
+
+enum link_state verbs_link_state(struct link *link)
+{
+    struct verbs_link *base = verbs_link_of(link);
+    if (base->dead || base->device->dead)
+        return LINK_DEAD;
+    return async_events_pending(&base->events) ? LINK_BUSY : LINK_QUIET;
 }
 
 int verbs_link_fail(struct verbs_link *base)

@@ -100,6 +100,8 @@ uint32_t verbs_link_ring_needed(const struct verbs_link *base);
 
 void verbs_link_arm(struct link *link);
 bool verbs_link_find_key(struct link *link, const void *base, size_t len, uint32_t *key);
+unsigned verbs_link_distance(struct link *link, const void *address);
+enum link_state verbs_link_state(struct link *link);
 
 /* The link dies at its next poll. Returns 1, as work done. */
 COLD int verbs_link_fail(struct verbs_link *base);

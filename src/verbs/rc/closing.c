@@ -42,6 +42,9 @@ static void note_destroyed(struct rc_link *rc, struct rc_queue *queue)
     queue->confirmed = queue->sent;
     rc_release_slots(rc, queue);
     await_drain(rc, queue, RC_DESTROYED);
+    if (queue->base.role != ROLE_RC_PATH && queue->base.bulk_qp.owner)
+        rc->base.upcalls.bulk_qp_closed(queue->base.bulk_qp.owner);
+    queue->base.bulk_qp.owner = NULL;
 }
 
 static void begin_closing(struct rc_link *rc, struct rc_queue *queue)
@@ -65,18 +68,17 @@ void rc_path_close(struct link *link, struct path *path)
         await_drain(rc, queue, RC_STOPPED);
 }
 
-void rc_bulk_qp_close(struct link *link, struct bulk_qp *bulk_qp)
+bool rc_bulk_qp_close(struct link *link, struct bulk_qp *bulk_qp)
 {
     struct rc_link *rc = rc_link_of(link);
     struct rc_queue *queue = rc_queue_of_bulk_qp(bulk_qp);
+    bool is_idle = queue->sent == queue->confirmed;
     begin_closing(rc, queue);
     rc->chunks_out -= queue->sent - queue->confirmed;
-    if (queue->sent == queue->confirmed) {
-        submit(rc, queue, RC_DESTROYING, run_destroy);
-        return;
-    }
-    ibv_destroy_qp(queue->qp); /* the caller is about to reuse the chunks' memory */
-    note_destroyed(rc, queue);
+    if (is_idle)
+        bulk_qp->owner = NULL;
+    submit(rc, queue, RC_DESTROYING, run_destroy);
+    return is_idle;
 }
 
 int rc_closing_advance(struct rc_link *rc, int polled)

@@ -1,7 +1,6 @@
 /* Opens and connects paths and bulk QPs. All of it runs off the endpoint's thread. */
 #include "base/error.h"
 #include "base/log.h"
-#include "verbs/device/local_gid.h"
 #include "verbs/rc/direct.h"
 
 #include <errno.h>
@@ -13,6 +12,9 @@
 #define ACK_TIMEOUT_MIN  8
 #define ACK_TIMEOUT_MAX  31
 
+/* 67 ms. A bulk QP that gives up is replaced, over a path that outlasts it. */
+#define BULK_ACK_TIMEOUT 14
+
 #define SHALLOW_RECEIVES 4
 #define READ_DEPTH_MAX   16
 #define QUEUE_PAIR_SIZE  (16 * KIB) /* about what a NIC pins for one */
@@ -21,7 +23,7 @@ uint8_t rc_ack_timeout_for(int64_t peer_timeout)
 {
     uint8_t exponent = ACK_TIMEOUT_MIN;
     while (exponent < ACK_TIMEOUT_MAX &&
-           (RC_RETRY_COUNT + 1) * (ACK_TIMEOUT_UNIT << (exponent + 1)) <= peer_timeout)
+           (RC_RETRY_COUNT + 1) * (ACK_TIMEOUT_UNIT << exponent) < peer_timeout)
         exponent++;
     return exponent;
 }
@@ -211,28 +213,20 @@ int rc_path_open(struct link *link, const struct path_options *options, struct p
     return 0;
 }
 
-int rc_bulk_qp_open(struct link *link, struct path *path, bool sending, struct bulk_qp **bulk_qp,
-                    struct link_address *local)
+int rc_bulk_qp_open(struct link *link, const struct path_options *options, bool sending,
+                    struct bulk_qp **bulk_qp, struct link_address *local)
 {
     struct rc_link *rc = rc_link_of(link);
-    if (rc->base.dead)
-        return verbs_link_dead_error(&rc->base);
-    nic_check_mtu(rc->base.nic); /* a smaller one may be why the last bulk QP stalled */
-    const struct rc_queue *model = rc_queue_of_path(path);
     struct rc_queue plan = {
-        .base = {.path.mtu = path->mtu,
-                 .role = sending ? ROLE_SENDING_BULK_QP : ROLE_RECEIVING_BULK_QP,
-                 .tos = model->base.tos,
-                 .service_level = model->base.service_level,
-                 .hop_limit = model->base.hop_limit,
-                 .wire_mtu = model->base.wire_mtu,
-                 .sgid = model->base.sgid},
         .send_depth = sending ? BULK_QP_DEPTH : 1, /* not every provider takes 0 */
         .receive_depth = sending ? 1 : BULK_QP_DEPTH,
-        .ack_timeout = model->ack_timeout,
+        .ack_timeout = MIN(rc_ack_timeout_for(options->peer_timeout), BULK_ACK_TIMEOUT),
     };
     struct rc_queue *queue = NULL;
-    int error = queue_open(rc, &plan, &queue, local);
+    int error = qp_base_init(&rc->base, &plan.base,
+                             sending ? ROLE_SENDING_BULK_QP : ROLE_RECEIVING_BULK_QP, options);
+    if (!error)
+        error = queue_open(rc, &plan, &queue, local);
     if (!error)
         *bulk_qp = &queue->base.bulk_qp;
     return error;

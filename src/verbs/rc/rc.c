@@ -74,6 +74,11 @@ void rc_grow(struct link *link)
         post_ring(rc, rc->base.ring_used);
 }
 
+enum link_state rc_state(struct link *link)
+{
+    return MAX(verbs_link_state(link), list_empty(&rc_link_of(link)->closing) ? LINK_QUIET : LINK_BUSY);
+}
+
 void rc_link_release(struct rc_link *rc)
 {
     rc_closing_finish(rc);
@@ -103,6 +108,8 @@ static const struct link_ops rc_ops = {
     .arm = verbs_link_arm,
     .grow = rc_grow,
     .find_key = verbs_link_find_key,
+    .distance = verbs_link_distance,
+    .state = rc_state,
     .path_open = rc_path_open,
     .path_connect = rc_path_connect,
     .path_close = rc_path_close,

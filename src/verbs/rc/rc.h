@@ -216,6 +216,7 @@ uint8_t rc_ack_timeout_for(int64_t peer_timeout);
 enum ibv_mtu rc_path_mtu_for(uint32_t bytes);
 
 int rc_poll(struct link *link);
+enum link_state rc_state(struct link *link);
 void rc_grow(struct link *link);
 void rc_send(struct link *link, struct path *path, size_t len);
 void rc_flush(struct link *link);
@@ -232,7 +233,7 @@ void rc_refill(struct rc_link *rc);
 int rc_path_open(struct link *link, const struct path_options *options, struct path **path,
                  struct link_address *local);
 int rc_path_connect(struct link *link, struct path *path, const struct link_address *remote);
-int rc_bulk_qp_open(struct link *link, struct path *path, bool sending, struct bulk_qp **bulk_qp,
+int rc_bulk_qp_open(struct link *link, const struct path_options *options, bool sending, struct bulk_qp **bulk_qp,
                     struct link_address *local);
 int rc_bulk_qp_connect(struct link *link, struct bulk_qp *bulk_qp,
                        const struct link_address *remote);
@@ -241,7 +242,7 @@ int rc_bulk_qp_connect(struct link *link, struct bulk_qp *bulk_qp,
 void rc_queue_free(struct rc_link *rc, struct rc_queue *queue);
 
 void rc_path_close(struct link *link, struct path *path);
-void rc_bulk_qp_close(struct link *link, struct bulk_qp *bulk_qp);
+bool rc_bulk_qp_close(struct link *link, struct bulk_qp *bulk_qp);
 
 /* Moves closing queues on, after a poll of the CQ that gave `polled` completions. Returns how many
  * send buffers came back. */

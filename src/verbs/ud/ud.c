@@ -239,6 +239,11 @@ static void ud_grow(struct link *link)
         post_ring(ud, ud->base.ring_used);
 }
 
+static enum link_state ud_state(struct link *link)
+{
+    return MAX(verbs_link_state(link), list_empty(&ud_link_of(link)->retired) ? LINK_QUIET : LINK_BUSY);
+}
+
 static void ud_close(struct link *link)
 {
     struct ud_link *ud = ud_link_of(link);
@@ -266,6 +271,7 @@ static const struct link_ops ud_ops = {
     .arm = verbs_link_arm,
     .grow = ud_grow,
     .find_key = verbs_link_find_key,
+    .state = ud_state,
     .path_open = ud_path_open,
     .path_connect = ud_path_connect,
     .path_close = ud_path_close,

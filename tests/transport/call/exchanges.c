@@ -192,6 +192,7 @@ Test(exchanges, silence__backs_off_until_the_timeout)
 {
     start(0, 32);
     sim.network.loss = 1;
+    sim.network.control_is_cut = true;
     sim_run_for(&sim, 29 * SECOND);
     cr_assert_eq(completions, 0);
     cr_assert_lt(sim.packets, 64);

@@ -11,4 +11,5 @@ Test(schedules, every_call_completes_once_and_every_buffer_comes_back)
     cr_assert_gt(tally.succeeded, tally.calls / 2);
     cr_assert(tally.cancelled && tally.timed_out && tally.reset && tally.never_ran);
     cr_assert(tally.retransmits && tally.strangers && tally.forgeries);
+    cr_assert(tally.paths_lost && tally.striped);
 }

@@ -99,30 +99,17 @@ Test(sealed_link, receive_sealed__forgeries_change_nothing_but_their_count)
     sim_finish(&sim);
 }
 
-Test(sealed_link, receive_sealed__a_gap_on_a_reliable_link_ends_the_session)
-{
-    struct verve_call calls[3];
-    start(true);
-    submit(&calls[0], SECRET, sizeof(SECRET));
-    sim.network.drops = intercept;
-    submit(&calls[1], SECRET, sizeof(SECRET));
-    sim.network.drops = NULL;
-    submit(&calls[2], SECRET, sizeof(SECRET));
-    cr_assert_eq(handled, 1);
-    cr_assert(calls[1].status == -ECONNRESET && calls[2].status == -ECONNRESET);
-    submit(&calls[0], SECRET, sizeof(SECRET));
-    cr_assert(handled == 2 && calls[0].status == 0);
-    sim_finish(&sim);
-}
-
-Test(sealed_link, receive_sealed__a_server_notices_that_the_first_packet_is_missing)
+Test(sealed_link, receive_sealed__a_packet_removed_from_a_reliable_link_is_sent_again)
 {
     struct verve_call calls[2];
     start(true);
-    sim.network.drops = intercept;
-    submit(&calls[0], SECRET, sizeof(SECRET));
-    sim.network.drops = NULL;
-    submit(&calls[1], SECRET, sizeof(SECRET));
-    cr_assert(handled == 0 && calls[0].status == -ECONNRESET && calls[1].status == -ECONNRESET);
+    for (int i = 0; i < 2; i++) {
+        sim.network.drops = intercept;
+        submit(&calls[i], SECRET, sizeof(SECRET));
+        sim.network.drops = NULL;
+        cr_assert_eq(handled, i);
+        sim_run_for(&sim, 10 * MILLISECOND);
+        cr_assert(handled == i + 1 && calls[i].reply_len == sizeof(SECRET));
+    }
     sim_finish(&sim);
 }

@@ -1,0 +1,53 @@
+#include "transport/bulk/bulk_qp_end.h"
+
+#define MAX_FAILURES 3
+
+void bulk_context_wake_by(struct bulk_context *context, int64_t at)
+{
+    if (list_linked(&context->timer.link) && at >= context->timer.at)
+        return;
+    list_remove(&context->timer.link);
+    scheduler_start_timer(context->scheduler, &context->timer, at);
+}
+
+void bulk_qp_tell_peer(const struct bulk_qp_end *end, enum frame_type type, uint32_t value)
+{
+    struct frame_header frame = {
+        .type = type,
+        .part = end->rail,
+        .sequence = end->epoch,
+        .len = type == FRAME_BULK_QP_CLOSED ? 0 : sizeof(end->local),
+        .code = end->sending,
+        .value = value,
+    };
+    control_frame_send(end->bulk->path, frame, frame.len ? &end->local : NULL);
+}
+
+void bulk_qp_count_failure(struct bulk *bulk, unsigned rail, bool is_final)
+{
+    struct bulk_rail *entry = &bulk->bulk_qps->rails[rail];
+    if (++entry->failures < MAX_FAILURES && !is_final)
+        return;
+    entry->failures = 0;
+    entry->gave_up_at = bulk->path->scheduler->now;
+}
+
+void bulk_qp_retire(struct bulk_qp_end *end, enum retirement why)
+{
+    struct bulk *bulk = end->bulk;
+    if (!bulk)
+        return;
+    if (why != RETIRE_QUIETLY)
+        bulk_qp_tell_peer(end, FRAME_BULK_QP_CLOSED, why == RETIRE_FAILED);
+    if (why == RETIRE_FAILED && !end->sending)
+        bulk_qp_count_failure(bulk, end->rail, end->state != BULK_QP_READY);
+    bulk->bulk_qps->rails[end->rail].ends[end->sending] = NULL;
+    path_wake_by(bulk->path, 0);
+    end->bulk = NULL;
+    end->context->pools[end->sending].leaving += end->is_borrowed;
+    list_remove(&end->starved);
+    list_remove(&end->node);
+    if (end->state != BULK_QP_WORKING)
+        list_append(&end->context->retired, &end->node);
+    bulk_context_wake_by(end->context, 0);
+}
