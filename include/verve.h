@@ -171,8 +171,8 @@ int verve_unregister(verve_endpoint *endpoint, void *memory);
 int verve_register_device(verve_endpoint *endpoint, void *address, size_t len, int dmabuf_fd,
                           uint64_t dmabuf_offset, const char *pci_address);
 
-/* Copies to or from device memory, as cudaMemcpy does, and returns 0. Anything else ends the session
- * with -EIO. It runs on the loop, and must not call the library. */
+/* Copies to or from device memory, as cudaMemcpy does, and returns 0. Anything else ends the
+ * session with -EIO. It runs on the loop, and must not call the library. */
 typedef int verve_copier(void *to, const void *from, size_t len, void *arg);
 
 /* Only a queue pair for bodies can reach device memory: on RC or DC, or on UD where both ends also

@@ -1,4 +1,5 @@
 /* Prints the simulated figures of docs/performance.md. */
+#include "sim/rail_figures.h"
 #include "sim/schedule.h"
 #include "sim/traffic.h"
 
@@ -72,6 +73,36 @@ static void print_idle(void)
     }
 }
 
+static void print_rails(void)
+{
+    static const char *const faults[FAULT_KINDS] = {
+        "The client's port goes down",  "The server's port goes down",
+        "A rail goes silent",           "One NIC: the queue pair fails",
+        "One NIC: the flow is dropped", "One NIC: the last packets are lost"};
+    puts("| Bodies | Four equal rails | One at a quarter |\n|---|---|---|");
+    const struct {
+        size_t mib;
+        int in_flight;
+    } loads[] = {{48, 1}, {16, 1}, {1, 8}, {1, 1}};
+    for (size_t i = 0; i < COUNT_OF(loads); i++)
+        printf("| %zu MiB, %d in flight | %.1f%% | %.1f%% |\n", loads[i].mib, loads[i].in_flight,
+               100 * striped_share(loads[i].mib * MIB, loads[i].in_flight, 1, true),
+               100 * striped_share(loads[i].mib * MIB, loads[i].in_flight, 0.25, true));
+    printf("\nPage lists fill %.1f%% of 400 Gb/s, and %.1f%% with 6 SGEs.\n\n",
+           100 * page_list_share(BULK_QP_SGES), 100 * page_list_share(6));
+    puts("| Longest call, ms | UD, small | 1 MiB | RC, small | 1 MiB | In use again after |\n"
+         "|---|---|---|---|---|---|");
+    for (int fault = 0; fault < FAULT_KINDS; fault++) {
+        struct outage ud = outage_of(fault, false, 1);
+        struct outage rc = outage_of(fault, true, 1);
+        printf("| %s | %.1f | %.1f | %.1f | %.1f | %.0f |\n", faults[fault],
+               1e-6 * (double)ud.small, 1e-6 * (double)ud.large, 1e-6 * (double)rc.small,
+               1e-6 * (double)rc.large, 1e-6 * (double)MAX(ud.healing, rc.healing));
+    }
+    printf("\n1,000 busy UD sessions leave a silent rail in %.1f ms.\n",
+           1e-6 * (double)outage_of(FAULT_SILENCE, false, 1000).small);
+}
+
 static void run_schedules(uint64_t count, uint64_t first_seed)
 {
     struct schedule_tally tally = {0};
@@ -91,10 +122,12 @@ int main(int argc, char **argv)
         print_incast();
     } else if (!strcmp(what, "idle")) {
         print_idle();
+    } else if (!strcmp(what, "rails")) {
+        print_rails();
     } else if (!strcmp(what, "faults") && argc > 2 && strtoull(argv[2], NULL, 10)) {
         run_schedules(strtoull(argv[2], NULL, 10), argc > 3 ? strtoull(argv[3], NULL, 10) : 1);
     } else {
-        fputs("Usage: bench-sim loss|incast|idle|faults COUNT [FIRST-SEED]\n", stderr);
+        fputs("Usage: bench-sim loss|incast|idle|rails|faults COUNT [FIRST-SEED]\n", stderr);
         return 2;
     }
     return 0;

@@ -31,7 +31,7 @@ struct record_stream {
 
 enum record_verdict {
     RECORD_OPENED,
-    RECORD_REPLAYED,         /* or too late to tell */
+    RECORD_REPLAYED, /* or too late to tell */
     RECORD_FORGED,
     RECORD_NO_KEY, /* our own failure; the error's message is set */
 };

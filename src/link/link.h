@@ -154,8 +154,8 @@ struct link_ops {
     void (*bulk_qp_post)(struct link *link, struct bulk_qp *bulk_qp, const struct sge *sges,
                          int count);
 
-    /* Returns whether the NIC has let go of every chunk. If not, bulk_qp_closed follows once it has.
-     * No other upcall about the bulk QP does. */
+    /* Returns whether the NIC has let go of every chunk. If not, bulk_qp_closed follows once it
+     * has. No other upcall about the bulk QP does. */
     bool (*bulk_qp_close)(struct link *link, struct bulk_qp *bulk_qp);
 
     /* Every path and bulk QP is closed by now. */

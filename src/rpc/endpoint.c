@@ -117,7 +117,8 @@ static void finish_work(struct verve_endpoint *endpoint)
     int64_t give_up_at = clock_now() + CLOSE_LINGER;
     while (verve_poll(endpoint) >= 0 && has_unfinished_work(endpoint)) {
         /* A paused port may never complete its sends. They only read, and die with the link. */
-        for (struct link **link = endpoint->engine.scheduler.links; *link && clock_now() > give_up_at; link++)
+        for (struct link **link = endpoint->engine.scheduler.links;
+             *link && clock_now() > give_up_at; link++)
             (*link)->completed = (*link)->posted;
         loop_wait(endpoint, clock_now() + MILLISECOND);
     }

@@ -29,15 +29,15 @@ struct verve_endpoint {
     int64_t polled_at; /* and when it began */
 
     struct settings settings;
-    struct nic *nics[RAILS_MAX];         /* its rails; NULL from nic_count on */
-    uint32_t nic_count;                  /* 0 without verbs */
-    struct nic_links *rows;              /* one for each, and at least one */
-    unsigned asked[TRANSPORT_COUNT];     /* the `transports` that first named each; or 0 */
-    unsigned transports;                 /* TRANSPORT_BITs that the configuration allows here */
-    uint32_t rc_sessions;                /* those on RC, or that may come to be */
-    uint32_t accepted_sessions;          /* with those that only an unanswered request keeps */
-    void *peers;                         /* a tsearch tree of struct peer */
-    struct peer *largest_peer;           /* by sessions, as far as is known; or NULL */
+    struct nic *nics[RAILS_MAX];     /* its rails; NULL from nic_count on */
+    uint32_t nic_count;              /* 0 without verbs */
+    struct nic_links *rows;          /* one for each, and at least one */
+    unsigned asked[TRANSPORT_COUNT]; /* the `transports` that first named each; or 0 */
+    unsigned transports;             /* TRANSPORT_BITs that the configuration allows here */
+    uint32_t rc_sessions;            /* those on RC, or that may come to be */
+    uint32_t accepted_sessions;      /* with those that only an unanswered request keeps */
+    void *peers;                     /* a tsearch tree of struct peer */
+    struct peer *largest_peer;       /* by sessions, as far as is known; or NULL */
     pthread_mutex_t slots_lock;
     struct heap *slots;        /* behind verve_alloc */
     struct list device_ranges; /* from verve_register_device; under slots_lock */

@@ -140,7 +140,8 @@ static void review(struct timer *timer)
 
 void upkeep_on_change(struct scheduler *scheduler)
 {
-    struct verve_endpoint *endpoint = container_of(scheduler, struct verve_endpoint, engine.scheduler);
+    struct verve_endpoint *endpoint =
+        container_of(scheduler, struct verve_endpoint, engine.scheduler);
     endpoint->has_new_links = true;
     scheduler->work++; /* a new link is not armed, so no sleep must follow */
     poll_choose(endpoint);

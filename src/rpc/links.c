@@ -89,8 +89,7 @@ void link_install(struct nic_links *row, enum verve_transport transport, struct 
 struct link *link_find(const struct nic_links *row, enum verve_transport transport)
 {
     struct link *link = row->links[transport];
-    if (!is_on_nic(transport) ||
-        (link && nic_is_usable(row->nic) && link_state(link) != LINK_DEAD))
+    if (!is_on_nic(transport) || (link && nic_is_usable(row->nic) && link_state(link) != LINK_DEAD))
         return link;
     struct nic_choice choice;
     nic_current(row->nic, &choice);

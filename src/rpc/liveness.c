@@ -58,9 +58,8 @@ int liveness_count_quiet(struct verve_session *session, bool waits_for_peer)
 {
     struct liveness *liveness = &session->liveness;
     const struct path_state *path = &session->connection.path;
-    uint32_t bytes =
-        (uint32_t)(counter_get(&path->counters, VERVE_BYTES_RECEIVED) +
-                   (path->local ? counter_get(&path->counters, VERVE_BYTES_SENT) : 0));
+    uint32_t bytes = (uint32_t)(counter_get(&path->counters, VERVE_BYTES_RECEIVED) +
+                                (path->local ? counter_get(&path->counters, VERVE_BYTES_SENT) : 0));
     liveness->quiet_steps =
         waits_for_peer && bytes == liveness->quiet_bytes ? liveness->quiet_steps + 1 : 0;
     liveness->quiet_bytes = bytes;

@@ -22,7 +22,7 @@ static const struct field fields[] = {
     [5] = FIELD(parameters.hop_limit),   [6] = FIELD(parameters.mtu),
     [7] = FIELD(parameters.slots),       [8] = FIELD(parameters.window),
     [9] = FIELD(parameters.max_message), [TAG_ADDRESS] = FIELD(address),
-    [11] = FIELD(parameters.host), [12] = FIELD(nics),
+    [11] = FIELD(parameters.host),       [12] = FIELD(nics),
 };
 
 _Static_assert(sizeof(struct handshake_message) + 2 * COUNT_OF(fields) <= MESSAGE_SIZE_MAX, "fits");

@@ -87,7 +87,9 @@ int parameters_negotiate(const struct parameters *client, const struct parameter
         return transport;
     *agreed = (struct parameters){
         .transports = (uint8_t)transport,
-        .flags = has_bulk_qps((unsigned)transport, client->transports & server->transports) ? PARAMETER_BULK_QPS : 0,
+        .flags = has_bulk_qps((unsigned)transport, client->transports & server->transports)
+                     ? PARAMETER_BULK_QPS
+                     : 0,
         .tos = client->tos,
         .service_level = client->service_level,
         .hop_limit = client->hop_limit,

@@ -7,7 +7,7 @@
 
 enum parameter_flag {
     PARAMETER_PREFERS_RC = 1,
-    PARAMETER_RC_FULL = 2, /* it is at rc_max_sessions */
+    PARAMETER_RC_FULL = 2,  /* it is at rc_max_sessions */
     PARAMETER_BULK_QPS = 4, /* agreed: large parts may go by queue pairs of their own */
 };
 

@@ -1,6 +1,6 @@
 set(every_link rig.c any_thread.c observing.c pools.c
-               allocations.c bodies.c calls.c counters.c deadlines.c overload.c restarts.c
-               sessions.c sleeping.c threads.c transports.c credentials.c ../control/pki.c)
+               allocations.c bodies.c calls.c counters.c deadlines.c device_bodies.c overload.c
+               restarts.c sessions.c sleeping.c threads.c transports.c credentials.c ../control/pki.c)
 
 verve_test(e2e USES verve_rpc SOURCES ${every_link} pool_names.c processes.c shared_memory.c)
 foreach(function malloc calloc realloc aligned_alloc strdup getaddrinfo)
@@ -11,7 +11,8 @@ set_tests_properties(e2e-shm PROPERTIES LABELS native TIMEOUT 300 ENVIRONMENT VE
 verve_lab_test(e2e ${CMAKE_CURRENT_SOURCE_DIR}/in-lab $<TARGET_FILE:test-e2e>)
 
 verve_test_program(e2e-simulated USES verve_rpc simnic SOURCES ${every_link} costs.c direct.c
-                                                       device_registration.c nic_faults.c)
+                                                       device_registration.c failover.c load.c
+                                                       nic_faults.c)
 target_compile_definitions(test-e2e-simulated PRIVATE SIMULATED_NIC)
 foreach(profile mlx5-roce mlx5-ib bnxt_re irdma)
     foreach(transport ud rc)
@@ -25,7 +26,7 @@ set(key_file ${CMAKE_CURRENT_BINARY_DIR}/key)
 file(WRITE ${key_file} "a key for tests, and no secret")
 foreach(transport ud rc)
     add_test(NAME e2e-sealed-${transport}
-             COMMAND test-e2e-simulated --filter "@(bodies|calls|deadlines|nic_faults)/*")
+             COMMAND test-e2e-simulated --filter "@(bodies|calls|deadlines|device_bodies|failover|nic_faults)/*")
     set_tests_properties(e2e-sealed-${transport} PROPERTIES LABELS native TIMEOUT 600 ENVIRONMENT
                          "SIMNIC_PROFILE=mlx5-roce;VERVE_TRANSPORTS=${transport};E2E_KEY_FILE=${key_file}")
 endforeach()

@@ -113,59 +113,19 @@ Test(nic_faults, a_path_that_drops_long_packets__names_the_mtu)
     assert_mentions(call.reason, "MTU");
 }
 
-Test(nic_faults, port_flap)
-{
-    struct tracked call;
-    start_pair(HASTY, HASTY);
-    struct simnic_port *port = simnic_active_port();
-    simnic_set_port_state(port, IBV_PORT_DOWN);
-    start_call(rig.session, &call, ECHO);
-    run_for(30 * MILLISECOND);
-    simnic_set_port_state(port, IBV_PORT_ACTIVE);
-    run_until(call.completions);
-    check_recovery();
-}
-
-Test(nic_faults, the_gid_moves)
-{
-    if (simnic_model(NULL).infiniband)
-        cr_skip_test("an InfiniBand port's first GID stays where it is");
-    start_pair(HASTY, HASTY);
-    struct simnic_port *port = simnic_active_port();
-    int index = simnic_port_info(port).gid_index;
-    simnic_move_gid(port, index, index + 2);
-    check_recovery();
-    struct verve_endpoint_info info;
-    assert_ok(verve_describe(rig.client, &info, sizeof(info)));
-    cr_assert_eq(info.gid_index, index + 2);
-}
-
-Test(nic_faults, queue_pair_errors)
-{
-    start_pair(HASTY, HASTY);
-    for (int what = SIMNIC_BREAK_SEND; what <= SIMNIC_BREAK_QP; what++) {
-        simnic_break(SIMNIC_ALL_QPS, what);
-        check_recovery();
-    }
-}
-
-Test(nic_faults, device_removal)
+Test(nic_faults, a_device_that_stays_away__is_named)
 {
     static char request[8 * MIB];
     struct tracked call = {.call = {.method = ECHO, .request = request, .request_len = 8 * MIB}};
-    start_pair("", "");
+    start_pair("peer_timeout=1h", HASTY);
     submit(rig.session, &call);
     run_until(counter(rig.server, VERVE_BYTES_RECEIVED) > 100 * KIB);
     struct simnic_port *port = simnic_active_port();
     simnic_kill_device(port);
-    await_status(&call, -ENODEV);
+    await_status(&call, -ENETDOWN);
     assert_mentions(call.reason, simnic_port_info(port).device);
-
-    close_endpoint(rig.client);
-    close_endpoint(rig.server);
     simnic_revive_device(port);
-    start_pair("", "");
-    check_echo(rig.session);
+    check_recovery();
 }
 
 Test(nic_faults, an_unreachable_gid__is_named)

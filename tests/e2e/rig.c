@@ -176,6 +176,8 @@ int64_t now_ns(void)
 
 void turn(void)
 {
+    if (rig.each_turn)
+        rig.each_turn();
     static int idle_turns;
     int work = 0;
     for (int i = 0; i < ENDPOINTS_MAX; i++) {

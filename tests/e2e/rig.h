@@ -41,6 +41,7 @@ struct rig {
     verve_request *held[HELD_MAX];
     int held_count;
     struct events accepted, connected;
+    void (*each_turn)(void); /* or NULL */
 };
 
 /* A call that records how it ended. */

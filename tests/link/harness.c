@@ -120,7 +120,8 @@ static void on_closed(void *arg)
 
 void harness_init(void)
 {
-    static const struct link_upcalls upcalls = {on_packet, on_failure, on_chunk, on_failure, on_closed};
+    static const struct link_upcalls upcalls = {on_packet, on_failure, on_chunk, on_failure,
+                                                on_closed};
     verve_set_logger(VERVE_LOG_WARNING, NULL, NULL);
     options = (struct path_options){.tos = 106, .hop_limit = 64, .peer_timeout = PATIENCE};
     options.peer_ip.sin6_family = AF_INET6;
@@ -237,8 +238,7 @@ static struct owner *open_bulk_qp(const struct owner *beside, bool sending)
 {
     struct owner *owner = owner_new(beside->end);
     struct link *link = beside->end->link;
-    assert_ok(
-        link->ops->bulk_qp_open(link, &options, sending, &owner->bulk_qp, &owner->address));
+    assert_ok(link->ops->bulk_qp_open(link, &options, sending, &owner->bulk_qp, &owner->address));
     return owner;
 }
 

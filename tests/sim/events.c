@@ -6,7 +6,12 @@
 void sim_init(struct sim *sim, uint64_t seed)
 {
     *sim = (struct sim){
-        .network = {.mtu = 4096, .nics = 1, .sges = BULK_QP_SGES, .gbps = 100, .round_trip = 5 * MICROSECOND, .registered = true},
+        .network = {.mtu = 4096,
+                    .nics = 1,
+                    .sges = BULK_QP_SGES,
+                    .gbps = 100,
+                    .round_trip = 5 * MICROSECOND,
+                    .registered = true},
         .now = SECOND,
         .seed = seed,
         .random = seed,

@@ -18,10 +18,27 @@ static int64_t time_on_wire(const struct sim_nic *nic, size_t len)
     return (int64_t)((double)(len + SIM_OVERHEAD) * 8 / gbps + 0.999);
 }
 
+/* A reliable path's send queue holds a packet until it has arrived, or never will. */
+static void leave_send_queue(const struct sim_packet *packet)
+{
+    struct sim_path *path = packet->path;
+    if (!path || !path->nic->link.reliable || path->unacked-- != PATH_QUEUE)
+        return;
+    path->path.full = false;
+    sim_wake(path->nic->node);
+}
+
+static void discard(struct sim_packet *packet)
+{
+    leave_send_queue(packet);
+    free(packet);
+}
+
 static void arrive(void *arg)
 {
     struct sim_packet *packet = arg;
     struct sim_node *node = packet->to->node;
+    leave_send_queue(packet);
     if (node->sim->network.reliable && packet->path && packet->path->peer->is_gone) {
         free(packet);
         return;
@@ -43,7 +60,7 @@ static void cross_switch(struct sim *sim, struct sim_packet *packet)
     size_t backlog = (size_t)((double)wait * network->gbps / 8);
     if (network->buffer && backlog + packet->len > network->buffer) {
         sim->overflows++;
-        free(packet);
+        discard(packet);
         return;
     }
     packet->marked = network->mark_above && backlog > network->mark_above;
@@ -68,7 +85,8 @@ static void forge(struct sim *sim, const struct sim_packet *packet)
         copy->to = copy->path->nic;
     copy->path = NULL;
     if (kind == 2 || kind == 3) {
-        const struct id_entry *entry = &copy->to->node->engine.scheduler.ids.entries[sim_below(sim, 2)];
+        const struct id_entry *entry =
+            &copy->to->node->engine.scheduler.ids.entries[sim_below(sim, 2)];
         memcpy(copy->data, &entry->id, sizeof(entry->id));
     }
     /* A true copy may not overtake a reliable link's other packets: that is as bad as a loss. */
@@ -89,14 +107,12 @@ static void retry(struct sim_path *path)
     list_for_each (node, &path->held) {
         struct sim_packet *packet = container_of(node, struct sim_packet, link);
         if (path->is_gone)
-            free(packet);
+            discard(packet);
         else
             cross_switch(path->nic->node->sim, packet);
     }
     list_init(&path->held);
     path->held_count = path->retries = 0;
-    path->path.full = false;
-    sim_wake(path->nic->node);
 }
 
 static void retry_on_timeout(void *arg)
@@ -116,14 +132,8 @@ static void send_reliably(struct sim *sim, struct sim_packet *packet)
     if (!path->held_count && is_cut(path))
         sim_after(sim, RETRY_TIME, retry_on_timeout, path);
     list_append(&path->held, &packet->link);
-    path->path.full = ++path->held_count >= PATH_QUEUE;
-    if (path->held_count > 1 || path->is_gone || is_cut(path)) {
-        retry(path);
-        return;
-    }
-    list_init(&path->held);
-    path->held_count = 0;
-    cross_switch(sim, packet);
+    path->held_count++;
+    retry(path);
 }
 
 static void depart(void *arg)
@@ -145,7 +155,7 @@ static void depart(void *arg)
         forge(sim, packet);
     if ((network->drops && network->drops(packet, network->arg)) ||
         (!network->reliable && (is_cut(packet->path) || sim_chance(sim, network->loss)))) {
-        free(packet);
+        discard(packet);
         return;
     }
     if (network->reliable) {
@@ -174,6 +184,7 @@ static void queue(struct link *link, struct path *path, size_t len, struct sge p
     packet->len = len + payload.len;
     memcpy(packet->data, link->packet, len);
     list_append(&nic->queued, &packet->link);
+    path->full = link->reliable && ++own->unacked == PATH_QUEUE;
     if (++nic->unsent == SEND_QUEUE)
         link->packet = NULL;
 }
@@ -324,8 +335,9 @@ void network_attach(struct sim_node *node, struct sim_nic *nic)
     if (network->sealed)
         link_seal(&nic->link, &nic->sealed_ops);
     if (network->reliable || network->borrows)
-        nic->link.bounce = (struct sge){malloc((size_t)BOUNCES * BULK_QP_BOUNCE_SIZE),
-                                        BOUNCES * BULK_QP_BOUNCE_SIZE, (uint32_t)(nic - node->nics)};
+        nic->link.bounce =
+            (struct sge){malloc((size_t)BOUNCES * BULK_QP_BOUNCE_SIZE),
+                         BOUNCES * BULK_QP_BOUNCE_SIZE, (uint32_t)(nic - node->nics)};
     list_init(&nic->queued);
     list_init(&nic->sending);
     list_init(&nic->arrived);

@@ -337,7 +337,8 @@ static int64_t read_clock(struct server *server)
 
 struct sim_node *sim_add_node(struct sim *sim)
 {
-    static const struct link_hooks links = {find_link, nics_near, no_options, tell_peer, start_blocking, poll_every_link};
+    static const struct link_hooks links = {find_link, nics_near,      no_options,
+                                            tell_peer, start_blocking, poll_every_link};
     static const struct engine_hooks hooks = {.failed = on_failed,
                                               .stalled = on_stalled,
                                               .read_clock = read_clock,

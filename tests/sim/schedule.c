@@ -35,7 +35,7 @@ struct world {
     int calls;
     bool restarts, honest;
     bool has_device_memory; /* some bodies are in it */
-    bool authentic; /* a meddler can then only lose packets, so what arrives is true */
+    bool authentic;         /* a meddler can then only lose packets, so what arrives is true */
 };
 
 enum stream {
@@ -111,7 +111,8 @@ static void reply(struct story *story)
     struct iovec data = written(story, REPLY, story->reply_len);
     struct reply_body body = {&story->lent, 1, on_released, story};
     if (story->reply_body_len) {
-        story->lent = perhaps_on_device(story->world, written(story, REPLY_BODY, story->reply_body_len));
+        story->lent =
+            perhaps_on_device(story->world, written(story, REPLY_BODY, story->reply_body_len));
         story->loans++;
     }
     sim_reply(story->request, data.iov_base, data.iov_len, story->loans ? &body : NULL);
@@ -158,7 +159,8 @@ static void go_on(void *arg)
         reply(story);
         return;
     }
-    story->place = perhaps_on_device(story->world, (struct iovec){sim_allocate(request->body_len), request->body_len});
+    story->place = perhaps_on_device(
+        story->world, (struct iovec){sim_allocate(request->body_len), request->body_len});
     fetch_next(story);
 }
 
@@ -226,8 +228,10 @@ static void begin(void *arg)
     struct verve_call *call = &story->call;
     struct sim *sim = &story->world->sim;
     story->data = written(story, DATA, some_size(sim));
-    story->body = perhaps_on_device(story->world, written(story, BODY, sim_chance(sim, 0.3) ? some_size(sim) : 0));
-    story->response_body = perhaps_on_device(story->world, written(story, DATA, story->reply_body_len));
+    story->body = perhaps_on_device(
+        story->world, written(story, BODY, sim_chance(sim, 0.3) ? some_size(sim) : 0));
+    story->response_body =
+        perhaps_on_device(story->world, written(story, DATA, story->reply_body_len));
     if (sim_chance(sim, 0.5))
         story->response = written(story, DATA, story->reply_len >> sim_chance(sim, 0.1));
     call->request = story->data.iov_base;
@@ -328,7 +332,9 @@ static void build_network(struct world *world)
     sim->network.bulk_qp_failure = some_rate(sim);
     sim->network.registered = sim_chance(sim, 0.7);
     sim->network.mark_above = sim->network.reliable ? 0 : sim_below(sim, 2) * 8 * KIB;
-    sim->max_reassembly = sim_chance(sim, 0.3) ? (sim->network.nics > 1 || sim->network.borrows ? 1200000 : 90000) : GIB;
+    sim->max_reassembly = sim_chance(sim, 0.3)
+                              ? (sim->network.nics > 1 || sim->network.borrows ? 1200000 : 90000)
+                              : GIB;
     world->horizon = 50 * MICROSECOND << sim_below(sim, 8);
 
     struct sim_node *client = sim_add_node(sim);

@@ -30,7 +30,7 @@ struct sim_packet {
     struct sim_node *from;
     struct sim_nic *to;
     struct sim_path *path; /* the sender's; NULL for a forgery */
-    struct sge payload; /* read when the packet leaves the NIC */
+    struct sge payload;    /* read when the packet leaves the NIC */
     uint64_t posted;
     size_t len;
     bool marked;
@@ -43,8 +43,8 @@ struct sim_network {
     bool borrows;  /* if not, whether there are bulk QPs all the same */
     bool sealed;
     uint32_t mtu;
-    unsigned nics; /* of each new node */
-    uint32_t sges; /* in a chunk, likewise */
+    unsigned nics;       /* of each new node */
+    uint32_t sges;       /* in a chunk, likewise */
     bool control_is_cut; /* what the control connections carry waits */
     double gbps;
     int64_t round_trip;                   /* ns, without serialisation and queues */
@@ -81,13 +81,13 @@ struct sim_nic {
 struct sim_node {
     struct engine engine;
     struct sim *sim;
-    struct list among;       /* in sim->nodes */
-    int64_t poll_at;         /* NEVER: none is scheduled */
-    int64_t paused_until;    /* its thread is off the CPU */
-    int64_t packet_time;     /* ns that its loop spends on each packet that it receives */
-    int64_t handler_time;    /* ns that handlers have taken in this poll; they add to it */
-    struct peer_share share; /* at its server, of which it has only one */
-    uint32_t ring, arrivals; /* packets that can wait for a poll, or 0 for any number; that do */
+    struct list among;         /* in sim->nodes */
+    int64_t poll_at;           /* NEVER: none is scheduled */
+    int64_t paused_until;      /* its thread is off the CPU */
+    int64_t packet_time;       /* ns that its loop spends on each packet that it receives */
+    int64_t handler_time;      /* ns that handlers have taken in this poll; they add to it */
+    struct peer_share share;   /* at its server, of which it has only one */
+    uint32_t ring, arrivals;   /* packets that can wait for a poll, or 0 for any number; that do */
     struct list blocking_work; /* finished */
     unsigned nic_count;
     struct sim_nic nics[];
@@ -102,6 +102,7 @@ struct sim_path {
     bool is_silent;        /* as when its flow hashes to a broken switch link */
     struct list held;      /* on a reliable link, packets that the NIC keeps trying */
     uint32_t held_count, retries;
+    uint32_t unacked; /* those, and packets on their way */
     struct list broken;
 };
 

@@ -436,8 +436,7 @@ static int open_everything(void)
     if (!error)
         error = owner_connect(path, path);
     if (!error && link->ops->bulk_qp_open)
-        error =
-            link->ops->bulk_qp_open(link, &options, true, &bulk_qp->bulk_qp, &bulk_qp->address);
+        error = link->ops->bulk_qp_open(link, &options, true, &bulk_qp->bulk_qp, &bulk_qp->address);
     return error ? error : nic_register(near.nic, memory, sizeof(memory));
 }
 

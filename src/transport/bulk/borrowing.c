@@ -1,7 +1,7 @@
 #include "transport/bulk/borrowing.h"
 
 /* Making a queue pair takes about as long as copying this much, if that comes within the period. */
-#define WORTH_BORROWING MIB
+#define WORTH_BORROWING  MIB
 #define BORROWING_PERIOD (100 * MILLISECOND)
 
 /* How long an idle end keeps its place: while others wait, and while none does. */

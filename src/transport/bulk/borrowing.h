@@ -1,6 +1,6 @@
 /*
- * Sessions without a queue pair of their own borrow bulk QPs from a bounded pool. Each direction has
- * one, so that a receiver that waits for its sender holds nothing that a sender needs.
+ * Sessions without a queue pair of their own borrow bulk QPs from a bounded pool. Each direction
+ * has one, so that a receiver that waits for its sender holds nothing that a sender needs.
  */
 #ifndef VERVE_TRANSPORT_BULK_BORROWING_H
 #define VERVE_TRANSPORT_BULK_BORROWING_H

@@ -352,8 +352,7 @@ static void on_timer(struct timer *timer)
 
 void bulk_context_init(struct bulk_context *context, struct scheduler *scheduler)
 {
-    *context =
-        (struct bulk_context){.scheduler = scheduler, .timer.expire = on_timer};
+    *context = (struct bulk_context){.scheduler = scheduler, .timer.expire = on_timer};
     list_init(&context->settling);
     list_init(&context->starved);
     list_init(&context->retired);

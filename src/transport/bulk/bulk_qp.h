@@ -1,7 +1,7 @@
 /*
  * Makes and replaces a connection's bulk QPs: one for each direction on each rail, when first
- * needed. One that fails, or whose unwanted chunks do not drain, is destroyed, and only then are its
- * other chunks granted again.
+ * needed. One that fails, or whose unwanted chunks do not drain, is destroyed, and only then are
+ * its other chunks granted again.
  */
 #ifndef VERVE_TRANSPORT_BULK_BULK_QP_H
 #define VERVE_TRANSPORT_BULK_BULK_QP_H

@@ -28,6 +28,7 @@ struct sge bounce_sge(const struct bulk_qp_end *end, const struct chunk *chunk);
 void bounce_fill(struct bulk_qp_end *end, const struct chunk *chunk, struct part *part);
 
 /* For the oldest, of `len` bytes. `part` is NULL if they are unwanted. False if they are forged. */
-bool bounce_empty(struct bulk_qp_end *end, const struct chunk *chunk, struct part *part, size_t len);
+bool bounce_empty(struct bulk_qp_end *end, const struct chunk *chunk, struct part *part,
+                  size_t len);
 
 #endif

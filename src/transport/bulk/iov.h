@@ -15,8 +15,8 @@ struct iov_iter {
     struct iovec single; /* what `iov` points to for one entry */
     struct iovec *owned; /* or a copy of the array */
     int count;
-    int index;     /* the cursor: an entry, */
-    size_t offset; /* and where it starts */
+    int index;                   /* the cursor: an entry, */
+    size_t offset;               /* and where it starts */
     const struct copier *copier; /* NULL unless it is device memory */
 };
 

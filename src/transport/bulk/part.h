@@ -32,9 +32,9 @@ struct bulk_context {
     struct list settling; /* transfers that wait for the NIC to let go */
 
     /* Of struct bulk_qp_end. */
-    uint32_t ends;       /* that exist */
-    struct list starved; /* that wait for a bounce buffer */
-    struct list retired; /* that are to be closed */
+    uint32_t ends;                /* that exist */
+    struct list starved;          /* that wait for a bounce buffer */
+    struct list retired;          /* that are to be closed */
     struct bulk_qp_pool pools[2]; /* receiving, sending */
     uint32_t places;              /* in each */
     struct timer timer;           /* for all those */

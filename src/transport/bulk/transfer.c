@@ -57,8 +57,10 @@ int bulk_check_memory(const struct bulk *bulk, bool is_up, const struct iovec *i
     bool on_device = iov_is_on_device(iov, count);
     for (int i = 0; i < count; i++)
         if (iov[i].iov_len && device_memory_holds(iov[i].iov_base, iov[i].iov_len) != on_device)
-            return fail(-EFAULT, "a body lies wholly in device memory or wholly outside it, but "
-                                 "entry %d differs from the first", i);
+            return fail(-EFAULT,
+                        "a body lies wholly in device memory or wholly outside it, but "
+                        "entry %d differs from the first",
+                        i);
     if (!on_device || !is_up || bulk->reaches_devices || bulk->context->copier.copy)
         return 0;
     return bulk_explain_unreachable(bulk);

@@ -120,7 +120,8 @@ static void send_probes(struct engine *engine)
         if (!is_overdue && !has_frames)
             continue;
         recovery_probe(path, is_overdue);
-        engine->hooks->stalled(connection_of(path), failover_on_stall(path, connection_of(path)->table.is_client));
+        engine->hooks->stalled(connection_of(path),
+                               failover_on_stall(path, connection_of(path)->table.is_client));
     }
 }
 

@@ -82,7 +82,7 @@ int connection_start(struct connection *connection, struct link *link, struct pa
     if (error)
         return error;
     struct bulk *bulk = &connection->bulk;
-    bulk->kind = !parameters->bulk_qps                  ? BULK_QPS_NONE
+    bulk->kind = !parameters->bulk_qps                   ? BULK_QPS_NONE
                  : link->transport == VERVE_TRANSPORT_RC ? BULK_QPS_OWN
                                                          : BULK_QPS_BORROWED;
     bulk->reaches_devices = parameters->bulk_qps && !parameters->keys;

@@ -100,8 +100,8 @@ void path_start(struct path_state *path, struct link *link, struct path *link_pa
     path->small_below = (uint16_t)(MIN(path->max_payload, parameters->max_message) + 1);
     path->window = parameters->window;
     /* A peer that obeys the protocol is owed a few for each slot, and each rail's grants. */
-    path->control_room =
-        8 * parameters->slots + 8 * BULK_QP_DEPTH * (1 + MAX(parameters->nics, parameters->peer_nics));
+    path->control_room = 8 * parameters->slots +
+                         8 * BULK_QP_DEPTH * (1 + MAX(parameters->nics, parameters->peer_nics));
     path->control_reserve = path->control_room - 2 * parameters->slots;
     /* The last eighth of the window is kept for short frames. */
     congestion_init(&path->congestion, path->window - MAX(path->window / 8, 1),

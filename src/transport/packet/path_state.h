@@ -62,7 +62,7 @@ struct path_state {
     uint16_t mtu;         /* bytes, a multiple of 8 */
     uint16_t small_below; /* bytes: above the largest message of one frame; 0 after an error */
     bool dirty;
-    bool reliable, local; /* as its links are */
+    bool reliable, local;     /* as its links are */
     struct counters counters; /* these outlast the path */
 
     struct link *link;        /* NULL when `link_path` is */

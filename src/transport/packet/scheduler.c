@@ -1,6 +1,7 @@
 #include "transport/packet/scheduler.h"
 
-int scheduler_init(struct scheduler *scheduler, const struct link_hooks *hooks, int64_t peer_timeout)
+int scheduler_init(struct scheduler *scheduler, const struct link_hooks *hooks,
+                   int64_t peer_timeout)
 {
     *scheduler = (struct scheduler){.hooks = hooks, .peer_timeout = peer_timeout};
     list_init(&scheduler->backlog);

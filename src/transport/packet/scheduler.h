@@ -60,7 +60,8 @@ struct scheduler {
     struct timer_wheel timers;
 };
 
-int scheduler_init(struct scheduler *scheduler, const struct link_hooks *hooks, int64_t peer_timeout);
+int scheduler_init(struct scheduler *scheduler, const struct link_hooks *hooks,
+                   int64_t peer_timeout);
 void scheduler_destroy(struct scheduler *scheduler);
 
 /* A link is polled from its first hold on, until its owner drops it. */

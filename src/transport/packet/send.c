@@ -191,8 +191,9 @@ bool send_due(struct path_state *path)
 /* It stays below the window, so that the packet that fills that can ask for an acknowledgement. */
 void send_renew_credit(struct path_state *path)
 {
-    if (!path->link || path_has_queued(path) || path->dirty || path->unacknowledged || path->ping_due ||
-        path->timestamp_wanted || path->timestamp_at || congestion_paced(&path->congestion))
+    if (!path->link || path_has_queued(path) || path->dirty || path->unacknowledged ||
+        path->ping_due || path->timestamp_wanted || path->timestamp_at ||
+        congestion_paced(&path->congestion))
         path->send_credit = 0;
     else
         path->send_credit = path->reliable ? 1 : congestion_window(&path->congestion);

@@ -1,6 +1,7 @@
 /*
  * From a path's queued frames to a packet, within its windows. On a reliable link the fast path's
- * packets are bare. The slow path numbers its own even there, since that link's path may be replaced.
+ * packets are bare. The slow path numbers its own even there, since that link's path may be
+ * replaced.
  */
 #ifndef VERVE_TRANSPORT_PACKET_SEND_H
 #define VERVE_TRANSPORT_PACKET_SEND_H
@@ -95,8 +96,8 @@ static ALWAYS_INLINE size_t send_frame(struct frame *frame, char *packet, size_t
 
 /* Moves as many queued frames as fit, at least one, into a packet. Returns its length, and sets
  * *took_all. The frames stay chained until their owners use them again. */
-static ALWAYS_INLINE size_t send_fill(struct path_state *path, char *packet, bool bare,
-                                      bool wide, bool *took_all)
+static ALWAYS_INLINE size_t send_fill(struct path_state *path, char *packet, bool bare, bool wide,
+                                      bool *took_all)
 {
     struct frame *frame = path->queue;
     size_t used = packet_header_size(bare);

@@ -37,7 +37,8 @@ union WIRE_ALIGNED packet_status {
     uint64_t word;
 };
 
-/* On a reliable link a packet is bare, and has `connection_id` alone, unless this is set in that. */
+/* On a reliable link a packet is bare, and has `connection_id` alone, unless this is set in that.
+ */
 #define ID_WHOLE_HEADER 1u
 
 struct WIRE_ALIGNED packet_header {

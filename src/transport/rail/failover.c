@@ -71,7 +71,8 @@ static int64_t replacement_wait(const struct path_state *path)
     const struct rail *rail = path->rails ? path->rails->at : NULL;
     while (rail && rail->path != path->link_path)
         rail++;
-    int doublings = rail && !rail_is_stable(rail, path->scheduler->now) ? MIN(rail->failures, 4) : 0;
+    int doublings =
+        rail && !rail_is_stable(rail, path->scheduler->now) ? MIN(rail->failures, 4) : 0;
     return MAX(STALL_TO_REPLACE, 2 * rtt_pto(path)) << doublings;
 }
 

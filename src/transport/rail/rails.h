@@ -38,7 +38,7 @@ struct rail {
     struct rail_work *work;
     int64_t due; /* the client's next step */
     int64_t ready_at;
-    uint32_t epoch; /* counts the client's offers and proofs */
+    uint32_t epoch;   /* counts the client's offers and proofs */
     uint32_t traffic; /* stands for the connection's, at the last attempt to repair it */
     uint8_t state;
     uint8_t nic;        /* this end's */

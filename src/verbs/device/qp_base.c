@@ -93,12 +93,10 @@ static int fault_error(const struct verbs_link *base, const struct qp_base *qp)
                     "the GID, LID or P_Key of %s port %u has changed (it was GID %u, %s)",
                     own->device, own->port, own->gid_index, gid);
     if (qp->fault == FAULT_MTU_SHRANK)
-        return fail(-EMSGSIZE,
-                    "%s port %u no longer carries packets of %u bytes",
-                    own->device, own->port, qp->wire_mtu);
+        return fail(-EMSGSIZE, "%s port %u no longer carries packets of %u bytes", own->device,
+                    own->port, qp->wire_mtu);
     if (qp->fault == FAULT_QUEUE_PAIR_REPLACED)
-        return fail(-EIO,
-                    "the UD queue pair on %s port %u had an error and was replaced",
+        return fail(-EIO, "the UD queue pair on %s port %u had an error and was replaced",
                     own->device, own->port);
     return queue_pair_error(qp, gid,
                             base->link.transport == VERVE_TRANSPORT_DC && qp->role == ROLE_RC_PATH);

@@ -76,7 +76,8 @@ void rc_grow(struct link *link)
 
 enum link_state rc_state(struct link *link)
 {
-    return MAX(verbs_link_state(link), list_empty(&rc_link_of(link)->closing) ? LINK_QUIET : LINK_BUSY);
+    return MAX(verbs_link_state(link),
+               list_empty(&rc_link_of(link)->closing) ? LINK_QUIET : LINK_BUSY);
 }
 
 void rc_link_release(struct rc_link *rc)

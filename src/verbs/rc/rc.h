@@ -233,8 +233,8 @@ void rc_refill(struct rc_link *rc);
 int rc_path_open(struct link *link, const struct path_options *options, struct path **path,
                  struct link_address *local);
 int rc_path_connect(struct link *link, struct path *path, const struct link_address *remote);
-int rc_bulk_qp_open(struct link *link, const struct path_options *options, bool sending, struct bulk_qp **bulk_qp,
-                    struct link_address *local);
+int rc_bulk_qp_open(struct link *link, const struct path_options *options, bool sending,
+                    struct bulk_qp **bulk_qp, struct link_address *local);
 int rc_bulk_qp_connect(struct link *link, struct bulk_qp *bulk_qp,
                        const struct link_address *remote);
 

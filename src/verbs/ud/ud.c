@@ -241,7 +241,8 @@ static void ud_grow(struct link *link)
 
 static enum link_state ud_state(struct link *link)
 {
-    return MAX(verbs_link_state(link), list_empty(&ud_link_of(link)->retired) ? LINK_QUIET : LINK_BUSY);
+    return MAX(verbs_link_state(link),
+               list_empty(&ud_link_of(link)->retired) ? LINK_QUIET : LINK_BUSY);
 }
 
 static void ud_close(struct link *link)
