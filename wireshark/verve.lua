@@ -7,7 +7,8 @@ local verve = Proto("verve", "Verve RPC")
 local frame_types = {
     "REQUEST", "REPLY", "REQUEST_RTS", "REPLY_RTS", "FRAGMENT", "CTS", "CANCEL", "QUERY", "WORKING",
     "RESEND", "GRANT", "FINISHED", "PING", "TIMESTAMP", "TIMESTAMP_ECHO", "BULK_QP_OFFER",
-    "BULK_QP_ACCEPT", "BULK_QP_CLOSED",
+    "BULK_QP_ACCEPT", "BULK_QP_CLOSED", "RAIL_OFFER", "RAIL_ACCEPT", "RAIL_UP", "RAIL_DOWN",
+    "RAIL_PROBE",
 }
 
 ---@type table<integer, string>
@@ -23,7 +24,7 @@ local places = { [0] = "HANDLER", "LOOP_QUEUE", "WORKER_QUEUE" }
 local parts = { [0] = "request data", "request body", "reply data", "reply body" }
 
 -- Bytes.
-local ID_SIZE, HEADER_SIZE, FRAME_SIZE, SIZES_SIZE, TRACE_SIZE = 8, 24, 16, 16, 32
+local ID_SIZE, HEADER_SIZE, FRAME_SIZE, SIZES_SIZE, TRACE_SIZE = 8, 24, 16, 24, 32
 
 ---@type table<string, ProtoField>
 local fields = {
@@ -39,6 +40,7 @@ local fields = {
     ack = ProtoField.uint32("verve.ack", "Ack"),
     type = ProtoField.uint8("verve.type", "Frame", base.DEC, frame_types),
     part = ProtoField.uint8("verve.part", "Part", base.DEC, parts),
+    rail = ProtoField.uint8("verve.rail", "Rail"),
     slot = ProtoField.uint16("verve.slot", "Slot"),
     sequence = ProtoField.uint32("verve.sequence", "Sequence"),
     len = ProtoField.uint16("verve.len", "Payload length"),
@@ -51,6 +53,7 @@ local fields = {
     offset = ProtoField.uint32("verve.offset", "Offset"),
     granted = ProtoField.uint32("verve.granted", "Bytes granted"),
     epoch = ProtoField.uint32("verve.epoch", "Epoch"),
+    chunk = ProtoField.uint32("verve.chunk", "Chunk number"),
     data_size = ProtoField.uint32("verve.data_size", "Data size"),
     body_size = ProtoField.uint32("verve.body_size", "Body size"),
     trace = ProtoField.string("verve.traceparent", "Trace context"),
@@ -87,7 +90,7 @@ local function split(tvb, header_size)
     while size - at >= ID_SIZE do
         local packet = packets[#packets]
         if tvb:raw(at, ID_SIZE) == id then
-            if size - at < HEADER_SIZE or (header_size > ID_SIZE and tvb(at + 15, 1):uint() > 15) then
+            if size - at < HEADER_SIZE or (header_size > ID_SIZE and tvb(at + 15, 1):uint() > 16) then
                 return nil
             end
             packets[#packets + 1] = { at = at, frames = {} }
@@ -98,7 +101,7 @@ local function split(tvb, header_size)
                 break
             end
             local len = tvb(at + 8, 2):le_uint()
-            if not frame_types[tvb(at, 1):uint()] or tvb(at + 1, 1):uint() > 3
+            if not frame_types[tvb(at, 1):uint()] or tvb(at + 1, 1):uint() > 15
                 or len > size - at - FRAME_SIZE then
                 return nil
             end
@@ -166,10 +169,11 @@ end
 ---@param tree TreeItem
 ---@return integer
 local function add_preamble(name, is_traced, payload, tree)
-    if name == "GRANT" and payload:len() >= 8 then
+    if name == "GRANT" and payload:len() >= 12 then
         tree:add_le(fields.granted, payload(0, 4))
         tree:add_le(fields.epoch, payload(4, 4))
-        return 8
+        tree:add_le(fields.chunk, payload(8, 4))
+        return 12
     elseif not name:find("_RTS$") or payload:len() < SIZES_SIZE then
         return 0
     end
@@ -195,6 +199,8 @@ local function add_frame(tvb, at, parent)
     tree:set_len(FRAME_SIZE + len)
     if name == "FRAGMENT" or name == "CTS" or name == "GRANT" then
         tree:add_le(fields.part, tvb(at + 1, 1))
+    elseif name:find("^RAIL_") or name:find("^BULK_QP_") then
+        tree:add_le(fields.rail, tvb(at + 1, 1))
     end
     tree:add_le(fields.slot, tvb(at + 2, 2))
     tree:add_le(fields.sequence, tvb(at + 4, 4))
@@ -244,8 +250,9 @@ end)
 
 local opcode = Field.new("infiniband.bth.opcode")
 
--- On RC, whose opcodes are the first 32, the header is the connection ID alone.
+-- On RC, whose opcodes are the first 32, the header is the connection ID alone unless that is odd.
 verve:register_heuristic("infiniband.payload", function(tvb, pinfo, root)
     local found = opcode()
-    return dissect(tvb, pinfo, root, found and found.value < 32 and ID_SIZE or HEADER_SIZE)
+    local is_bare = found and found.value < 32 and tvb:len() > 0 and tvb(0, 1):uint() % 2 == 0
+    return dissect(tvb, pinfo, root, is_bare and ID_SIZE or HEADER_SIZE)
 end)

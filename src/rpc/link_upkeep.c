@@ -155,11 +155,14 @@ static void on_nic_news(struct task *task)
     review_by(endpoint, 0);
 }
 
+/* A task counts as work for verve_wait, so it is posted only for a real change. */
 static void on_nic_change(void *arg)
 {
-    struct verve_endpoint *endpoint = arg;
-    if (!atomic_exchange(&endpoint->upkeep_is_posted, true))
-        task_queue_post(&endpoint->task_queue, &endpoint->upkeep_task);
+    struct nic_links *row = arg;
+    unsigned state = (unsigned)nic_is_usable(row->nic) | (unsigned)nic_is_dead(row->nic) << 1;
+    if ((atomic_exchange(&row->nic_state, state) != state || nic_is_dead(row->nic)) &&
+        !atomic_exchange(&row->endpoint->upkeep_is_posted, true))
+        task_queue_post(&row->endpoint->task_queue, &row->endpoint->upkeep_task);
 }
 
 void upkeep_start(struct verve_endpoint *endpoint)
@@ -168,8 +171,10 @@ void upkeep_start(struct verve_endpoint *endpoint)
     endpoint->upkeep_task.run = on_nic_news;
     list_init(&endpoint->upkeep_timer.link);
     for (uint32_t i = 0; i < endpoint->nic_count; i++) {
-        nic_watch(endpoint->nics[i], on_nic_change, endpoint);
-        endpoint->rows[i].was_usable = nic_is_usable(endpoint->nics[i]);
+        struct nic_links *row = &endpoint->rows[i];
+        row->nic_state = row->was_usable = nic_is_usable(row->nic);
+        nic_watch(row->nic, on_nic_change, row);
+        on_nic_change(row);
     }
     if (endpoint->nic_count) /* for what has changed until now */
         review_by(endpoint, 0);

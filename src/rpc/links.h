@@ -12,6 +12,7 @@ struct nic_links {
     struct sealed_ops sealed_ops[TRANSPORT_COUNT];
     int64_t unused_since[TRANSPORT_COUNT]; /* while it is polled without users; else 0 */
     bool was_usable;                       /* as the sessions last heard */
+    atomic_uint nic_state;                 /* as the event thread last saw it */
 
     /* Blocking work closes those that have died, and opens those that are missing. */
     struct blocking_work work;

@@ -72,7 +72,7 @@ static bool is_sane(const struct parameters *asked)
 /* UD borrows RC's. */
 static bool has_bulk_qps(unsigned transport, unsigned allowed)
 {
-    return transport == RC || (transport == UD && allowed & RC);
+    return transport & (RC | DC) || (transport == UD && allowed & RC);
 }
 
 int parameters_negotiate(const struct parameters *client, const struct parameters *server,

@@ -27,10 +27,11 @@ static size_t copied;
 static void make_device_memory(struct device_memory *memory, verve_endpoint *endpoint)
 {
     struct simnic_device_memory *made = simnic_device_memory_new(SIZE);
-    bool as_dmabuf = memory == memories;
     *memory = (struct device_memory){made->address, made->contents};
-    assert_ok(verve_register_device(endpoint, made->address, SIZE, as_dmabuf ? made->dmabuf_fd : -1,
-                                    0, NULL));
+    /* One is a dma-buf, where the provider takes those. */
+    if (memory != memories ||
+        verve_register_device(endpoint, made->address, SIZE, made->dmabuf_fd, 0, NULL))
+        assert_ok(verve_register_device(endpoint, made->address, SIZE, -1, 0, NULL));
 }
 #else
 /* A NIC keeps the pages that it has pinned. */

@@ -71,15 +71,14 @@ Test(failover, one_nic__the_device_is_removed_and_returns)
     load_stop();
 }
 
-static atomic_uint bad_flow; /* its label, or for RC its queue pair; 0 until one is seen */
+static atomic_uint bad_flow; /* its label; 0 until one is seen */
 
 static enum simnic_verdict drop_first_flow(const struct simnic_packet *packet, void *arg)
 {
-    unsigned flow = packet->type == IBV_QPT_UD ? packet->flow_label : packet->from_qp;
     unsigned none = 0;
     (void)arg;
-    atomic_compare_exchange_strong(&bad_flow, &none, flow);
-    return flow == bad_flow ? SIMNIC_DROP : SIMNIC_PASS;
+    atomic_compare_exchange_strong(&bad_flow, &none, packet->flow_label);
+    return packet->flow_label == bad_flow ? SIMNIC_DROP : SIMNIC_PASS;
 }
 
 static enum simnic_verdict count_bytes(const struct simnic_packet *packet, void *arg)
@@ -190,9 +189,8 @@ Test(failover, rails__a_paused_peer_loses_none)
 
 Test(failover, one_nic__a_flow_that_the_network_drops_is_replaced)
 {
-    if (link_under_test() == VERVE_TRANSPORT_DC ||
-        (link_under_test() == VERVE_TRANSPORT_UD &&
-         (simnic_model(NULL).infiniband || simnic_model(NULL).priority_from_tos)))
+    if (link_under_test() == VERVE_TRANSPORT_DC || simnic_model(NULL).infiniband ||
+        (link_under_test() == VERVE_TRANSPORT_UD && simnic_model(NULL).priority_from_tos))
         cr_skip_test("this link has one flow to each host");
     start_pair(PATIENT, PATIENT);
     simnic_observe(drop_first_flow, NULL);

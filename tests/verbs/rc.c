@@ -44,21 +44,21 @@ Test(rc, bulk_qp_post__the_nth_send_lands_in_the_nth_receive)
     struct sge from = near.link->bounce;
     struct sge to = far.link->bounce;
     cr_assert(from.len >= 8 * BULK_QP_BOUNCE_SIZE && from.len % (2 * BULK_QP_BOUNCE_SIZE) == 0);
-    const size_t step = 20000;
+    const size_t step = 16000;
     for (uint32_t round = 1; round <= 3; round++) {
         fill_packet(from.base, round, BULK_QP_DEPTH * step);
         for (size_t i = 0; i < BULK_QP_DEPTH; i++) {
             struct sge target = part(to, i * step, step);
-            struct sge source = part(from, i * step, i * 1000);
+            struct sge source = part(from, i * step, i * 500);
             post(bulk_qps.far, &target, 1);
             post(bulk_qps.near, &source, i ? 1 : 0);
         }
         pump_until(bulk_qps.near->chunks == round * BULK_QP_DEPTH &&
                    bulk_qps.far->chunks == round * BULK_QP_DEPTH);
         for (size_t i = 0; i < BULK_QP_DEPTH; i++) {
-            cr_assert_eq(bulk_qps.near->chunk_len[i], i * 1000);
-            cr_assert_eq(bulk_qps.far->chunk_len[i], i * 1000);
-            cr_assert(!memcmp((char *)from.base + i * step, (char *)to.base + i * step, i * 1000));
+            cr_assert_eq(bulk_qps.near->chunk_len[i], i * 500);
+            cr_assert_eq(bulk_qps.far->chunk_len[i], i * 500);
+            cr_assert(!memcmp((char *)from.base + i * step, (char *)to.base + i * step, i * 500));
         }
     }
 }

@@ -138,7 +138,7 @@ static void put_on_link(struct path_state *path, struct part *part,
 
     struct sge sge;
     int sges = 1;
-    if (link->ops->send_from && frame->len >= COPY_BELOW &&
+    if (link->ops->send_from && frame->len >= COPY_BELOW && !part->memory.copier &&
         iov_iter_gather(&part->memory, link, frame->value, frame->len, &sge, &sges) == frame->len &&
         (part->transfer->link == link || !transfer_is_being_sent(part->transfer))) {
         link->ops->send_from(link, path->link_path, headers, &sge);

@@ -163,6 +163,12 @@ struct ibv_ah_attr address_vector(const struct qp_base *qp, const struct peer *p
     return vector;
 }
 
+uint32_t flow_label(const struct qp_base *qp, uint32_t number)
+{
+    const struct nic_choice *own = &qp->sgid->choice;
+    return own->ethernet && !own->roce_v1 ? 1 + number % FLOW_LABEL_MAX : 0;
+}
+
 int address_error(const struct verbs_link *base, const struct qp_base *qp, const struct peer *peer,
                   const char *action, int cause)
 {

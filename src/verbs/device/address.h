@@ -33,6 +33,12 @@ struct in6_addr address_gid(const struct link_address *address);
 
 struct ibv_ah_attr address_vector(const struct qp_base *qp, const struct peer *peer);
 
+/* The labels from 1 to this give different UDP source ports, which switches hash. */
+#define FLOW_LABEL_MAX 0x3fff
+
+/* One of those, the next for the next `number`; or 0 on a fabric without UDP. */
+uint32_t flow_label(const struct qp_base *qp, uint32_t number);
+
 /* For a verb that failed with `cause`, a positive errno, to resolve the peer. */
 COLD int address_error(const struct verbs_link *base, const struct qp_base *qp,
                        const struct peer *peer, const char *action, int cause);

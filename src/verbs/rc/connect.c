@@ -250,6 +250,8 @@ static int move_to_rts(struct rc_link *rc, struct rc_queue *queue, const struct 
         .retry_cnt = RC_RETRY_COUNT,
         .rnr_retry = RC_RNR_RETRY,
     };
+    /* The kernel's would follow from the queue pairs' numbers, which a successor may have too. */
+    attributes.ah_attr.grh.flow_label = flow_label(&queue->base, queue->first_psn);
     int result =
         ibv_modify_qp(queue->qp, &attributes,
                       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |

@@ -132,8 +132,13 @@ void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sg
         wr.send_flags = IBV_SEND_SIGNALED;
         error = ibv_post_send(queue->qp, &wr, &refused);
     } else {
+        /* bnxt_re would make up an empty SGE. This byte is past any packet in its buffer. */
+        struct ibv_sge spare = rc_link_of(link)->slots->sge;
+        spare.addr += BUFFER_STRIDE - 1;
+        spare.length = 1;
         struct ibv_recv_wr *refused;
-        struct ibv_recv_wr wr = {.wr_id = wr_id, .sg_list = list, .num_sge = used};
+        struct ibv_recv_wr wr = {
+            .wr_id = wr_id, .sg_list = used ? list : &spare, .num_sge = MAX(used, 1)};
         error = ibv_post_recv(queue->qp, &wr, &refused);
     }
     if (unlikely(error))

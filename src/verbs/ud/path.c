@@ -11,9 +11,6 @@
  * while other paths still hold it, a suspect handle of this age is made again. */
 #define RENEWAL_AGE SECOND
 
-/* The labels from 1 to this give different UDP source ports, which switches hash. */
-#define FLOW_LABEL_MAX 0x3fff
-
 _Static_assert(sizeof(struct ah_key) == sizeof(struct in6_addr) + sizeof(void *) + 8,
                "a ah_key has no padding");
 _Static_assert(sizeof(struct ud_path) <= 88, "with malloc's header, a path takes 96 bytes");
@@ -41,9 +38,8 @@ static int handle_error(struct ud_link *ud, const struct ud_path *path, const st
 
 static unsigned flow_count(const struct ud_link *ud, const struct ud_path *path)
 {
-    const struct nic_choice *own = &path->base.sgid->choice;
-    bool has_udp = own->ethernet && !own->roce_v1;
-    return has_udp && !ud->base.device->quirks->one_ud_source_port ? UD_FLOWS : 1;
+    return flow_label(&path->base, 0) && !ud->base.device->quirks->one_ud_source_port ? UD_FLOWS
+                                                                                      : 1;
 }
 
 static int entry_create(struct ud_link *ud, const struct ud_path *path, const struct peer *peer,
@@ -55,7 +51,7 @@ static int entry_create(struct ud_link *ud, const struct ud_path *path, const st
     struct ibv_ah_attr vector = address_vector(&path->base, peer);
     if (flow_count(ud, path) > 1)
         vector.grh.flow_label =
-            1 + (ud->first_flow_label % FLOW_LABEL_MAX + key->flow) % FLOW_LABEL_MAX;
+            flow_label(&path->base, ud->first_flow_label % FLOW_LABEL_MAX + key->flow);
     entry->ah = ibv_create_ah(ud->base.device->pd, &vector);
     if (!entry->ah) {
         int error = handle_error(ud, path, peer);
