@@ -19,16 +19,22 @@ static int refused(int error)
     return misconfigured ? APP_BAD_USAGE : APP_FAILED;
 }
 
-/* A benchmark measures the network, also to a server on this host, unless it is asked for shm. */
+/* A benchmark measures the network, also to a server on this host. It uses shm only if that is in
+ * a list, and is all of the list or there is no device. */
 static int keep_to_network(struct worker *worker, const verve_config *config)
 {
-    char transports[8] = "";
+    char transports[64] = "";
+    bool has_device = worker->info.device[0];
     verve_config_get(config, "transports", transports, sizeof(transports));
-    if (strcmp(transports, "auto") != 0)
+    char *shm = strstr(transports, ", shm"); /* it comes last */
+    if (strcmp(transports, "auto") == 0)
+        snprintf(transports, sizeof(transports), has_device ? "ib" : "udp");
+    else if (shm && has_device)
+        *shm = '\0';
+    else
         return 0;
     worker->session_keys = verve_config_new();
-    return worker->session_keys ? verve_config_set(worker->session_keys, "transports",
-                                                   worker->info.device[0] ? "ib" : "udp")
+    return worker->session_keys ? verve_config_set(worker->session_keys, "transports", transports)
                                 : -ENOMEM;
 }
 
