@@ -2,9 +2,9 @@
 #include "shm/shm.h"
 
 #include "base/error.h"
+#include "shm/doorbell.h"
 
 #include <errno.h>
-#include <sys/socket.h>
 
 static ALWAYS_INLINE void touch(struct shm_link *shm, struct shm_path *path)
 {
@@ -68,7 +68,7 @@ static ALWAYS_INLINE void wake_peer(struct shm_path *path)
     if (likely(sleeps == path->peer_sleeps))
         return;
     path->peer_sleeps = sleeps;
-    send(path->socket, "", 1, MSG_NOSIGNAL); /* if that fails, it is awake or gone */
+    doorbell_ring(path->socket);
 }
 
 void shm_flush(struct link *link)
@@ -97,8 +97,6 @@ NOINLINE void shm_tell_consumed(struct shm_path *path)
 void shm_reject(struct shm_link *shm, struct shm_path *path)
 {
     shm_stop_polling(shm, path);
-    const char *offence = path->next == &shm_broken_header
-                              ? "passed a descriptor that was not asked for"
-                              : "corrupted its shared memory";
-    shm->upcalls.path_failed(path->path.owner, fail(-EPROTO, "the peer has %s", offence));
+    shm->upcalls.path_failed(path->path.owner,
+                             fail(-EPROTO, "the peer has corrupted its shared memory"));
 }

@@ -1,9 +1,7 @@
 /* Which rings the loop polls, and how it hears of the others. */
 #include "shm/shm.h"
 
-#include <errno.h>
 #include <sys/epoll.h>
-#include <sys/socket.h>
 
 /* So many rings cost a poll less than any look at their sockets would. */
 #define ALWAYS_POLLED 8
@@ -11,8 +9,6 @@
 #define SWEEP_PERIOD MILLISECOND
 #define CHECK_PERIOD (20 * MICROSECOND) /* while any is dozing */
 #define EVENTS_MAX   64
-
-const _Atomic uint64_t shm_broken_header = UINT64_MAX;
 
 static void ask_to_be_woken(struct shm_path *path)
 {
@@ -69,31 +65,13 @@ static void sweep(struct shm_link *shm)
     }
 }
 
-/* Returns whether the socket is still worth watching. Reading a message would drop its descriptors
- * on this thread, so one that has any is left to the closer. */
-static bool read_socket(struct shm_path *path)
-{
-    char byte;
-    struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1}, .msg_iovlen = 1};
-    ssize_t len = recvmsg(path->socket, &message, MSG_PEEK);
-    if (len < 0)
-        return errno == EAGAIN;
-    if (message.msg_flags & MSG_CTRUNC) {
-        path->next = &shm_broken_header;
-        return false;
-    }
-    return len && recv(path->socket, &byte, 1, 0) > 0;
-}
-
 /* Returns how many had rung. */
-static int read_sockets(struct shm_link *shm)
+static int hear_doorbells(struct shm_link *shm)
 {
     struct epoll_event events[EVENTS_MAX];
     int count = epoll_wait(shm->link.fd, events, EVENTS_MAX, 0);
     for (int i = 0; i < count; i++) {
         struct shm_path *path = events[i].data.ptr;
-        if (!read_socket(path))
-            epoll_ctl(shm->link.fd, EPOLL_CTL_DEL, path->socket, NULL);
         if (path->dozing)
             shm_start_polling(shm, path);
     }
@@ -106,7 +84,7 @@ NOINLINE int shm_check(struct shm_link *shm, int64_t now)
         shm->sweep_at = now + SWEEP_PERIOD;
         sweep(shm);
     }
-    int rung = shm->dozing_count ? read_sockets(shm) : 0;
+    int rung = shm->dozing_count ? hear_doorbells(shm) : 0;
     shm->check_at = shm->polled_count > ALWAYS_POLLED ? shm->sweep_at : NEVER;
     if (shm->dozing_count)
         shm->check_at = now + CHECK_PERIOD;
@@ -116,7 +94,7 @@ NOINLINE int shm_check(struct shm_link *shm, int64_t now)
 void shm_arm(struct link *link)
 {
     struct shm_link *shm = shm_link_of(link);
-    read_sockets(shm);
+    hear_doorbells(shm);
     list_for_each (node, &shm->polled)
         ask_to_be_woken(container_of(node, struct shm_path, turn));
     shm_fence();

@@ -33,7 +33,7 @@
 struct region {
     OWN_LINES _Atomic uint64_t
         consumed;                      /* bytes of the other ring; a quarter of it may be untold */
-    OWN_LINES _Atomic uint64_t sleeps; /* its owner wants one byte on the socket for each rise */
+    OWN_LINES _Atomic uint64_t sleeps; /* its owner wants the doorbell rung for each rise */
     OWN_LINES char records[];          /* the ring, then RECORD_MAX of overhang */
 };
 

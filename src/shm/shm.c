@@ -2,6 +2,7 @@
 #include "shm/shm.h"
 
 #include "base/error.h"
+#include "shm/doorbell.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -90,12 +91,12 @@ static int shm_path_open(struct link *link, const struct path_options *options,
         .connection_id = options->connection_id,
         .socket = -1,
         .rendezvous.listeners = {-1, -1},
-        .at_start = close_batch_new(shm->closer, RENDEZVOUS_FDS),
+        .at_start = close_batch_new(shm->closer, RENDEZVOUS_FDS + DOORBELL_CHECK_FDS),
         .at_close = close_batch_new(shm->closer, 1),
     };
     list_init(&path->turn);
     shm->paths++;
-    error = path->at_start && path->at_close ? 0 : -ENOMEM;
+    error = path->at_start && path->at_close ? doorbell_check(path->at_start) : -ENOMEM;
     if (!error && options->is_server)
         error = rendezvous_open(&path->rendezvous, shm->folder);
     if (error) {
@@ -156,9 +157,9 @@ static int shm_path_start(struct link *link, struct path *opened)
     }
     close_batch_submit(path->at_start);
     path->at_start = NULL;
-    struct epoll_event readable = {.events = EPOLLIN, .data.ptr = path};
-    if (epoll_ctl(link->fd, EPOLL_CTL_ADD, path->socket, &readable))
-        return fail_errno("cannot watch a Unix socket");
+    int error = doorbell_watch(link->fd, path->socket, path);
+    if (error)
+        return error;
     path->next = record_at(&path->in, 0);
     shm_start_polling(shm_link_of(link), path);
     return 0;

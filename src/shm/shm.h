@@ -1,6 +1,6 @@
 /*
  * The link between processes of one host: a pair of rings for each path, and a Unix socket that
- * only wakes a sleeper. The control connection reports a peer's death, in order with its last
+ * is only a doorbell. The control connection reports a peer's death, in order with its last
  * messages.
  *
  * The loop polls the rings that were lately busy. The others are dozing: their producers ring the
@@ -86,9 +86,6 @@ void shm_publish(struct link *link, struct path *opened, size_t len);
 void shm_start_polling(struct shm_link *shm, struct shm_path *path);
 void shm_stop_polling(struct shm_link *shm, struct shm_path *path);
 void shm_arm(struct link *link);
-
-/* Stands for the next header of a peer that has passed a descriptor, so that `poll` rejects it. */
-extern const _Atomic uint64_t shm_broken_header;
 
 /* Returns the work done. A peer rings once for each arming, so a loop that took a ring must arm
  * again before it sleeps. */

@@ -6,6 +6,7 @@
 
 #include <criterion/criterion.h>
 #include <errno.h>
+#include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -16,20 +17,13 @@ static struct link *victim;
 static struct path *path;
 static struct link_address address;
 static struct invitation invitation;
-static int failure;
 
 /* The far ends of the lingering sockets, which have read nothing. */
 static int readers[LINGERERS_MAX], reader_count;
 
-static void on_failed(void *owner, int error)
-{
-    (void)owner;
-    failure = error;
-}
-
 static void open_victim(void)
 {
-    static const struct link_upcalls upcalls = {.path_failed = on_failed};
+    static const struct link_upcalls upcalls;
     cr_assert(!shm_link_open(&victim, &(struct link_options){.upcalls = &upcalls, .shm_dir = ""}));
 }
 
@@ -130,20 +124,15 @@ static void close_path_and_see_it_stuck(void)
     cr_assert_gt(closer_backlog(shm_link_of(victim)->closer), 0);
 }
 
-Test(descriptors, one_instead_of_a_wake_up__ends_the_session)
+Test(descriptors, one_instead_of_a_wake_up__is_never_read)
 {
     for (size_t len = 0; len <= 1; len++) {
         cr_assert(!open_path(true));
-        int mock = finish_handshake();
-        cr_assert_eq(send(mock, "", 1, 0), 1);
-        pass_lingerer(mock, invitation.token, len, -1);
-        failure = 0;
-        for (int armings = 1; armings <= 2; armings++) {
-            victim->ops->arm(victim);
-            victim->ops->poll(victim);
-            cr_assert_eq(failure, armings == 2 ? -EPROTO : 0);
-        }
-        cr_assert_not_null(strstr(verve_errmsg(), "descriptor"));
+        pass_lingerer(finish_handshake(), invitation.token, len, -1);
+        struct pollfd woken = {.fd = victim->fd, .events = POLLIN};
+        cr_assert_eq(poll(&woken, 1, 0), 1);
+        victim->ops->arm(victim);
+        cr_assert(!victim->ops->poll(victim) && !poll(&woken, 1, 0));
         close_path_and_see_it_stuck();
     }
 }
