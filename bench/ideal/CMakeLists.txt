@@ -15,9 +15,10 @@ add_custom_target(bench-ideal DEPENDS ideal-nic slow-clock bench-echo)
 
 if(VERVE_FAKE_NIC)
     add_library(ideal-mlx5 MODULE mlx5.c)
-    # The fake NIC's own instructions slow the program further.
+    # The fake NIC's own instructions slow the program further. eRPC refuses a counter that seems
+    # to run at over 1,000 GHz.
     add_library(slower-clock MODULE slow_clock.c)
-    target_compile_definitions(slower-clock PRIVATE SLOWDOWN=500)
+    target_compile_definitions(slower-clock PRIVATE SLOWDOWN=300)
     target_include_directories(ideal-mlx5 PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(ideal-mlx5 PRIVATE fake-nic)
     set_target_properties(ideal-mlx5 slower-clock PROPERTIES

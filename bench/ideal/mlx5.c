@@ -10,6 +10,10 @@ void ideal_set_late(unsigned polls)
     simnic_reset_empty("mlx5-roce");
     simnic_add_host("mlx5_0", NULL, "192.0.2.1/24");
     simnic_unwatch_doorbells(2 * polls);
+    /* eRPC's receives are below the MTU, and it reuses a send's buffer once the peer has answered.
+     */
+    simnic_catch(SIMNIC_RULE_RECEIVE_SIZE);
+    simnic_catch(SIMNIC_RULE_SEND_BUFFER);
     set_fault(routers, 0);
     set_fault(lenient, true);
     set_fault(spurious_events, 0);

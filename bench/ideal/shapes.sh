@@ -5,13 +5,22 @@
 shapes=()
 declare -A settings most_instructions most_packets
 
+# read_direct_budget SHAPE UD_X RC_X DC PACKETS
+read_direct_budget() {
+    local shape=$1 packets=$5 transport
+    for transport in ud_x rc_x dc; do
+        shift
+        [[ $1 == - ]] || most_instructions[$shape $transport]=$1
+        most_packets[$shape $transport]=$packets
+    done
+}
+
 read_shapes() {
     local name ud rc ud_packets rc_packets rest
     while read -r name ud rc ud_packets rc_packets rest; do
         [[ $name && $name != '#'* ]] || continue
         if [[ $name == direct ]]; then
-            most_instructions[$ud ud_x]=$rc most_instructions[$ud rc_x]=$ud_packets
-            most_packets[$ud ud_x]=$rc_packets most_packets[$ud rc_x]=$rc_packets
+            read_direct_budget "$ud" "$rc" "$ud_packets" "$rc_packets" "$rest"
             continue
         fi
         shapes+=("$name")

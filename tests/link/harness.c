@@ -205,7 +205,7 @@ int owner_connect(struct owner *owner, const struct owner *peer)
 void owner_close(struct owner *owner)
 {
     struct link *link = owner->end->link;
-    simnic_mark_in_poll(!owner->bulk_qp);
+    simnic_mark_in_poll(true);
     if (owner->bulk_qp)
         owner->closing = !link->ops->bulk_qp_close(link, owner->bulk_qp);
     else if (owner->path)

@@ -57,7 +57,6 @@ static int dc_path_open(struct link *link, const struct path_options *options, s
     if (!path)
         return fail(-ENOMEM, "out of memory for a DC path");
     *path = (struct dc_path){.queue = {.send_depth = RC_DEEP_SENDS, .send_limit = RC_DEEP_SENDS}};
-    path->queue.ack_timeout = dc->ack_timeout;
     list_init(&path->node);
     struct qp_base *base = &path->queue.base;
 

@@ -241,8 +241,9 @@ static void ud_grow(struct link *link)
 
 static enum link_state ud_state(struct link *link)
 {
-    return MAX(verbs_link_state(link),
-               list_empty(&ud_link_of(link)->retired) ? LINK_QUIET : LINK_BUSY);
+    const struct ud_link *ud = ud_link_of(link);
+    bool is_busy = ud->needs_restart || !list_empty(&ud->retired);
+    return MAX(verbs_link_state(link), is_busy ? LINK_BUSY : LINK_QUIET);
 }
 
 static void ud_close(struct link *link)
