@@ -61,6 +61,7 @@ struct device {
     bool timer_set;
     atomic_bool stopping;
     int timer_fd, wake_fd;
+    ino_t inode; /* of its folder in sysfs, where no event would tell of a removal; or 0 */
     pthread_t thread;
 };
 

@@ -10,8 +10,11 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
+
+#define REMOVAL_CHECK_MS 1000
 
 static void raise_on_qp(struct ibv_qp *qp, enum qp_event event)
 {
@@ -91,6 +94,20 @@ static bool refresh_next(struct device *device)
     return stale;
 }
 
+/* Of the context's folder in sysfs, which is the first thing that a removal takes; 0: none. */
+static ino_t inode_of(const struct device *device)
+{
+    struct stat status;
+    return stat(device->context->device->dev_path, &status) ? 0 : status.st_ino;
+}
+
+static void check_removal(struct device *device)
+{
+    ino_t inode = inode_of(device);
+    if (inode ? inode != device->inode : errno == ENOENT)
+        device_fail(device);
+}
+
 static void *run(void *arg)
 {
     struct device *device = arg;
@@ -112,7 +129,11 @@ static void *run(void *arg)
             settled = device->port_events;
             busy = slow_job_run_next(device);
         }
-        if (poll(fds, COUNT_OF(fds), busy ? 0 : -1) <= 0)
+        int timeout = device->inode && !device->dead ? REMOVAL_CHECK_MS : -1;
+        int ready = poll(fds, COUNT_OF(fds), busy ? 0 : timeout);
+        if (ready == 0 && !busy)
+            check_removal(device);
+        if (ready <= 0)
             continue;
         eventfd_t count;
         if (fds[WAKE].revents)
@@ -138,6 +159,7 @@ int event_thread_start(struct device *device)
 {
     device->wake_fd = eventfd(0, EFD_CLOEXEC);
     device->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    device->inode = device->quirks->announces_removal ? 0 : inode_of(device);
     int error;
     if (device->wake_fd < 0 || device->timer_fd < 0 ||
         fcntl(device->context->async_fd, F_SETFL, O_NONBLOCK))

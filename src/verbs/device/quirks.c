@@ -20,11 +20,16 @@ static const struct {
     {VENDOR_MELLANOX,
      {.ud_survives_reset = true,
       .ud_follows_mtu = true,
+      .announces_removal = true,
       .resizes_cq = true,
       .has_direct_path = true,
       .old_provider_has_slow_srq = true}},
     {VENDOR_BROADCOM, {.doorbell_per_receive = true, .old_provider_locks_polls = true}},
-    {VENDOR_INTEL, {.resizes_cq = true, .one_ud_source_port = true, .priority_from_tos = true}},
+    {VENDOR_INTEL,
+     {.announces_removal = true,
+      .resizes_cq = true,
+      .one_ud_source_port = true,
+      .priority_from_tos = true}},
     {VENDOR_SOFT_ROCE, {.ud_survives_reset = true, .ud_follows_mtu = true, .resizes_cq = true}},
 };
 

@@ -11,6 +11,7 @@
 struct quirks {
     bool ud_survives_reset;    /* bnxt_re before rdma-core 47 mixes up wr_ids; irdma stays in ERR */
     bool ud_follows_mtu;       /* else a UD queue pair keeps the MTU that it started with */
+    bool announces_removal;    /* else the kernel waits in silence until every context is closed */
     bool resizes_cq;           /* with every rdma-core and kernel */
     bool has_direct_path;      /* so that its absence is worth a word */
     bool one_ud_source_port;   /* whatever the flow label */

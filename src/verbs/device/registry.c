@@ -161,6 +161,8 @@ int nics_register(struct nic *const *nics, size_t count, const struct memory_ran
 {
     if (!range->base || !range->len || range->len > UINTPTR_MAX - (uintptr_t)range->base)
         return fail(-EINVAL, "cannot register %zu bytes at %p", range->len, range->base);
+    if (!count)
+        return 0;
     struct list records;
     list_init(&records);
     int error = 0;
@@ -218,13 +220,15 @@ static bool withdraw(struct hca *hca, const void *base, const void *owner)
 
 int nics_unregister(struct nic *const *nics, size_t count, void *memory, const void *owner)
 {
+    if (!count)
+        return 0;
     bool found = false;
     pthread_rwlock_rdlock(&devices_lock);
     for (size_t i = 0; i < count; i++)
         if (is_first_on_its_hca(nics, i))
             found |= withdraw(nics[i]->hca, memory, owner);
     pthread_rwlock_unlock(&devices_lock);
-    if (count && !found)
+    if (!found)
         return fail(-ENOENT, "no registration on %s starts at %p", nics[0]->hca->name, memory);
     return 0;
 }

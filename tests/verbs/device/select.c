@@ -1,6 +1,7 @@
 /* Runs in the lab, and changes the guest's interfaces. */
 #include "verbs/device/select.h"
 
+#include "verbs/device/device.h"
 #include "verve.h"
 
 #include <criterion/criterion.h>
@@ -33,6 +34,53 @@ static void await_reselect(const struct nic_request *request, struct nic_choice 
 static void keep_message(enum verve_log_level level, const char *message, void *text)
 {
     snprintf(text, 512, "%d %s", level, message);
+}
+
+#define wait_until(condition)                                                                      \
+    for (int tries = 0; !(condition); tries++, usleep(20000))                                      \
+    cr_assert_lt(tries, 3000, "never: %s: %s", #condition, verve_errmsg())
+
+static void count_change(void *count)
+{
+    (*(atomic_int *)count)++;
+}
+
+Test(select, nic_reopen__follows_a_real_device_that_goes_and_returns)
+{
+    if (!getenv("LAB_DEVICE"))
+        cr_skip_test("this runs in scripts/lab only");
+    run("ip link add spare type veth peer name spare-end && ip link set spare-end up && "
+        "ip address add 10.9.4.1/22 dev spare && ip link set spare up && "
+        "rdma link add z0 type rxe netdev spare");
+    verve_config *config = verve_config_new();
+    cr_assert_eq(verve_config_set(config, "rails", "lab0, z0"), 0);
+    struct nic *nics[RAILS_MAX];
+    cr_assert_eq(nics_open(config_settings(config), nics), 2, "%s", verve_errmsg());
+    verve_config_free(config);
+    static char memory[8192];
+    static atomic_int changes;
+    cr_assert_eq(nics_register(nics, 2, &HOST_MEMORY(memory, sizeof(memory))), 0);
+    nic_watch(nics[1], count_change, &changes);
+    struct in6_addr near = {.s6_addr = {[10] = 0xff, 0xff, 10, 9, 7, 9}}, far = near;
+    far.s6_addr[14]++;
+    wait_until(nic_is_usable(nics[1]) && nic_shares_subnet(nics[1], &near));
+    cr_assert_not(nic_shares_subnet(nics[1], &far));
+
+    run("ip link set spare down");
+    wait_until(!nic_is_usable(nics[1]) && changes);
+    run("ip link set spare up");
+    wait_until(nic_is_usable(nics[1]));
+
+    /* Soft-RoCE's removal raises no event, and waits until every context is closed. */
+    run("(rdma link delete z0 && rdma link add z0 type rxe netdev spare) &");
+    wait_until(nic_is_dead(nics[1]));
+    wait_until(nic_reopen(nics[1]) == 0 && nic_is_usable(nics[1]));
+    uint32_t key;
+    cr_assert(regions_find(&nics[1]->device->regions, memory, sizeof(memory), &key));
+    cr_assert(nic_is_usable(nics[0]));
+    nic_close(nics[0]);
+    nic_close(nics[1]);
+    run("rdma link delete z0 && ip link delete spare");
 }
 
 /* As in a container that was not given the device. The next case removes it for good. */
