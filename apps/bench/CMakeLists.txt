@@ -9,7 +9,7 @@ target_link_libraries(verve_bench_basics PUBLIC verve_app_common verve_base PkgC
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c)
 list(REMOVE_ITEM sources main.c ${basics})
 add_library(verve_bench STATIC ${sources})
-target_link_libraries(verve_bench PUBLIC verve_bench_basics Threads::Threads)
+target_link_libraries(verve_bench PUBLIC verve_bench_basics Threads::Threads ${CMAKE_DL_LIBS})
 include(Usage.cmake)
 verve_usage(verve_bench verve-bench.1)
 

@@ -211,11 +211,11 @@ static json_t *call_back_order(const struct caller *caller, const struct quota *
     const struct workload *workload = &caller->trial->workload;
     long port = strtol(strrchr(caller->worker->info.address, ':') + 1, NULL, 10);
 
-    return json_pack("{s:i,s:i,s:I,s:I,s:b,s:i,s:I,s:f}", "port", (int)port, "sessions",
+    return json_pack("{s:i,s:i,s:I,s:I,s:b,s:b,s:i,s:I,s:f}", "port", (int)port, "sessions",
                      (int)caller->session_count, "size", (json_int_t)workload->size, "reply_size",
-                     (json_int_t)workload->reply_size, "verify", workload->verify, "depth",
-                     (int)workload->depth, "calls", (json_int_t)quota->calls, "seconds",
-                     quota->seconds);
+                     (json_int_t)workload->reply_size, "verify", workload->verify, "bodies",
+                     workload->bodies, "depth", (int)workload->depth, "calls",
+                     (json_int_t)quota->calls, "seconds", quota->seconds);
 }
 
 /* The client counts the server's calls itself, so it has the figure after Ctrl-C too. */
@@ -293,7 +293,7 @@ void caller_count_costs(void *arg)
 
 static bool create_flows(struct caller *caller)
 {
-    const struct workload probe = {PROBE_SIZE, PROBE_SIZE, 1, caller->options->verify, false};
+    const struct workload probe = {PROBE_SIZE, PROBE_SIZE, 1, .verify = caller->options->verify};
     bool incast = caller->options->mode == MODE_INCAST;
 
     caller->ordinary_memory = false;
@@ -332,6 +332,8 @@ static bool negotiate_replies(struct caller *caller)
                 larger, (unsigned long long)caller->path.max_message, larger);
         return false;
     }
+    if (workload->bodies) /* then each call says it */
+        reply_size = 0;
     json_decref(ask(
         caller, &query, 0, caller->session_count,
         json_pack("{s:I,s:b}", "reply_size", (json_int_t)reply_size, "verify", workload->verify)));

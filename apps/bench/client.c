@@ -196,6 +196,10 @@ static int connect_and_run(struct client *client)
 
     if (status == APP_OK) {
         pin_beside_servers(client);
+        for (int i = 0; i < client->options->threads; i++)
+            client->options->bodies |=
+                json_is_true(json_object_get(client->callers[i].hello, "gpu"));
+        client->trial.workload.bodies = client->options->bodies;
         status = client->options->mode == MODE_LOAD ? sweep_load(client) : sweep_sizes(client);
     }
     int reported = report_finish(&client->report);

@@ -1,5 +1,6 @@
 #include "flow.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <math.h>
 #include <pthread.h>
@@ -9,7 +10,6 @@
 #include <string.h>
 
 #include "pattern.h"
-#include "protocol.h"
 #include "timing.h"
 
 /* A prime, so that the samples visit every position in a batch. */
@@ -22,8 +22,7 @@ struct slot {
     struct verve_call call; /* first, so that a callback finds its slot */
     uint64_t sent_at;       /* ns; 0 if this call is not timed */
     uint64_t seed;
-    unsigned char *request;
-    struct iovec landing;
+    struct iovec request, landing;
     struct slot *next_idle;
     bool in_flight;
 };
@@ -78,7 +77,7 @@ __attribute__((cold, noinline)) static void count_bad_call(struct flow *flow,
     if (call->status == -ECANCELED && flow->abandoned)
         return;
     if (call->status)
-        count_failure(flow, "a call of %zu bytes failed: %s", call->request_len, cause_of(call));
+        count_failure(flow, "a call of %zu bytes failed: %s", flow->workload.size, cause_of(call));
     else
         count_failure(flow, "a reply had %zu bytes, not %zu",
                       call->reply_len + call->reply_body_len, flow->workload.reply_size);
@@ -133,7 +132,7 @@ static inline bool submit(struct flow *flow, struct slot *slot)
         flow->next_session = 0;
     flow->remaining--;
     if (unlikely(verve_submit(session, &slot->call) != 0)) {
-        count_failure(flow, "a call of %zu bytes was refused: %s", slot->call.request_len,
+        count_failure(flow, "a call of %zu bytes was refused: %s", flow->workload.size,
                       verve_errmsg());
         return false;
     }
@@ -146,23 +145,42 @@ static inline void resubmit(struct flow *flow, struct slot *slot)
         retire(flow, slot);
 }
 
+static size_t offset_in(const struct buffer *buffer, const struct iovec *message)
+{
+    return (uintptr_t)message->iov_base - (uintptr_t)buffer->bytes;
+}
+
+/* The landing is spoilt with the request's seed, which a reply as a body never has. */
 static void fill_request(struct flow *flow, struct slot *slot)
 {
-    pattern_fill(slot->request, flow->workload.size, ++flow->serial);
-    slot->seed = pattern_seed(slot->request, flow->workload.size);
-    if (slot->landing.iov_base)
+    struct buffer *requests = &flow->requests, *responses = &flow->responses;
+    bool filled = buffer_fill(requests, offset_in(requests, &slot->request), slot->request.iov_len,
+                              ++flow->serial);
+
+    slot->seed = pattern_seed_kept(flow->serial, flow->workload.size);
+    if (responses->on_gpu)
+        filled &= buffer_fill(responses, offset_in(responses, &slot->landing),
+                              slot->landing.iov_len, slot->seed);
+    else if (slot->landing.iov_base)
         memset(slot->landing.iov_base, 0, slot->landing.iov_len);
+    if (!filled)
+        count_failure(flow, "cannot copy a request to the GPU");
 }
 
 static bool reply_is_right(struct flow *flow, const struct slot *slot)
 {
     const struct verve_call *call = &slot->call;
+    const struct buffer *responses = &flow->responses;
     uint64_t seed = call->method == METHOD_ECHO_VERIFIED ? slot->seed : ~slot->seed;
-    size_t wrong = pattern_check(call->reply, call->reply_len, seed);
+    size_t len = flow->workload.reply_size;
+    size_t wrong = flow->workload.bodies
+                       ? buffer_check(responses, offset_in(responses, &slot->landing),
+                                      call->reply_body_len, &seed, &(uint64_t){0})
+                       : pattern_check(call->reply, call->reply_len, seed);
 
-    if (wrong == flow->workload.reply_size)
+    if (wrong == len)
         return true;
-    count_failure(flow, "byte %zu of a reply of %zu bytes is wrong", wrong, call->reply_len);
+    count_failure(flow, "byte %zu of a reply of %zu bytes is wrong", wrong, len);
     return false;
 }
 
@@ -245,7 +263,7 @@ static void launch(struct flow *flow, uint64_t due)
     if (flow->workload.verify)
         fill_request(flow, slot);
     slot->sent_at = due ? due : now_ns();
-    slot->in_flight = submit(flow, slot);
+    slot->in_flight = flow->remaining && submit(flow, slot);
     flow->in_flight += slot->in_flight;
 }
 
@@ -329,6 +347,8 @@ void flow_abandon(struct flow *flow)
 
 static uint16_t method_for(const struct workload *workload)
 {
+    if (workload->bodies)
+        return METHOD_BODIES;
     if (workload->size == workload->reply_size)
         return workload->verify ? METHOD_ECHO_VERIFIED : METHOD_ECHO;
     return workload->verify ? METHOD_SIZED_VERIFIED : METHOD_SIZED;
@@ -345,21 +365,27 @@ static void prepare_slot(struct flow *flow, size_t index)
     const struct workload *workload = &flow->workload;
     struct slot *slot = &flow->slots[index];
 
-    slot->request = flow->requests.bytes;
+    slot->request = (struct iovec){flow->requests.bytes, workload->size};
     if (workload->verify && workload->size)
-        slot->request += index * stride_of(workload->size);
+        slot->request.iov_base = flow->requests.bytes + index * stride_of(workload->size);
     slot->call = (struct verve_call){
         .method = method_for(workload),
         .flags = VERVE_CALL_FAIL_FAST,
-        .request = slot->request,
+        .request = slot->request.iov_base,
         .request_len = workload->size,
         .arg = flow,
     };
+    if (workload->bodies) {
+        slot->call.request = &flow->header;
+        slot->call.request_len = sizeof(flow->header);
+        slot->call.body = &slot->request;
+        slot->call.body_count = workload->size > 0;
+    }
     if (!flow->responses.bytes)
         return;
     slot->landing.iov_base = flow->responses.bytes + index * stride_of(workload->reply_size);
     slot->landing.iov_len = workload->reply_size;
-    if (slot->call.method == METHOD_SIZED) {
+    if (slot->call.method == METHOD_SIZED || workload->bodies) {
         slot->call.response_body = &slot->landing;
         slot->call.response_body_count = 1;
     } else {
@@ -372,15 +398,19 @@ int flow_create(struct flow *flow, verve_endpoint *endpoint, const struct worklo
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     size_t requests = stride_of(workload->size) * (workload->verify ? workload->depth : 1);
-    size_t responses =
-        workload->reply_size > SMALL_REPLY ? stride_of(workload->reply_size) * workload->depth : 0;
+    bool lands = workload->reply_size > SMALL_REPLY || workload->bodies;
+    size_t responses = lands ? stride_of(workload->reply_size) * workload->depth : 0;
+    int (*create)(struct buffer *, verve_endpoint *, size_t) =
+        workload->bodies ? buffer_create_body : buffer_create;
 
     pthread_once(&once, compute_gaps);
     flow->workload = *workload;
+    flow->header =
+        (struct bodies_header){htole32((uint32_t)workload->reply_size), htole32(workload->verify)};
     flow->serial = flow->random = now_ns();
     flow->slots = calloc(workload->depth, sizeof(*flow->slots));
-    if (!flow->slots || buffer_create(&flow->requests, endpoint, requests) ||
-        buffer_create(&flow->responses, endpoint, responses)) {
+    if (!flow->slots || create(&flow->requests, endpoint, requests) ||
+        create(&flow->responses, endpoint, responses)) {
         count_failure(flow, "no memory for %zu MiB of buffers; lower -t or the sizes",
                       (requests + responses) >> 20);
         return -ENOMEM;

@@ -6,6 +6,7 @@
 
 #include "buffer.h"
 #include "histogram.h"
+#include "protocol.h"
 
 #define PROBLEM_SIZE 1024
 
@@ -17,6 +18,7 @@ struct workload {
     uint32_t depth;          /* calls in flight */
     bool verify;
     bool sampled; /* time only some of the calls */
+    bool bodies;  /* by METHOD_BODIES, since only bodies can be on a GPU */
 };
 
 struct quota {
@@ -47,6 +49,7 @@ struct flow {
 
     struct slot *slots, *idle;
     struct buffer requests, responses;
+    struct bodies_header header;
     uint64_t serial; /* the seed of the last verified call */
 
     double mean_gap; /* ns between arrivals; 0 in a closed loop */

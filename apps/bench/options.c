@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/app.h"
+#include "gpu.h"
 #include "protocol.h"
 #include "usage.h"
 
@@ -18,6 +19,7 @@
 #define WARMUP_SHARE      0.2
 #define LONGEST_WARMUP    1.0
 #define MAX_CALLS         1000000000000000
+#define MAX_GPU           1023
 #define MAX_RATE          10000000000
 
 enum {
@@ -36,6 +38,7 @@ enum {
     OPTION_HEDGE,
     OPTION_WORK,
     OPTION_DRAIN,
+    OPTION_USE_CUDA,
 };
 
 static const struct {
@@ -83,6 +86,7 @@ static const struct {
     {{"hedge", no_argument, NULL, OPTION_HEDGE}, POOL},
     {{"work", required_argument, NULL, OPTION_WORK}, ONLY(MODE_SERVE)},
     {{"drain", no_argument, NULL, OPTION_DRAIN}, ONLY(MODE_SERVE)},
+    {{"use_cuda", required_argument, NULL, OPTION_USE_CUDA}, ~POOL},
 };
 
 #define FLAG_COUNT (sizeof(flags) / sizeof(flags[0]))
@@ -203,6 +207,10 @@ static void on_option(int code, const char *value, void *arg)
         break;
     case OPTION_WORK:
         options->work = option_seconds("--work", value, 0, MAX_SECONDS);
+        break;
+    case OPTION_USE_CUDA:
+        options->gpu = (int)option_count("--use_cuda", value, 0, MAX_GPU);
+        options->bodies = true;
         break;
     case OPTION_HEDGE:
     case OPTION_IDEMPOTENT:
@@ -351,7 +359,8 @@ void options_parse(struct options *options, int argc, char **argv)
 
     for (size_t i = 0; i < FLAG_COUNT; i++)
         long_options[i] = flags[i].option;
-    *options = (struct options){.sessions = 1, .clients = 1, .reply_size = -1, .pinned = true};
+    *options = (struct options){
+        .sessions = 1, .clients = 1, .reply_size = -1, .gpu = NO_GPU, .pinned = true};
     sched_getaffinity(0, sizeof(options->cores), &options->cores);
 
     app_parse(&app, argc, argv, &args, &parse);
@@ -381,6 +390,7 @@ struct workload options_workload(const struct options *options, size_t size)
         .reply_size = options->reply_size < 0 ? size : (size_t)options->reply_size,
         .depth = options->depth ? options->depth : modes[options->mode].depth,
         .verify = options->verify,
+        .bodies = options->bodies,
     };
     size_t larger = size > workload.reply_size ? size : workload.reply_size;
 

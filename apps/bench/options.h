@@ -42,6 +42,8 @@ struct options {
     uint64_t calls; /* 0: run by time */
     double seconds, warmup;
     double work; /* seconds that a server spends on each call from a pool */
+    int gpu;     /* CUDA's ordinal, or NO_GPU */
+    bool bodies; /* this end or a server has a GPU */
     bool both_ways, verify, drains;
 
     bool events, pinned;

@@ -62,6 +62,11 @@ uint64_t pattern_seed(const void *message, size_t len)
     return le64toh(seed);
 }
 
+uint64_t pattern_seed_kept(uint64_t seed, size_t len)
+{
+    return seed & seed_mask(len);
+}
+
 size_t pattern_check(const void *message, size_t len, uint64_t seed)
 {
     const unsigned char *bytes = message;

@@ -14,6 +14,9 @@ void pattern_fill(void *message, size_t len, uint64_t seed);
 /* As much of the seed as the message holds. */
 uint64_t pattern_seed(const void *message, size_t len);
 
+/* The same, from the seed that it was filled with. */
+uint64_t pattern_seed_kept(uint64_t seed, size_t len);
+
 /* The offset of the first byte that pattern_fill would not have written; `len` if there is none. */
 size_t pattern_check(const void *message, size_t len, uint64_t seed);
 

@@ -2,6 +2,8 @@
 #ifndef VERVE_BENCH_PROTOCOL_H
 #define VERVE_BENCH_PROTOCOL_H
 
+#include <stdint.h>
+
 #define PROTOCOL_VERSION 1
 
 enum method {
@@ -10,15 +12,22 @@ enum method {
     METHOD_ECHO_VERIFIED,
     METHOD_SIZED, /* the reply has the size that METHOD_REPLY_FORMAT set for the session */
     METHOD_SIZED_VERIFIED,
-    METHOD_WORK, /* an echo, after the server's --work */
+    METHOD_WORK,   /* an echo, after the server's --work */
+    METHOD_BODIES, /* the data is a bodies_header; the request and the reply are bodies */
 
     /* Control, in JSON. A reply of {error} is a refusal. */
-    METHOD_HELLO = 16,   /* {version} -> {machine, cores[]} */
+    METHOD_HELLO = 16,   /* {version} -> {machine, cores[], gpu} */
     METHOD_REPLY_FORMAT, /* {reply_size, verify} -> {} */
     METHOD_COUNTERS,     /* {} -> {retransmits, bytes_copied} of the server's end of the session */
-    METHOD_CALL_BACK,    /* {port, sessions, size, reply_size, verify, depth, calls, seconds} -> {},
-                            once the server has run that workload against the caller */
-    METHOD_BARRIER,      /* {clients, share} -> {shares[]}, once that many clients have called */
+    METHOD_CALL_BACK, /* {port, sessions, size, reply_size, verify, bodies, depth, calls, seconds}
+                         -> {}, once the server has run that workload against the caller */
+    METHOD_BARRIER,   /* {clients, share} -> {shares[]}, once that many clients have called */
+};
+
+/* Little-endian. */
+struct bodies_header {
+    uint32_t reply_size;
+    uint32_t verify;
 };
 
 /* Codes of verve_fail. */

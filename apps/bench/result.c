@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "cores.h"
+#include "gpu.h"
 #include "timing.h"
 
 struct totals {
@@ -115,11 +117,16 @@ static json_t *describe_endpoint(const struct caller *caller)
     const struct verve_endpoint_info *info = &caller->worker->info;
     bool on_nic = info->device[0] &&
                   caller->transports & ~(1u << VERVE_TRANSPORT_UDP | 1u << VERVE_TRANSPORT_SHM);
+    const struct options *options = caller->options;
     json_t *endpoint = json_object();
+    char rails[TEXT_SIZE] = "";
 
+    verve_config_get(options->nics[caller->index % options->nic_count], "rails", rails,
+                     sizeof(rails));
     set(&endpoint, "transport", transport_names(caller->transports));
     set(&endpoint, "direct", json_boolean(info->direct & caller->transports));
     set(&endpoint, "device", text_or_null(on_nic ? info->device : ""));
+    set(&endpoint, "rails", text_or_null(on_nic && strcmp(rails, "none") != 0 ? rails : ""));
     set(&endpoint, "port", on_nic ? json_integer(info->port) : json_null());
     set(&endpoint, "gid_index", on_nic ? json_integer(info->gid_index) : json_null());
     set(&endpoint, "gid", text_or_null(on_nic ? info->gid : ""));
@@ -128,6 +135,8 @@ static json_t *describe_endpoint(const struct caller *caller)
     set_count(&endpoint, "page_size", info->page_size);
     set(&endpoint, "core",
         caller->worker->core == NO_CORE ? json_null() : json_integer(caller->worker->core));
+    set(&endpoint, "gpu", options->gpu == NO_GPU ? json_null() : json_integer(options->gpu));
+    set(&endpoint, "server_gpu", json_boolean(json_is_true(json_object_get(caller->hello, "gpu"))));
     set(&endpoint, "server", json_string(caller->path.peer));
     return endpoint;
 }

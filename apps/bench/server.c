@@ -10,6 +10,7 @@
 #include "common/app.h"
 #include "console.h"
 #include "cores.h"
+#include "gpu.h"
 #include "protocol.h"
 #include "stop.h"
 #include "timing.h"
@@ -89,7 +90,8 @@ static char *compose_hello(const struct worker *workers, int count)
     for (int i = 0; i < count; i++)
         if (workers[i].core != NO_CORE)
             json_array_append_new(cores, json_integer(workers[i].core));
-    json_t *hello = json_pack("{s:s,s:o}", "machine", machine_id(), "cores", cores);
+    json_t *hello =
+        json_pack("{s:s,s:o,s:b}", "machine", machine_id(), "cores", cores, "gpu", gpu_is_open());
     char *text = json_dumps(hello, JSON_COMPACT);
     json_decref(hello);
     return text;

@@ -166,9 +166,9 @@ static void forget_client(verve_session *session, enum verve_event event, int st
     struct client *client = verve_session_user(session);
 
     (void)status;
-    (void)arg;
     if (event != VERVE_SESSION_DOWN || !client)
         return;
+    bodies_free_idle(arg);
     verve_session_set_user(session, NULL);
     reply_format_clear(&client->format);
     call_back_release(client->call_back);
@@ -260,11 +260,21 @@ int service_start(struct service *service)
         {METHOD_CALL_BACK, call_back},
         {METHOD_BARRIER, barrier_wait},
     };
-    int error = verve_watch(service->endpoint, forget_client, NULL);
+    int error = verve_watch(service->endpoint, forget_client, &service->bodies);
 
+    service->bodies.endpoint = service->endpoint;
+    if (!error)
+        error = verve_handle(service->endpoint, METHOD_BODIES, bodies_serve, &service->bodies, 0);
     for (size_t i = 0; !error && i < sizeof(methods) / sizeof(methods[0]); i++)
         if (service->hello || methods[i].method < METHOD_HELLO)
             error =
                 verve_handle(service->endpoint, methods[i].method, methods[i].handler, service, 0);
     return error;
+}
+
+void service_stop(struct service *service)
+{
+    reply_format_clear(&service->format);
+    service->bodies.closing = true;
+    bodies_free_idle(&service->bodies);
 }

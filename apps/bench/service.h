@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+#include "bodies.h"
 #include "verve.h"
 
 struct shared_body;
@@ -19,10 +20,14 @@ struct service {
     const char *hello; /* the reply to METHOD_HELLO; NULL serves the measured methods only */
     struct reply_format format; /* for sessions that set none */
     struct shared_body *last_body;
+    struct bodies bodies;
 };
 
 /* `service` must last until the endpoint is closed. */
 int service_start(struct service *service);
+
+/* Just before that. */
+void service_stop(struct service *service);
 
 /* -ENOMEM leaves the format cleared. */
 int reply_format_set(struct reply_format *format, struct service *service, size_t reply_size,

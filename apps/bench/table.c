@@ -75,6 +75,12 @@ void print_endpoint(FILE *out, const json_t *endpoint)
     } else {
         fputs(" with no RDMA device or GID", out);
     }
+    if (*field_text(endpoint, "rails"))
+        fprintf(out, ", rails %s", field_text(endpoint, "rails"));
+    if (json_is_integer(json_object_get(endpoint, "gpu")))
+        fprintf(out, ", GPU %.0f", field_number(endpoint, "gpu"));
+    if (json_is_true(json_object_get(endpoint, "server_gpu")))
+        fputs(", a GPU at the server", out);
     fprintf(out, ", MTU %.0f, TOS %.0f, %s pages, ", field_number(endpoint, "mtu"),
             field_number(endpoint, "tos"),
             format_size(pages, (uint64_t)field_number(endpoint, "page_size")));

@@ -10,6 +10,7 @@
 #include "common/app.h"
 #include "console.h"
 #include "cores.h"
+#include "gpu.h"
 
 static int refused(int error)
 {
@@ -46,12 +47,17 @@ int workers_open(struct worker **workers, const struct options *options)
     if (!*workers)
         return app_error(APP_FAILED, "out of memory");
     memset(*workers, 0, bytes);
+    int status = options->gpu == NO_GPU ? APP_OK : gpu_open(options->gpu);
+    if (status != APP_OK)
+        return status;
     for (int i = 0; i < options->threads; i++) {
         struct worker *worker = &(*workers)[i];
         const verve_config *config = options->nics[i % options->nic_count];
         int error = verve_open(&worker->endpoint, config);
         if (!error)
             error = verve_describe(worker->endpoint, &worker->info, sizeof(worker->info));
+        if (!error && gpu_is_open())
+            error = verve_set_copier(worker->endpoint, gpu_copy, NULL);
         if (!error)
             error = keep_to_network(worker, config);
         if (error)
@@ -66,7 +72,7 @@ void workers_close(struct worker *workers, int count)
 {
     for (int i = 0; workers && i < count && workers[i].endpoint; i++) {
         verve_config_free(workers[i].session_keys);
-        reply_format_clear(&workers[i].service.format);
+        service_stop(&workers[i].service);
         verve_close(workers[i].endpoint);
     }
     free(workers);

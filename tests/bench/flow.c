@@ -65,7 +65,8 @@ static void expect_failure(const char *fault, bool verify, const char *problem)
 {
     verve_handle(rig.service.endpoint, verify ? METHOD_ECHO_VERIFIED : METHOD_ECHO, faulty_echo,
                  (void *)fault, 0);
-    start((struct workload){SIZE, SIZE, 1, verify, false}, (struct quota){.calls = 1000});
+    start((struct workload){SIZE, SIZE, 1, verify, .sampled = false},
+          (struct quota){.calls = 1000});
     finish();
     cr_assert_eq(flow.errors, 1);
     cr_assert_eq(flow.calls, BAD_CALL - 1);
@@ -89,7 +90,7 @@ Test(flow, start__checks_the_length_even_without_verify)
 
 Test(flow, start__makes_exactly_the_count_and_samples_some)
 {
-    start((struct workload){SIZE, SIZE, 8, false, true}, (struct quota){.calls = 1708});
+    start((struct workload){SIZE, SIZE, 8, false, .sampled = true}, (struct quota){.calls = 1708});
     finish();
     cr_assert_eq(flow.calls, 1708);
     cr_assert_eq(histogram_total(&latency), 8 + 100);
@@ -97,7 +98,7 @@ Test(flow, start__makes_exactly_the_count_and_samples_some)
 
 Test(flow, start__with_fewer_calls_than_its_depth)
 {
-    start((struct workload){0, 0, 8, false, false}, (struct quota){.calls = 3});
+    start((struct workload){0, 0, 8, false, .sampled = false}, (struct quota){.calls = 3});
     finish();
     cr_assert_eq(flow.calls, 3);
     cr_assert_eq(histogram_total(&latency), 3);
@@ -109,7 +110,7 @@ Test(flow, pace__charges_a_stall_to_every_call_that_fell_due_in_it)
     uint64_t slow = 0;
 
     verve_handle(rig.service.endpoint, METHOD_ECHO, faulty_echo, "stall", 0);
-    start((struct workload){SIZE, SIZE, 1, false, false},
+    start((struct workload){SIZE, SIZE, 1, false, .sampled = false},
           (struct quota){.seconds = 1.5, .rate = 500});
     finish();
     for (int i = 0; i < HISTOGRAM_BUCKETS; i++)
@@ -121,7 +122,7 @@ Test(flow, pace__charges_a_stall_to_every_call_that_fell_due_in_it)
 
 Test(flow, pace__counts_what_it_could_not_send)
 {
-    start((struct workload){SIZE, SIZE, 1, false, false},
+    start((struct workload){SIZE, SIZE, 1, false, .sampled = false},
           (struct quota){.seconds = 0.05, .rate = 1e9});
     finish();
     cr_assert_float_eq((double)(flow.calls + flow.unsent), 5e7, 1e5);
@@ -129,7 +130,8 @@ Test(flow, pace__counts_what_it_could_not_send)
 
 Test(flow, abandon__counts_no_error)
 {
-    start((struct workload){SIZE, SIZE, 8, false, false}, (struct quota){.seconds = 1000});
+    start((struct workload){SIZE, SIZE, 8, false, .sampled = false},
+          (struct quota){.seconds = 1000});
     while (flow.calls < 100)
         rig_turn();
     flow_abandon(&flow);

@@ -8,11 +8,16 @@ struct rig rig;
 
 void rig_open(void)
 {
+    rig_open_on("udp");
+}
+
+void rig_open_on(const char *transports)
+{
     struct verve_endpoint_info info;
     verve_config *config = verve_config_new();
 
     clock_init();
-    cr_assert_eq(verve_config_set(config, "transports", "udp"), 0);
+    cr_assert_eq(verve_config_set(config, "transports", transports), 0);
     cr_assert_eq(verve_open(&rig.service.endpoint, config), 0, "%s", verve_errmsg());
     cr_assert_eq(verve_open(&rig.client, config), 0, "%s", verve_errmsg());
     verve_config_free(config);
@@ -27,6 +32,7 @@ void rig_open(void)
 void rig_close(void)
 {
     verve_close(rig.client);
+    service_stop(&rig.service);
     verve_close(rig.service.endpoint);
 }
 

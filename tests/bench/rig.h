@@ -11,6 +11,7 @@ extern struct rig {
 } rig;
 
 void rig_open(void);
+void rig_open_on(const char *transports);
 void rig_close(void);
 
 /* Polls each end once. */
