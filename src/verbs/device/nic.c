@@ -135,7 +135,7 @@ int nics_open(const struct settings *settings, struct nic *nics[RAILS_MAX])
         return error ? error : 1;
     }
     struct survey survey;
-    struct rail rails[RAILS_MAX];
+    struct rail rails[RAILS_MAX] = {0};
     int result = survey_take(&survey, NULL);
     if (!result)
         result = choose_rails(&survey, settings, rails);

@@ -167,6 +167,7 @@ int nics_register(struct nic *const *nics, size_t count, const struct memory_ran
     list_init(&records);
     int error = 0;
     pthread_rwlock_rdlock(&devices_lock);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): `records` has them */
     for (size_t i = 0; i < count && !error; i++)
         if (is_first_on_its_hca(nics, i))
             error = prepare(&records, nics[i]->hca, range);

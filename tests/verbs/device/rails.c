@@ -20,6 +20,7 @@ static int count;
 static char memory[1 << 16];
 static bool memlock_is_unlimited;
 
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
 int __real_getrlimit(int resource, struct rlimit *limit);
 int __wrap_getrlimit(int resource, struct rlimit *limit);
 
@@ -30,6 +31,7 @@ int __wrap_getrlimit(int resource, struct rlimit *limit)
     limit->rlim_cur = limit->rlim_max = RLIM_INFINITY;
     return 0;
 }
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 static void build(const char *profile)
 {
