@@ -269,7 +269,8 @@ static int create_queues(struct rc_link *rc, const struct link_options *options)
     cq_entries =
         base->link.direct ? FIRST_BULK_CQ_ENTRIES : MAX(cq_entries, 2 * (int)base->ring_size);
     rc->cq_for_deep_paths = base->device->quirks->resizes_cq ? UINT32_MAX : cq_entries / 4U * 3;
-    bool roomy = sizes == &large && base->device->quirks->resizes_cq;
+    bool roomy = sizes == &large && base->device->quirks->resizes_cq &&
+                 limits->max_cqe >= DIRECT_CQ_ENTRIES_MAX;
     rc->shallow_sends = roomy ? RC_SHALLOW_SENDS : RC_LEAST_SENDS;
     int error = map_buffers(rc, sizes);
     if (!error)

@@ -18,7 +18,7 @@
 #define RC_DEEP_PATHS    128
 #define RC_DEEP_SENDS    32
 #define RC_SHALLOW_SENDS 16
-#define RC_LEAST_SENDS   8 /* in place of that, where memlock is low or the CQ cannot grow */
+#define RC_LEAST_SENDS   8 /* in place of that, where memlock is low or the CQ cannot grow far */
 
 #define RC_RETRY_COUNT 6 /* 7 means for ever on Soft-RoCE */
 #define RC_RNR_RETRY   7 /* endless, since a busy peer is not a dead one */
