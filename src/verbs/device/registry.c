@@ -114,7 +114,7 @@ static int prepare(struct list *records, struct hca *hca, const struct memory_ra
         if (record->range.dmabuf_fd < 0)
             return fail_errno("cannot keep dma-buf descriptor %d", range->dmabuf_fd);
     }
-    return pin_everywhere(record);
+    return pin_everywhere(record); /* NOLINT(clang-analyzer-unix.Malloc): the list has it */
 }
 
 static int make_room(struct hca *hca)
@@ -167,7 +167,6 @@ int nics_register(struct nic *const *nics, size_t count, const struct memory_ran
     list_init(&records);
     int error = 0;
     pthread_rwlock_rdlock(&devices_lock);
-    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): `records` has them */
     for (size_t i = 0; i < count && !error; i++)
         if (is_first_on_its_hca(nics, i))
             error = prepare(&records, nics[i]->hca, range);
