@@ -24,7 +24,7 @@ local places = { [0] = "HANDLER", "LOOP_QUEUE", "WORKER_QUEUE" }
 local parts = { [0] = "request data", "request body", "reply data", "reply body" }
 
 -- Bytes.
-local ID_SIZE, HEADER_SIZE, FRAME_SIZE, SIZES_SIZE, TRACE_SIZE = 8, 24, 16, 24, 32
+local ID_SIZE, SHORT_SIZE, HEADER_SIZE, FRAME_SIZE, SIZES_SIZE, TRACE_SIZE = 8, 16, 24, 16, 24, 32
 
 ---@type table<string, ProtoField>
 local fields = {
@@ -72,28 +72,39 @@ end
 
 ---@class Packet
 ---@field at integer
+---@field header_size integer
 ---@field frames integer[] where each begins
+
+--- The connection ID there, less the bit that says that its header is whole.
+---@param tvb Tvb
+---@param at integer
+---@return string
+local function id_at(tvb, at)
+    local first = tvb(at, 1):uint()
+    return string.char(first - first % 2) .. tvb:raw(at + 1, ID_SIZE - 1)
+end
 
 --- Nil unless all of it is well formed. Segmentation offload joins a connection's packets.
 ---@param tvb Tvb
----@param header_size integer
+---@param short_size integer
 ---@return Packet[]?
-local function split(tvb, header_size)
+local function split(tvb, short_size)
     local size = tvb:len()
     if size < HEADER_SIZE or size ~= tvb:reported_len() then
         return nil
     end
-    local id = tvb:raw(0, ID_SIZE)
+    local id = id_at(tvb, 0)
     ---@type Packet[]
     local packets = {}
     local at = 0
     while size - at >= ID_SIZE do
         local packet = packets[#packets]
-        if tvb:raw(at, ID_SIZE) == id then
-            if size - at < HEADER_SIZE or (header_size > ID_SIZE and tvb(at + 15, 1):uint() > 16) then
+        if id_at(tvb, at) == id then
+            local header_size = tvb(at, 1):uint() % 2 == 1 and HEADER_SIZE or short_size
+            if size - at < HEADER_SIZE or (header_size == HEADER_SIZE and tvb(at + 23, 1):uint() > 16) then
                 return nil
             end
-            packets[#packets + 1] = { at = at, frames = {} }
+            packets[#packets + 1] = { at = at, header_size = header_size, frames = {} }
             at = at + header_size
         else
             at = at + (packet.at - at) % 8
@@ -108,7 +119,7 @@ local function split(tvb, header_size)
             packet.frames[#packet.frames + 1] = at
             at = at + FRAME_SIZE + len
             local padded = at + (packet.at - at) % 8
-            if size - padded >= ID_SIZE and tvb:raw(padded, ID_SIZE) == id then
+            if size - padded >= ID_SIZE and id_at(tvb, padded) == id then
                 at = padded
             end
         end
@@ -121,17 +132,23 @@ local function split(tvb, header_size)
 end
 
 ---@param tvb Tvb
----@param at integer
+---@param packet Packet
 ---@param tree TreeItem
-local function add_header(tvb, at, tree)
-    tree:add_le(fields.sack, tvb(at + 8, 4))
-    tree:add_le(fields.ack_delay, tvb(at + 12, 2))
-    tree:add_le(fields.ce_count, tvb(at + 14, 1))
-    for _, flag in ipairs({ fields.numbered, fields.ack_now, fields.ack_soon, fields.timed }) do
-        tree:add_le(flag, tvb(at + 15, 1))
+local function add_header(tvb, packet, tree)
+    local at = packet.at
+    tree:add_le(fields.id, tvb(at, ID_SIZE))
+    if packet.header_size >= SHORT_SIZE then
+        tree:add_le(fields.number, tvb(at + 8, 4))
+        tree:add_le(fields.ack, tvb(at + 12, 4))
     end
-    tree:add_le(fields.number, tvb(at + 16, 4))
-    tree:add_le(fields.ack, tvb(at + 20, 4))
+    if packet.header_size == HEADER_SIZE then
+        tree:add_le(fields.sack, tvb(at + 16, 4))
+        tree:add_le(fields.ack_delay, tvb(at + 20, 2))
+        tree:add_le(fields.ce_count, tvb(at + 22, 1))
+        for _, flag in ipairs({ fields.numbered, fields.ack_now, fields.ack_soon, fields.timed }) do
+            tree:add_le(flag, tvb(at + 23, 1))
+        end
+    end
 end
 
 --- Adds the two fields whose meaning depends on the type, and returns their gist.
@@ -219,10 +236,10 @@ end
 ---@param tvb Tvb
 ---@param pinfo Pinfo
 ---@param root TreeItem
----@param header_size integer
+---@param short_size integer bytes in a header that is not whole
 ---@return boolean recognised
-local function dissect(tvb, pinfo, root, header_size)
-    local packets = split(tvb, header_size)
+local function dissect(tvb, pinfo, root, short_size)
+    local packets = split(tvb, short_size)
     if not packets then
         return false
     end
@@ -231,10 +248,7 @@ local function dissect(tvb, pinfo, root, header_size)
     for i, packet in ipairs(packets) do
         local ends = packets[i + 1] and packets[i + 1].at or tvb:len()
         local tree = root:add(verve, tvb(packet.at, ends - packet.at))
-        tree:add_le(fields.id, tvb(packet.at, ID_SIZE))
-        if header_size > ID_SIZE then
-            add_header(tvb, packet.at, tree)
-        end
+        add_header(tvb, packet, tree)
         for _, at in ipairs(packet.frames) do
             summaries[#summaries + 1] = add_frame(tvb, at, tree)
         end
@@ -245,14 +259,13 @@ local function dissect(tvb, pinfo, root, header_size)
 end
 
 verve:register_heuristic("udp", function(tvb, pinfo, root)
-    return dissect(tvb, pinfo, root, HEADER_SIZE)
+    return dissect(tvb, pinfo, root, SHORT_SIZE)
 end)
 
 local opcode = Field.new("infiniband.bth.opcode")
 
--- On RC, whose opcodes are the first 32, the header is the connection ID alone unless that is odd.
+-- On RC, whose opcodes are the first 32, a short header is the connection ID alone.
 verve:register_heuristic("infiniband.payload", function(tvb, pinfo, root)
     local found = opcode()
-    local is_bare = found and found.value < 32 and tvb:len() > 0 and tvb(0, 1):uint() % 2 == 0
-    return dissect(tvb, pinfo, root, is_bare and ID_SIZE or HEADER_SIZE)
+    return dissect(tvb, pinfo, root, found and found.value < 32 and ID_SIZE or SHORT_SIZE)
 end)

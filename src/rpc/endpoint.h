@@ -26,7 +26,7 @@ struct verve_endpoint {
     struct task_queue task_queue;
     struct link *in_use[TRANSPORT_COUNT]; /* those that are polled, for the inlined loops */
     int polled;        /* for the deferred work: what the links gave in this poll, */
-    int64_t polled_at; /* and when it began */
+    int64_t polled_at; /* and a time no later than its start */
 
     struct settings settings;
     struct nic *nics[RAILS_MAX];     /* its rails; NULL from nic_count on */

@@ -90,6 +90,16 @@ struct managed_call {
     struct attempt attempts[2];
 };
 
+/* request_deadline for any thread, also while the request's handler runs. */
+static inline int64_t deadline_of(const struct verve_request *request)
+{
+    if (is_owner(endpoint_of(request->connection)))
+        request_stamp((struct verve_request *)request, request->connection->path.scheduler);
+    if (!request->timeout || __atomic_load_n(&request->arrived_at, __ATOMIC_RELAXED))
+        return request_deadline(request);
+    return clock_now() + timeout_from_wire(request->timeout);
+}
+
 /* For struct call_context and struct server. */
 int managed_submit(struct connection *connection, struct verve_call *call, bool has_origin);
 void managed_cancel_children(struct verve_request *request);

@@ -173,7 +173,7 @@ static void observe_request(struct connection *connection, const struct verve_re
             seen.reply_bytes =
                 request->reply_len +
                 (request->transfer ? request->transfer->parts[PART_OF_REPLY + PART_BODY].size : 0);
-        seen.total_ns = clock_now() - request->arrived_at;
+        seen.total_ns = request->arrived_at ? clock_now() - request->arrived_at : 0;
         seen.queued_ns =
             request->started_at ? request->started_at - request->arrived_at : seen.total_ns;
     }

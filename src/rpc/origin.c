@@ -43,7 +43,7 @@ int verve_inherit(struct verve_call *call, verve_request *parent)
     origin->parent = parent;
     origin->family = parent->family;
     origin->parent_endpoint = endpoint;
-    origin->deadline = request_deadline(parent);
+    origin->deadline = deadline_of(parent);
     return 0;
 }
 

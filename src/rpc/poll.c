@@ -19,10 +19,18 @@
 #define DC           TRANSPORT_BIT(VERVE_TRANSPORT_DC)
 #define DIRECT(bits) TRANSPORTS_ONLY_DIRECT(bits)
 
-static ALWAYS_INLINE void begin(struct verve_endpoint *endpoint, int64_t now)
+/* Polls and packets after which a busy loop reads the clock. */
+#define UNCLOCKED_MAX 16
+
+static ALWAYS_INLINE void enter(struct verve_endpoint *endpoint)
 {
     atomic_store_explicit(&endpoint->poller, 0, memory_order_relaxed);
-    engine_set_time(&endpoint->engine, now);
+}
+
+static ALWAYS_INLINE int leave(struct verve_endpoint *endpoint, int work)
+{
+    atomic_store_explicit(&endpoint->poller, this_thread(), memory_order_relaxed);
+    return work;
 }
 
 static NOINLINE int finish_with_deferred_work(struct verve_endpoint *endpoint, int work)
@@ -30,7 +38,6 @@ static NOINLINE int finish_with_deferred_work(struct verve_endpoint *endpoint, i
     struct engine *engine = &endpoint->engine;
     struct scheduler *scheduler = &engine->scheduler;
     endpoint->polled = work;
-    endpoint->polled_at = scheduler->now;
     if (task_queue_has_tasks(&endpoint->task_queue))
         work += task_queue_run(&endpoint->task_queue, TASKS_PER_POLL);
 
@@ -44,17 +51,43 @@ static NOINLINE int finish_with_deferred_work(struct verve_endpoint *endpoint, i
     engine_flush(engine, TRANSMIT_BUDGET);
     work += scheduler->work;
     scheduler->work = 0;
-    atomic_store_explicit(&endpoint->poller, this_thread(), memory_order_relaxed);
+    return leave(endpoint, work);
+}
+
+/* Reading the CPU's counter would be a fifth of a lone call's time. So these loops read it when
+ * they are idle, when they leave the fast path, after a pause, and else only now and then. */
+static ALWAYS_INLINE void begin(struct verve_endpoint *endpoint)
+{
+    enter(endpoint);
+    endpoint->engine.scheduler.unclocked++;
+}
+
+static NOINLINE int finish_after_pause(struct verve_endpoint *endpoint, int work, int64_t now)
+{
+    endpoint->polled_at = endpoint->engine.scheduler.now;
+    engine_set_time(&endpoint->engine, now);
+    bool is_due = now >= endpoint->engine.scheduler.wake_at;
+    work = is_due ? finish_with_deferred_work(endpoint, work) : leave(endpoint, work);
+    endpoint->engine.scheduler.unclocked = UNCLOCKED_MAX; /* it may well pause again */
     return work;
 }
 
-static ALWAYS_INLINE int finish(struct verve_endpoint *endpoint, int work, bool has_tasks)
+static ALWAYS_INLINE int finish(struct verve_endpoint *endpoint, int work)
 {
-    const struct scheduler *scheduler = &endpoint->engine.scheduler;
-    if (unlikely(scheduler->now >= scheduler->wake_at || has_tasks))
-        return finish_with_deferred_work(endpoint, work);
-    atomic_store_explicit(&endpoint->poller, this_thread(), memory_order_relaxed);
-    return work;
+    struct scheduler *scheduler = &endpoint->engine.scheduler;
+    int64_t before = scheduler->now;
+    if (likely(work && (scheduler->unclocked += (uint32_t)work) < UNCLOCKED_MAX &&
+               before < scheduler->wake_at))
+        return leave(endpoint, work);
+    int64_t now = clock_from_counter();
+    if (unlikely(now - before > LOOP_PAUSE))
+        return finish_after_pause(endpoint, work, now);
+    scheduler->now = now;
+    scheduler->unclocked = 0;
+    if (likely(now < scheduler->wake_at))
+        return leave(endpoint, work);
+    endpoint->polled_at = before;
+    return finish_with_deferred_work(endpoint, work);
 }
 
 /* Sends first, since receiving on a socket takes a system call. */
@@ -62,14 +95,18 @@ static NOINLINE int poll_any(struct verve_endpoint *endpoint)
 {
     struct engine *engine = &endpoint->engine;
     int work = 0;
-    begin(endpoint, clock_now());
+    enter(endpoint);
+    engine_set_time(engine, endpoint->polled_at = clock_now());
     if (engine->scheduler.dirty)
         engine_transmit(engine, TRANSMIT_BUDGET);
     for (struct link **link = engine->scheduler.links; *link; link++)
         work += (*link)->ops->poll(*link);
     if (engine->scheduler.dirty)
         engine_transmit(engine, TRANSMIT_BUDGET);
-    return finish(endpoint, work, task_queue_has_tasks(&endpoint->task_queue));
+    if (engine->scheduler.now >= engine->scheduler.wake_at ||
+        task_queue_has_tasks(&endpoint->task_queue))
+        return finish_with_deferred_work(endpoint, work);
+    return leave(endpoint, work);
 }
 
 static unsigned peek(const atomic_uint *word)
@@ -109,7 +146,7 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
     news |= inlined & RC ? peek(&verbs_link_of(rc)->events.pending) : 0;
     if (unlikely(news))
         return poll_any(endpoint);
-    begin(endpoint, clock_from_counter());
+    begin(endpoint);
     int work = inlined & UD ? receive_ud(ud, direct) : 0;
     work += inlined & RC ? receive_rc(rc, direct) : 0;
     /* The same again, so that it takes no register while handlers run. */
@@ -118,7 +155,7 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
     struct scheduler *scheduler = &endpoint->engine.scheduler;
     struct path_state *path = scheduler->dirty;
     if (!path)
-        return finish(endpoint, work, false);
+        return finish(endpoint, work);
     do {
         bool on_ud = inlined == UD || (inlined & UD && !path->reliable);
         if (direct && on_ud)
@@ -132,7 +169,7 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
             transmit_top(scheduler, path, rc, true, false, rc_send);
     } while (unlikely(path = scheduler->dirty));
     flush_inlined(ud, rc, inlined, direct);
-    return finish(endpoint, work, false);
+    return finish(endpoint, work);
 }
 
 static __attribute__((flatten)) int poll_ud(struct verve_endpoint *endpoint)
@@ -172,13 +209,13 @@ static DIRECT_CPU __attribute__((flatten)) int poll_dc(struct verve_endpoint *en
     struct link *dc = endpoint->in_use[VERVE_TRANSPORT_DC];
     if (unlikely(task_queue_news(&endpoint->task_queue) | peek(&verbs_link_of(dc)->events.pending)))
         return poll_any(endpoint);
-    begin(endpoint, clock_from_counter());
+    begin(endpoint);
     int work = rc_direct_poll_cq(rc_link_of(dc), receive_reliably, dc_sent);
     for (struct path_state *path; (path = scheduler->dirty);)
         transmit_in_place(scheduler, path, dc, true, dc_reserve, dc_commit, dc_send);
     if (unlikely(rc_link_of(dc)->queued))
         dc_flush(dc);
-    return finish(endpoint, work, false);
+    return finish(endpoint, work);
 }
 
 static __attribute__((flatten)) int poll_shm(struct verve_endpoint *endpoint)
@@ -187,7 +224,7 @@ static __attribute__((flatten)) int poll_shm(struct verve_endpoint *endpoint)
     struct link *shm = endpoint->in_use[VERVE_TRANSPORT_SHM];
     if (unlikely(task_queue_news(&endpoint->task_queue)))
         return poll_any(endpoint);
-    begin(endpoint, clock_from_counter());
+    begin(endpoint);
     int work = shm_poll_rings(shm_link_of(shm), scheduler->now, receive_reliably);
     for (struct path_state *path; (path = scheduler->dirty);) {
         if (likely(path->send_credit)) /* or it may have no ring to build the packet in */
@@ -196,7 +233,7 @@ static __attribute__((flatten)) int poll_shm(struct verve_endpoint *endpoint)
         shm->packet = shm_link_of(shm)->building;
     }
     shm_flush(shm);
-    return finish(endpoint, work, false);
+    return finish(endpoint, work);
 }
 
 void poll_choose(struct verve_endpoint *endpoint)

@@ -2,6 +2,7 @@
 #include "rpc/session.h"
 
 #include "base/error.h"
+#include "rpc/managed.h"
 #include "transport/call/cancel.h"
 #include "transport/call/reply.h"
 #include "verbs/device/nic.h"
@@ -49,7 +50,7 @@ int64_t verve_request_time_left(const verve_request *request)
     const int64_t passed = VERVE_FOREVER - 1;
     if (verve_request_cancelled(request))
         return passed;
-    int64_t left = request->timeout ? request_deadline(request) - clock_now() : INT64_MAX;
+    int64_t left = request->timeout ? deadline_of(request) - clock_now() : INT64_MAX;
     return left > 0 ? left : passed;
 }
 

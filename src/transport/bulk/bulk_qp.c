@@ -239,6 +239,7 @@ bool bulk_qps_on_frame(struct bulk *bulk, const struct frame_header *frame)
 void bulk_qp_chunk_done(void *owner, size_t len)
 {
     struct bulk_qp_end *end = owner;
+    scheduler_refresh(end->context->scheduler);
     int64_t now = end->context->scheduler->now;
     if (!end->bulk)
         return;

@@ -132,7 +132,7 @@ static void put_on_link(struct path_state *path, struct part *part,
 {
     struct link *link = path->link;
     char *packet = link->packet;
-    size_t headers = packet_header_size(path->local) + sizeof(*frame);
+    size_t headers = path_header_size(path) + sizeof(*frame);
     memcpy(packet + headers - sizeof(*frame), frame, sizeof(*frame));
     send_stamp(path, packet, headers + frame->len, flags | PACKET_ACK_SOON);
 

@@ -62,7 +62,7 @@ static ALWAYS_INLINE void begin(struct verve_request *request, const struct fram
     request->frame.header.subject = frame->subject + FRAME_REPLY - FRAME_REQUEST;
     request->data = frame + 1;
     request->detail = frame->detail;
-    request->arrived_at = now;
+    request_set_arrival(request, now);
     request_set_state(request, REQUEST_SIMPLE);
 }
 
@@ -123,6 +123,7 @@ void request_on_query(struct connection *connection, const struct frame_header *
 static NOINLINE void on_unusual_request(struct path_state *path, const struct frame_header *frame)
 {
     struct connection *connection = connection_of(path);
+    scheduler_refresh(path->scheduler);
     if (frame->sequence == connection->table.slots[frame->slot].sequence)
         answer_from_slot(connection, frame);
     struct verve_request *request = request_admit(connection, frame);
@@ -149,7 +150,9 @@ void request_on_frame(struct path_state *path, const struct frame_header *frame)
     }
     const struct method *entry = &server->methods[method];
     slot->sequence++;
-    begin(request, frame, len, path->scheduler->now);
+    begin(request, frame, len, 0);
     path_count(path, VERVE_REQUESTS, 1);
     entry->direct(request, frame + 1, len, entry->arg);
+    if (unlikely(request_state(request) != REQUEST_SIMPLE_REPLY))
+        request_stamp(request, path->scheduler);
 }

@@ -44,9 +44,18 @@ void request_hold_connection(struct verve_request *request)
     request->holds_connection = true;
 }
 
+NOINLINE void request_stamp(struct verve_request *request, struct scheduler *scheduler)
+{
+    if (request->arrived_at)
+        return;
+    scheduler_refresh(scheduler);
+    request_set_arrival(request, scheduler->now);
+}
+
 void request_watch_deadline(struct verve_request *request)
 {
     request_complicate(request);
+    request_stamp(request, request->connection->path.scheduler);
     if (!request->timeout || request->expiry.expire)
         return;
     request->expiry.expire = request_server(request)->expire_request;

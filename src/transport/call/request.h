@@ -28,9 +28,9 @@ enum callback_state {
 struct verve_request {
     struct frame frame; /* has its reply's subject from the start; `payload` is the store */
     struct connection *connection;
-    const void *data; /* while the handler runs, or once kept */
-    int64_t arrived_at;
-    union { /* as in its first frame */
+    const void *data;   /* while the handler runs, or once kept */
+    int64_t arrived_at; /* 0 until request_stamp, which a quick reply never needs */
+    union {             /* as in its first frame */
         uint64_t detail;
         struct {
             uint16_t frame_len, method;
@@ -139,6 +139,15 @@ static inline struct method *request_method(const struct verve_request *request)
     return &request_server(request)->methods[request->method];
 }
 
+static inline void request_set_arrival(struct verve_request *request, int64_t at)
+{
+    __atomic_store_n(&request->arrived_at, at, __ATOMIC_RELAXED);
+}
+
+/* On the loop's thread: it counts as having arrived now, unless it has that time already. */
+void request_stamp(struct verve_request *request, struct scheduler *scheduler);
+
+/* Once it is stamped. */
 static inline int64_t request_deadline(const struct verve_request *request)
 {
     return request->timeout ? request->arrived_at + timeout_from_wire(request->timeout) : NEVER;

@@ -76,6 +76,7 @@ static NOINLINE void on_unusual_reply(struct path_state *path, const struct fram
 {
     struct connection *connection = connection_of(path);
     struct slot *slot = &connection->table.slots[frame->slot];
+    scheduler_refresh(path->scheduler);
     if (frame->sequence == slot->sequence && slot->owner == SLOT_ABANDONED) {
         slot_free(&connection->table, slot, frame->slot);
         calls_start(connection);

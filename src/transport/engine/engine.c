@@ -44,6 +44,12 @@ static void on_rails_changed(struct path_state *path, bool moved)
     calls_on_move(connection_of(path));
 }
 
+static void read_clock(struct scheduler *scheduler)
+{
+    struct engine *engine = container_of(scheduler, struct engine, scheduler);
+    engine_set_time(engine, engine->hooks->read_clock(&engine->calls.server));
+}
+
 static void init_server(struct server *server, const struct engine_hooks *hooks,
                         const struct engine_limits *limits)
 {
@@ -85,6 +91,7 @@ int engine_init(struct engine *engine, const struct engine_hooks *hooks,
     list_init(&calls->finished);
     init_server(&calls->server, hooks, limits);
     int error = scheduler_init(&engine->scheduler, hooks->links, limits->peer_timeout);
+    engine->scheduler.read_clock = read_clock;
     engine->scheduler.rails_changed = on_rails_changed;
     return error;
 }

@@ -40,6 +40,7 @@ static inline void engine_set_time(struct engine *engine, int64_t now)
     if (unlikely(now - engine->scheduler.now > LOOP_PAUSE))
         engine_note_pause(engine, now);
     engine->scheduler.now = now;
+    engine->scheduler.unclocked = 0;
 }
 
 #endif

@@ -80,6 +80,7 @@ static bool receive_by_type(struct connection *connection, const struct frame_he
 
 static NOINLINE void receive_other_frame(struct path_state *path, const struct frame_header *frame)
 {
+    scheduler_refresh(path->scheduler);
     if (!receive_by_type(connection_of(path), frame))
         path_count_drop(path, VERVE_DROPS_MALFORMED);
 }
@@ -105,11 +106,10 @@ static ALWAYS_INLINE void receive_frames(struct path_state *path, const char *at
 }
 
 /* Whether the packet is a fragment that overtook the RTS of its message. */
-static bool is_early(const struct connection *connection, const struct packet_header *header,
+static bool is_early(const struct connection *connection, const struct frame_header *frame,
                      size_t len)
 {
-    const struct frame_header *frame = (const struct frame_header *)(header + 1);
-    if (len < sizeof(*header) + sizeof(*frame) || frame->type != FRAME_FRAGMENT ||
+    if (len < sizeof(*frame) || frame->type != FRAME_FRAGMENT ||
         frame->slot >= connection_slots(connection))
         return false;
     const struct slot *slot = &connection->table.slots[frame->slot];
@@ -119,41 +119,54 @@ static bool is_early(const struct connection *connection, const struct packet_he
     return state && (!state->transfer || !state->transfer->has_reply);
 }
 
-static bool is_reply(const struct packet_header *header)
+static void receive_rail_probe(struct path_state *path, const struct frame_header *frame,
+                               size_t len)
 {
-    uint8_t type = ((const struct frame_header *)(header + 1))->type;
-    return type == FRAME_REPLY || type == FRAME_REPLY_RTS;
+    if (len != sizeof(*frame) || frame->type != FRAME_RAIL_PROBE ||
+        !failover_on_frame(path, connection_of(path)->table.is_client, frame))
+        path_count_drop(path, VERVE_DROPS_MALFORMED);
 }
 
-static NOINLINE void receive_unexpected(struct path_state *path, const struct packet_header *header,
-                                        size_t len, bool marked)
+/* `len` bytes follow the header, from `first`. */
+static NOINLINE void receive_slowly(struct path_state *path, const struct packet_header *header,
+                                    const struct frame_header *first, size_t len, bool marked)
 {
     struct connection *connection = connection_of(path);
-    if (header->status.flags & PACKET_RAIL) {
-        const struct frame_header *probe = (const struct frame_header *)(header + 1);
-        if (len != sizeof(*header) + sizeof(*probe) || probe->type != FRAME_RAIL_PROBE ||
-            !failover_on_frame(path, connection->table.is_client, probe))
-            path_count_drop(path, VERVE_DROPS_MALFORMED);
+    scheduler_refresh(path->scheduler);
+    if (header->flags & PACKET_RAIL) {
+        receive_rail_probe(path, first, len);
         return;
     }
-    bool is_wanted = header->status.flags & PACKET_NUMBERED;
-    if (is_wanted && is_early(connection, header, len)) {
+    bool is_wanted = header->flags & PACKET_NUMBERED;
+    if (is_wanted && is_early(connection, first, len)) {
         path_count_drop(path, VERVE_DROPS_EARLY); /* left unacknowledged, it is sent again */
         is_wanted = false;
     }
     bool gap = is_wanted && acks_take(path, header, marked);
     bool lost = recovery_on_ack(path, header);
-    acks_renew_expected(path);
+    acks_renew_calm(path);
     if (is_wanted)
-        receive_frames(path, (const char *)(header + 1), (const char *)header + len);
+        receive_frames(path, (const char *)first, (const char *)first + len);
     /* A caller that blocks may not poll again for long, and the server would keep asking. */
-    if (is_wanted && header->status.flags & PACKET_ACK_SOON && is_reply(header) &&
-        !path_has_queued(path))
+    if (is_wanted && header->flags & PACKET_ACK_SOON &&
+        (first->type == FRAME_REPLY || first->type == FRAME_REPLY_RTS) && !path_has_queued(path))
         acks_hasten(path);
     if (gap)
         recovery_note_loss(path);
     if (gap || lost)
         calls_recover(connection, header, lost, gap);
+}
+
+static NOINLINE void receive_unexpected(struct path_state *path, const struct packet_header *header,
+                                        size_t len, bool marked)
+{
+    struct packet_header whole = {.number = header->number,
+                                  .ack = header->ack,
+                                  .ce_count = path->peer_ce_count,
+                                  .flags = PACKET_NUMBERED};
+    size_t size = short_header_size(false);
+    receive_slowly(path, &whole, (const struct frame_header *)((const char *)header + size),
+                   len - size, marked);
 }
 
 static COLD void drop_unrouted(struct engine *engine, enum verve_counter cause)
@@ -167,21 +180,22 @@ static ALWAYS_INLINE void count_packet(struct path_state *path, size_t len)
     path_count(path, VERVE_BYTES_RECEIVED, len);
 }
 
-/* A packet with a whole header on a reliable link, or a stranger's. */
+/* A packet with a whole header, or a stranger's. */
 static NOINLINE void receive_other_id(struct engine *engine, const struct packet_header *header,
-                                      size_t len)
+                                      size_t len, bool marked)
 {
     const struct id_entry *entry = id_table_entry(&engine->scheduler.ids, header->connection_id);
-    if (entry->id != (header->connection_id ^ ID_WHOLE_HEADER) || !entry->path->reliable) {
+    if (entry->id != (header->connection_id ^ ID_WHOLE_HEADER) || entry->path->local) {
         drop_unrouted(engine, VERVE_DROPS_STRANGER);
         return;
     }
     count_packet(entry->path, len);
-    receive_unexpected(entry->path, header, len, false);
+    receive_slowly(entry->path, header, (const struct frame_header *)(header + 1),
+                   len - sizeof(*header), marked);
 }
 
 static ALWAYS_INLINE bool find_path(struct engine *engine, const struct packet_header *header,
-                                    size_t len, struct path_state **path)
+                                    size_t len, bool marked, struct path_state **path)
 {
     if (unlikely(len < sizeof(*header))) {
         drop_unrouted(engine, VERVE_DROPS_MALFORMED);
@@ -189,7 +203,7 @@ static ALWAYS_INLINE bool find_path(struct engine *engine, const struct packet_h
     }
     const struct id_entry *entry = id_table_entry(&engine->scheduler.ids, header->connection_id);
     if (unlikely(entry->id != header->connection_id)) {
-        receive_other_id(engine, header, len);
+        receive_other_id(engine, header, len, marked);
         return false;
     }
     *path = entry->path;
@@ -201,7 +215,7 @@ static ALWAYS_INLINE void receive_on(struct path_state *path, const struct packe
                                      size_t len, bool marked, bool reliable)
 {
     if (reliable || likely(!marked && acks_take_expected(path, header)))
-        receive_frames(path, (const char *)header + packet_header_size(reliable),
+        receive_frames(path, (const char *)header + short_header_size(reliable),
                        (const char *)header + len);
     else
         receive_unexpected(path, header, len, marked);
@@ -211,20 +225,20 @@ __attribute__((flatten)) void receive_packet(void *engine, const void *data, siz
                                              bool marked)
 {
     struct path_state *path;
-    if (find_path(engine, data, len, &path))
+    if (find_path(engine, data, len, marked, &path))
         receive_on(path, data, len, marked, path->reliable);
 }
 
 void receive_datagram(void *engine, const void *data, size_t len, bool marked)
 {
     struct path_state *path;
-    if (find_path(engine, data, len, &path))
+    if (find_path(engine, data, len, marked, &path))
         receive_on(path, data, len, marked, false);
 }
 
 void receive_reliably(void *engine, const void *data, size_t len, bool marked)
 {
     struct path_state *path;
-    if (find_path(engine, data, len, &path))
+    if (find_path(engine, data, len, marked, &path))
         receive_on(path, data, len, marked, true);
 }

@@ -37,7 +37,7 @@ static uint8_t admit(struct bulk *bulk)
         return PACKET_NUMBERED;
     if (path->queue->header.len <= SHORT_PAYLOAD && with_it <= path->window) {
         path->cwnd_limited = true;
-        path->expected = EXPECT_NOTHING;
+        path->is_calm = false;
         return PACKET_NUMBERED | (with_it == path->window ? PACKET_ACK_NOW : 0);
     }
     if ((bulk->streams_turn && !list_empty(&bulk->streams)) || !send_window_open(path))

@@ -28,7 +28,7 @@ static ALWAYS_INLINE void transmit_top(struct scheduler *scheduler, struct path_
         return;
     }
     bool took_all;
-    size_t len = send_fill(path, packet, reliable, wide, &took_all);
+    size_t len = send_fill(path, packet, short_header_size(reliable), reliable, wide, &took_all);
     if (likely(took_all)) {
         scheduler->dirty = path->next_dirty;
         path->dirty = false;
@@ -55,13 +55,13 @@ static ALWAYS_INLINE void transmit_in_place(struct scheduler *scheduler, struct 
     struct frame *frame = path->queue;
     struct path *link_path = path->link_path;
     uint32_t number = path->header.number;
-    size_t len = frame_span(packet_header_size(reliable) + frame->header.len);
+    size_t len = frame_span(short_header_size(reliable) + frame->header.len);
     char *packet = likely(path->queue_end == &frame->next) ? reserve(link, link_path, len) : NULL;
     if (unlikely(!packet)) {
         transmit_top(scheduler, path, link, reliable, true, send);
         return;
     }
-    send_frame(frame, packet, packet_header_size(reliable), number, reliable, true);
+    send_frame(frame, packet, short_header_size(reliable), number, reliable, true);
     path->queue_end = &path->queue;
     scheduler->dirty = path->next_dirty;
     path->dirty = false;

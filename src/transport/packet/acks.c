@@ -10,30 +10,32 @@ static int32_t note_number(struct path_state *path, uint32_t number)
     int32_t ahead = serial_diff(number, ours->ack);
     if (ahead > 0) {
         uint64_t missing = ahead > SACK_BITS ? UINT64_MAX
-                                             : (uint64_t)ours->status.sack_bitmap << ahead |
+                                             : (uint64_t)ours->sack_bitmap << ahead |
                                                    (((uint64_t)1 << (ahead - 1)) - 1);
-        ours->status.sack_bitmap = (uint32_t)missing;
+        ours->sack_bitmap = (uint32_t)missing;
         ours->ack = number;
         path->received_at = path->scheduler->now;
         path->received_promptly = scheduler_is_prompt(path->scheduler);
     } else if (ahead < 0 && ahead >= -SACK_BITS) {
-        ours->status.sack_bitmap &= ~(1u << (-ahead - 1));
+        ours->sack_bitmap &= ~(1u << (-ahead - 1));
     }
     return ahead;
 }
 
 bool acks_take(struct path_state *path, const struct packet_header *header, bool marked)
 {
-    uint8_t flags = header->status.flags;
+    uint8_t flags = header->flags;
     if (marked) {
-        path->header.status.ce_count++;
+        path->header.ce_count++;
         path_count(path, VERVE_ECN_MARKS, 1);
     }
     int32_t ahead = note_number(path, header->number);
+    if (marked || path->header.sack_bitmap) /* only a whole header can tell of these */
+        path->send_credit = 0;
 
     /* The sender needs to hear of three packets after a gap to be sure of it. A small call's reply
      * will tell it soon enough. */
-    bool after_gap = path->header.status.sack_bitmap & 7;
+    bool after_gap = path->header.sack_bitmap & 7;
     bool at_once = flags & PACKET_ACK_NOW || (after_gap && flags & PACKET_ACK_SOON);
     if (!at_once && !after_gap && !(flags & PACKET_ACK_SOON) && !path->unacknowledged)
         return false;
@@ -53,12 +55,10 @@ bool acks_take(struct path_state *path, const struct packet_header *header, bool
     return ahead > 1;
 }
 
-void acks_renew_expected(struct path_state *path)
+void acks_renew_calm(struct path_state *path)
 {
-    bool is_calm = list_empty(&path->sent) && !path->cwnd_limited && !path->unanswered_probes &&
-                   !path->unacknowledged && !path->header.status.sack_bitmap;
-    union packet_status calm = {.ce_count = path->peer_ce_count, .flags = PACKET_NUMBERED};
-    path->expected = is_calm ? calm.word : EXPECT_NOTHING;
+    path->is_calm = list_empty(&path->sent) && !path->cwnd_limited && !path->unanswered_probes &&
+                    !path->unacknowledged && !path->header.sack_bitmap;
 }
 
 int64_t acks_check(struct path_state *path)

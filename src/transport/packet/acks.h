@@ -4,13 +4,13 @@
 
 #include "transport/packet/path_state.h"
 
-/* All that there is to do for the next packet in order, if it asks for nothing and reports no loss
- * and no mark. Its `ack` needs no check: no tracked frame is out, so a false one frees nothing. */
+/* All that there is to do for the next packet in order, if its header is short. Its `ack` needs no
+ * check: no tracked frame is out, so a false one frees nothing. */
 static ALWAYS_INLINE bool acks_take_expected(struct path_state *path,
                                              const struct packet_header *header)
 {
     uint32_t number = path->header.ack + 1;
-    if (unlikely(header->number != number || header->status.word != path->expected))
+    if (unlikely(header->number != number || !path->is_calm))
         return false;
     path->header.ack = number;
     path->peer_ack = header->ack;
@@ -26,8 +26,8 @@ static inline void acks_hasten(struct path_state *path)
     path_schedule(path);
 }
 
-/* Sets path->expected, after a packet that was not. */
-void acks_renew_expected(struct path_state *path);
+/* Sets path->is_calm, after a packet that was not expected. */
+void acks_renew_calm(struct path_state *path);
 
 /* Schedules an acknowledgement or echo that has waited long enough. Returns when to look again. */
 int64_t acks_check(struct path_state *path);

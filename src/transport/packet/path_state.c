@@ -84,9 +84,8 @@ void path_start(struct path_state *path, struct link *link, struct path *link_pa
         .connection_id = parameters->peer_connection_id,
         .number = FIRST_NUMBER,
         .ack = FIRST_NUMBER - 1,
-        .status.flags = PACKET_NUMBERED,
     };
-    path->expected = path->header.status.word;
+    path->is_calm = true;
     path->peer_ack = path->probe_number = FIRST_NUMBER - 1;
     path->up = true;
     path->transport = link->transport;
@@ -95,8 +94,7 @@ void path_start(struct path_state *path, struct link *link, struct path *link_pa
     path->local = link->local;
     path->keys = parameters->keys;
     path->mtu = (uint16_t)((link_path->mtu - (path->keys ? RECORD_OVERHEAD : 0)) & ~7u);
-    path->max_payload =
-        path->mtu - packet_header_size(link->local) - (uint32_t)sizeof(struct frame_header);
+    path->max_payload = path->mtu - path_header_size(path) - (uint32_t)sizeof(struct frame_header);
     path->small_below = (uint16_t)(MIN(path->max_payload, parameters->max_message) + 1);
     path->window = parameters->window;
     /* A peer that obeys the protocol is owed a few for each slot, and each rail's grants. */

@@ -3,7 +3,7 @@
  * frames. It outlasts the link's path that carries them, so moving to another loses no frame.
  *
  * Small calls use only the fields at its start. Two of them stand for all the rest: anything
- * unusual zeroes `send_credit` or spoils `expected`, and the next packet then takes the slow path.
+ * unusual zeroes `send_credit` or `is_calm`, and the next packet then takes the slow path.
  */
 #ifndef VERVE_TRANSPORT_PACKET_PATH_STATE_H
 #define VERVE_TRANSPORT_PACKET_PATH_STATE_H
@@ -15,9 +15,6 @@
 
 /* Bytes of payload up to which a frame costs the network little more than its packet does. */
 #define SHORT_PAYLOAD 256
-
-/* No packet has these flags. */
-#define EXPECT_NOTHING UINT64_MAX
 
 enum frame_state {
     FRAME_IDLE,
@@ -52,7 +49,6 @@ struct frame {
 
 struct path_state {
     struct packet_header header; /* of the next packet: its number, and all we have received */
-    uint64_t expected;           /* the status of a packet that needs no closer look */
     struct scheduler *scheduler;
     struct path *link_path; /* NULL while down, or while no rail works */
     struct path_state *next_dirty;
@@ -62,6 +58,7 @@ struct path_state {
     uint16_t mtu;         /* bytes, a multiple of 8 */
     uint16_t small_below; /* bytes: above the largest message of one frame; 0 after an error */
     bool dirty;
+    bool is_calm; /* the next packet in order needs no closer look, if its header is short */
     bool reliable, local;     /* as its links are */
     struct counters counters; /* these outlast the path */
 
@@ -199,6 +196,12 @@ void control_frame_send(struct path_state *path, struct frame_header header, con
 
 /* An answer that the peer asks for again if it is lost, so it is untracked, and may be dropped. */
 void control_frame_answer(struct path_state *path, struct frame_header header);
+
+/* Bytes in the header of a packet from the slow path. */
+static inline uint32_t path_header_size(const struct path_state *path)
+{
+    return path->local ? short_header_size(true) : sizeof(struct packet_header);
+}
 
 static inline bool path_is_up(const struct path_state *path)
 {

@@ -114,7 +114,7 @@ void recovery_probe(struct path_state *path, bool ping)
         path->stalled_since = scheduler->now;
     path->unanswered_probes += path->unanswered_probes < UINT8_MAX;
     path->probe_number = path->header.number;
-    path->expected = EXPECT_NOTHING;
+    path->is_calm = false;
     if (ping)
         path->ping_due |= PING_ASK;
     else
@@ -249,7 +249,7 @@ static uint32_t judge_packets(struct path_state *path, const struct packet_heade
 {
     uint32_t open = MIN(advance, SACK_BITS + 1) + path->unjudged;
     bool is_final = header->ack == path->probe_number;
-    uint64_t missing = header->status.sack_bitmap & (((uint64_t)1 << open) - 1) >> 1;
+    uint64_t missing = header->sack_bitmap & (((uint64_t)1 << open) - 1) >> 1;
     path->unjudged = is_final ? 0 : (uint8_t)MIN(open, REORDER_TOLERANCE);
     return missing
                ? (uint32_t)__builtin_popcountll(missing >> (is_final ? 0 : REORDER_TOLERANCE - 1))
@@ -264,12 +264,12 @@ static uint32_t sample_delay(struct path_state *path, const struct packet_header
         sent_at = header->ack == path->timed_number ? path->timed_at : sent_at;
         path->timed_at = 0;
     }
-    if (!sent_at || !header->status.ack_delay)
+    if (!sent_at || !header->ack_delay)
         return 0;
-    int64_t sample = path->scheduler->now - sent_at -
-                     ((int64_t)(header->status.ack_delay - 1) << ACK_DELAY_SHIFT);
+    int64_t sample =
+        path->scheduler->now - sent_at - ((int64_t)(header->ack_delay - 1) << ACK_DELAY_SHIFT);
     rtt_add_sample(path, sample);
-    bool is_timed = header->status.flags & PACKET_TIMED && scheduler_is_prompt(path->scheduler);
+    bool is_timed = header->flags & PACKET_TIMED && scheduler_is_prompt(path->scheduler);
     return sample > 0 && is_timed ? (uint32_t)MIN(sample, SECOND) : 0;
 }
 
@@ -292,9 +292,9 @@ bool recovery_on_ack(struct path_state *path, const struct packet_header *header
     feedback.lost = MAX(lost_tracked, lost_any);
     feedback.acked = advance - MIN(advance, feedback.lost);
     feedback.delay = advance ? sample_delay(path, header, sent_at) : 0;
-    if ((int8_t)(header->status.ce_count - path->peer_ce_count) > 0) {
+    if ((int8_t)(header->ce_count - path->peer_ce_count) > 0) {
         feedback.marked = true;
-        path->peer_ce_count = header->status.ce_count;
+        path->peer_ce_count = header->ce_count;
     }
     if (feedback.lost)
         recovery_note_loss(path);

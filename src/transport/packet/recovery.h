@@ -55,7 +55,7 @@ static inline int64_t recovery_stalled_since(const struct path_state *path)
 static inline bool recovery_is_missing(const struct packet_header *header, uint32_t number)
 {
     uint32_t bit = header->ack - number - 1;
-    return bit < SACK_BITS && header->status.sack_bitmap >> bit & 1;
+    return bit < SACK_BITS && header->sack_bitmap >> bit & 1;
 }
 
 #endif

@@ -40,6 +40,7 @@ struct scheduler {
     int64_t now;              /* when the clock was last read; callbacks may have run since */
     int64_t wake_at;          /* when deferred work is next due */
     struct path_state *dirty; /* a stack of those with something to send */
+    uint32_t unclocked;       /* polls and packets since `now`, where the owner counts them */
     struct id_table ids;
 
     int64_t resumed_at;  /* the end of the loop's last pause */
@@ -51,8 +52,9 @@ struct scheduler {
     int64_t lost_at; /* when any path last saw loss; 0: never */
 
     int64_t peer_timeout;
-    struct pool frames;       /* control frames and fragments */
-    struct counters counters; /* of what belongs to no connection */
+    struct pool frames;                              /* control frames and fragments */
+    struct counters counters;                        /* of what belongs to no connection */
+    void (*read_clock)(struct scheduler *scheduler); /* sets `now` */
     const struct link_hooks *hooks;
     /* A rail has become ready or unready, and perhaps the packets have `moved` to another. */
     void (*rails_changed)(struct path_state *path, bool moved);
@@ -71,6 +73,14 @@ bool scheduler_polls(const struct scheduler *scheduler, const struct link *link)
 
 /* For a link without users, and not during a poll of the links. Harmless if it is not polled. */
 void scheduler_drop_link(struct scheduler *scheduler, const struct link *link);
+
+/* A poll need not begin by reading the clock. Whatever leaves the fast path under one calls this.
+ */
+static inline void scheduler_refresh(struct scheduler *scheduler)
+{
+    if (scheduler->unclocked)
+        scheduler->read_clock(scheduler);
+}
 
 static inline void scheduler_defer(struct scheduler *scheduler)
 {

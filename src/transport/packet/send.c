@@ -12,7 +12,7 @@ bool send_window_open(struct path_state *path)
         if (!path->blocked)
             path_wake_by(path, path->last_sent_at + rtt_pto(path));
         path->blocked = path->cwnd_limited = true;
-        path->expected = EXPECT_NOTHING;
+        path->is_calm = false;
         return false;
     }
     if (congestion_paced(congestion) && now < congestion_next_send(congestion)) {
@@ -30,7 +30,7 @@ uint8_t send_charge(struct path_state *path, bool is_last)
         return PACKET_NUMBERED;
     uint32_t window = congestion_window(&path->congestion);
     path->cwnd_limited = true;
-    path->expected = EXPECT_NOTHING;
+    path->is_calm = false;
     congestion_pace(&path->congestion, path->scheduler->now, MIN(path->rtt, path->rtt_latest));
     /* The first packet is timed before those behind it, here or elsewhere, have built a queue. */
     bool is_first = !path->rtt && path_in_flight(path) <= 1;
@@ -52,7 +52,7 @@ void send_track(struct path_state *path, struct frame *frame)
     frame->number = path->header.number - 1;
     frame->sent_at = path->scheduler->now;
     list_append(&path->sent, &frame->link);
-    path->expected = EXPECT_NOTHING;
+    path->is_calm = false;
     path_wake_by(path, frame->sent_at + rtt_pto(path));
 }
 
@@ -65,13 +65,16 @@ void send_stamp(struct path_state *path, void *packet, size_t len, uint8_t flags
         path->last_sent_at = now;
     if (path->local)
         return;
-    header->connection_id |= path->reliable ? ID_WHOLE_HEADER : 0;
+    header->connection_id |= ID_WHOLE_HEADER;
+    header->sack_bitmap = path->header.sack_bitmap;
+    header->ack_delay = 0;
+    header->ce_count = path->header.ce_count;
     path->header.number -= !(flags & PACKET_NUMBERED);
-    header->status.flags = flags;
+    header->flags = flags;
     uint64_t delay = ((uint64_t)(now - path->received_at) >> ACK_DELAY_SHIFT) + 1;
     if (path->unacknowledged && delay <= UINT16_MAX) {
-        header->status.ack_delay = (uint16_t)delay;
-        header->status.flags |= path->received_promptly ? PACKET_TIMED : 0;
+        header->ack_delay = (uint16_t)delay;
+        header->flags |= path->received_promptly ? PACKET_TIMED : 0;
     }
     path->unacknowledged = 0;
     path->ack_due = false;
@@ -98,7 +101,7 @@ void send_queued(struct path_state *path, uint8_t flags)
     struct frame *first = path->queue;
     struct frame **queue_end = path->queue_end;
     bool took_all;
-    size_t len = send_fill(path, packet, path->local, false, &took_all);
+    size_t len = send_fill(path, packet, path_header_size(path), path->local, false, &took_all);
     len += rtt_write_frame(path, packet + len, path->mtu - len);
 
     struct list with_ops;
@@ -130,8 +133,8 @@ bool send_on_rail(struct path_state *path, struct link *link, struct path *link_
     if (!header || link_path->full)
         return false;
     *header = (struct packet_header){
-        .connection_id = path->header.connection_id | (path->reliable ? ID_WHOLE_HEADER : 0),
-        .status.flags = PACKET_RAIL,
+        .connection_id = path->header.connection_id | ID_WHOLE_HEADER,
+        .flags = PACKET_RAIL,
     };
     memcpy(header + 1, probe, sizeof(*probe));
     path_count(path, VERVE_PACKETS_SENT, 1);
@@ -150,7 +153,7 @@ void send_ack(struct path_state *path)
 static void send_ping_or_echo(struct path_state *path)
 {
     char *packet = path->link->packet;
-    size_t len = packet_header_size(path->local);
+    size_t len = path_header_size(path);
     uint8_t flags = PACKET_NUMBERED;
     if (path->ping_due) {
         struct frame_header ping = {.type = FRAME_PING, .code = path->ping_due};

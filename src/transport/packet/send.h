@@ -1,6 +1,6 @@
 /*
  * From a path's queued frames to a packet, within its windows. On a reliable link the fast path's
- * packets are bare. The slow path numbers its own even there, since that link's path may be
+ * packets are reliable. The slow path numbers its own even there, since that link's path may be
  * replaced.
  */
 #ifndef VERVE_TRANSPORT_PACKET_SEND_H
@@ -51,18 +51,16 @@ static ALWAYS_INLINE bool send_has_credit(const struct path_state *path, bool re
                     : path->header.number - path->peer_ack < path->send_credit;
 }
 
-/* The header as it stands, with nothing asked of the peer. `number` is the path's next. */
+/* A short header. `number` is the path's next. */
 static ALWAYS_INLINE void send_write_header(struct path_state *path, void *packet, size_t len,
-                                            uint32_t number, bool bare)
+                                            uint32_t number, bool reliable)
 {
     path_count(path, VERVE_PACKETS_SENT, 1);
     path_count(path, VERVE_BYTES_SENT, len);
     struct packet_header *header = packet;
-    if (bare) {
-        header->connection_id = path->header.connection_id;
+    header->connection_id = path->header.connection_id;
+    if (reliable)
         return;
-    }
-    memcpy(header, &path->header, offsetof(struct packet_header, number));
     uint32_t ack = path->header.ack;
     OPAQUE(ack); /* it has just been stored, alone */
     header->number = number;
@@ -73,7 +71,7 @@ static ALWAYS_INLINE void send_write_header(struct path_state *path, void *packe
 /* Copies the frame to packet + used, and returns the new length. `wide`: the caller is compiled for
  * copy_wide. */
 static ALWAYS_INLINE size_t send_frame(struct frame *frame, char *packet, size_t used,
-                                       uint32_t number, bool bare, bool wide)
+                                       uint32_t number, bool reliable, bool wide)
 {
     char *at = packet + used;
     struct frame_header *header = (struct frame_header *)at;
@@ -87,21 +85,20 @@ static ALWAYS_INLINE size_t send_frame(struct frame *frame, char *packet, size_t
     header->subject = frame->header.subject;
     header->detail = detail;
     frame->state = FRAME_SENT;
-    if (!bare)
+    if (!reliable)
         frame->number = number;
     if (!wide || likely(len - 16 <= 16) || !copy_wide(at + sizeof(*header), frame->payload, len))
         copy_message(header + 1, frame->payload, len);
     return end;
 }
 
-/* Moves as many queued frames as fit, at least one, into a packet. Returns its length, and sets
- * *took_all. The frames stay chained until their owners use them again. */
-static ALWAYS_INLINE size_t send_fill(struct path_state *path, char *packet, bool bare, bool wide,
-                                      bool *took_all)
+/* Moves as many queued frames as fit, at least one, into a packet after `used` bytes. Returns its
+ * length, and sets *took_all. The frames stay chained until their owners use them again. */
+static ALWAYS_INLINE size_t send_fill(struct path_state *path, char *packet, size_t used,
+                                      bool reliable, bool wide, bool *took_all)
 {
     struct frame *frame = path->queue;
-    size_t used = packet_header_size(bare);
-    used = send_frame(frame, packet, used, path->header.number, bare, wide);
+    used = send_frame(frame, packet, used, path->header.number, reliable, wide);
     while (unlikely(path->queue_end != &frame->next)) {
         frame = frame->next;
         if (unlikely(used + sizeof(frame->header) + frame->header.len > path->mtu)) {
@@ -109,7 +106,7 @@ static ALWAYS_INLINE size_t send_fill(struct path_state *path, char *packet, boo
             *took_all = false;
             return used;
         }
-        used = send_frame(frame, packet, used, path->header.number, bare, wide);
+        used = send_frame(frame, packet, used, path->header.number, reliable, wide);
     }
     path->queue_end = &path->queue;
     *took_all = true;

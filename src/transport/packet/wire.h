@@ -26,31 +26,25 @@ enum packet_flag {
 /* A packet that is built in a NIC's ring starts at an odd multiple of 4 bytes. */
 #define WIRE_ALIGNED __attribute__((packed, aligned(4)))
 
-/* The part of a header that is the same in every packet of undisturbed small calls. */
-union WIRE_ALIGNED packet_status {
-    struct {
-        uint32_t sack_bitmap; /* bit i: ack - 1 - i is missing */
-        uint16_t ack_delay;   /* since packet `ack` was received, plus one; 0: unknown */
-        uint8_t ce_count;     /* packets received with ECN CE, modulo 256 */
-        uint8_t flags;
-    };
-    uint64_t word;
-};
-
-/* On a reliable link a packet is bare, and has `connection_id` alone, unless this is set in that.
+/* The fast path cuts the header short: after `ack`, or on a reliable link after `connection_id`. It
+ * then stands for a numbered packet that reports no loss and no new mark. A whole one has this bit.
  */
 #define ID_WHOLE_HEADER 1u
 
 struct WIRE_ALIGNED packet_header {
     uint64_t connection_id; /* the receiver chose it */
-    union packet_status status;
-    uint32_t number; /* never reused: what is sent again travels under a new one */
-    uint32_t ack;    /* the highest number received */
+    uint32_t number;        /* never reused: what is sent again travels under a new one */
+    uint32_t ack;           /* the highest number received */
+    uint32_t sack_bitmap;   /* bit i: ack - 1 - i is missing */
+    uint16_t ack_delay;     /* since packet `ack` was received, plus one; 0: unknown */
+    uint8_t ce_count;       /* packets received with ECN CE, modulo 256 */
+    uint8_t flags;
 };
 
-static inline uint32_t packet_header_size(bool bare)
+static inline uint32_t short_header_size(bool reliable)
 {
-    return bare ? sizeof(uint64_t) : sizeof(struct packet_header);
+    return reliable ? offsetof(struct packet_header, number)
+                    : offsetof(struct packet_header, sack_bitmap);
 }
 
 enum frame_type {

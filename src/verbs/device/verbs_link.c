@@ -85,10 +85,10 @@ int verbs_link_open_cq(struct verbs_link *base, uint32_t entries)
     return 0;
 }
 
-/* A GRH and our packet header fill one cache line, and a small frame lies within the next. */
+/* A packet starts on a cache line, so that a call of 32 bytes fills just one. */
 void buffer_init(struct receive_buffer *buffer, uint8_t *memory, uint32_t header, uint32_t key)
 {
-    uint8_t *data = memory + header;
+    uint8_t *data = memory + ROUND_UP(header, CACHE_LINE);
     *buffer = (struct receive_buffer){
         .wr = {.wr_id = (uintptr_t)buffer, .sg_list = &buffer->sge, .num_sge = 1},
         .sge = {.addr = (uintptr_t)(data - header), .length = header + LINK_MTU_MAX, .lkey = key},

@@ -21,13 +21,15 @@ static bool log_and_drop(struct sim_packet *packet, void *arg)
     static const char *const names[] = {
         "ack",   "request", "reply",  "rts",   "rts",      "fragment", "cts",       "cancel",
         "query", "working", "resend", "grant", "finished", "ping",     "timestamp", "echo"};
-    const struct frame_header *frame = (const void *)(packet->data + sizeof(struct packet_header));
+    size_t header =
+        packet->data[0] & ID_WHOLE_HEADER ? sizeof(struct packet_header) : short_header_size(false);
+    const struct frame_header *frame = (const void *)(packet->data + header);
     bool lost = sim.packets <= 64 && loss_mask >> (sim.packets - 1) & 1;
     size_t used = strlen(log_text);
     (void)arg;
     snprintf(log_text + used, sizeof(log_text) - used, "%s%s%s%s", used ? " " : "",
              packet->from == pair->client_node ? ">" : "<",
-             names[packet->len > sizeof(struct packet_header) ? frame->type : 0], lost ? "!" : "");
+             names[packet->len > header ? frame->type : 0], lost ? "!" : "");
     if (sim.packets == 1)
         memcpy(first_packet, packet->data, first_len = packet->len);
     return lost;
