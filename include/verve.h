@@ -150,7 +150,7 @@ typedef void verve_task(void *arg);
  * but not a signal handler. -ESHUTDOWN from inside verve_close. */
 int verve_post(verve_endpoint *endpoint, verve_task *task, void *arg);
 
-/* ---- Memory. Any memory works in a call; these kinds are not copied, unless it is sealed. ---- */
+/* ---- Memory. Any host memory works; these kinds are not copied, unless a call is sealed. ---- */
 
 /* A registered slot, aligned to 64 bytes, in hugepages where there are any. Any thread. */
 void *verve_alloc(verve_endpoint *endpoint, size_t len);
@@ -166,8 +166,9 @@ int verve_unregister(verve_endpoint *endpoint, void *memory);
 /* Registers memory that the CPU must never touch, such as a GPU's, for bodies. `address` is what
  * calls will name, and lies at `dmabuf_offset` in the dma-buf `dmabuf_fd`, which may then be
  * closed. With a `dmabuf_fd` of -1, it is a peer-memory pointer. `pci_address` (or NULL) is the
- * device's, as in "0000:3b:00.0", so that the nearest rails carry it. It lasts until this endpoint
- * unregisters it or closes. May block. Any thread. */
+ * device's, as in "0000:3b:00.0", so that the nearest rails carry it. It serves this endpoint,
+ * until that unregisters it or closes. Each entry of a body lies within one such range, or gets
+ * -EFAULT. A call's data is never device memory. May block. Any thread. */
 int verve_register_device(verve_endpoint *endpoint, void *address, size_t len, int dmabuf_fd,
                           uint64_t dmabuf_offset, const char *pci_address);
 

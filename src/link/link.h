@@ -110,6 +110,10 @@ struct link_ops {
      * that `posted` has on return. May be NULL. */
     void (*send_from)(struct link *link, struct path *path, size_t len, const struct sge *payload);
 
+    /* May be NULL. Drops all that is queued, so that `completed` catches up on a port that is down.
+     */
+    void (*recall)(struct link *link);
+
     /* Transmits all that is queued, chunks too. */
     void (*flush)(struct link *link);
 

@@ -53,6 +53,7 @@ static int start(struct verve_endpoint *endpoint)
         error = links_open(endpoint);
     if (!error)
         upkeep_start(endpoint);
+    endpoint->engine.bulk.find_unregistered = memory_find_unregistered;
     endpoint->engine.bulk.places = BORROWED_BULK_QPS * endpoint->nic_count;
     struct control *control = NULL;
     if (!error)

@@ -184,6 +184,7 @@ void stop_listening(struct verve_endpoint *endpoint);
 
 /* memory.c. Between opening the NICs and closing them. */
 int memory_open(struct verve_endpoint *endpoint);
+int memory_find_unregistered(struct bulk_context *context, const struct iovec *iov, int count);
 void memory_close(struct verve_endpoint *endpoint);
 
 /* poll.c. Sets `poll` and `in_use`, at the start and whenever the links to poll have changed. */

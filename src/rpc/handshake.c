@@ -56,6 +56,11 @@ void handshake_abandon(struct verve_session *session)
         handshake->session = NULL;
 }
 
+bool handshake_waits_with(const struct verve_session *session, const struct link *link)
+{
+    return session->handshake && session->handshake->awaited && session->handshake->link == link;
+}
+
 static const struct session_settings *own_settings(const struct verve_session *session)
 {
     return session->connector ? &session->connector->settings

@@ -25,6 +25,8 @@ bool handshake_falls_back(struct verve_session *session, int error);
 /* The same, on another pair of NICs. */
 bool handshake_tries_next_rail(struct verve_session *session, int error);
 
+bool handshake_waits_with(const struct verve_session *session, const struct link *link);
+
 /* Harmless if there is none. */
 void handshake_abandon(struct verve_session *session);
 

@@ -1,6 +1,5 @@
 #include "rpc/link_hooks.h"
 
-#include "rpc/link_upkeep.h"
 #include "rpc/links.h"
 #include "rpc/message.h"
 #include "transport/rail/failover.h"
@@ -95,5 +94,5 @@ const struct link_hooks session_link_hooks = {
     .options = path_options,
     .tell_peer = tell_peer,
     .start_blocking = start_blocking,
-    .changed = upkeep_on_change,
+    .changed = links_on_change,
 };

@@ -14,15 +14,6 @@
 #define DYING_STEP  (2 * MILLISECOND)
 #define REOPEN_STEP (50 * MILLISECOND)
 
-static void review_by(struct verve_endpoint *endpoint, int64_t at)
-{
-    struct timer *timer = &endpoint->upkeep_timer;
-    if (at == NEVER || (list_linked(&timer->link) && at >= timer->at))
-        return;
-    list_remove(&timer->link);
-    scheduler_start_timer(&endpoint->engine.scheduler, timer, at);
-}
-
 static void tell_sessions(struct nic_links *row)
 {
     struct verve_endpoint *endpoint = row->endpoint;
@@ -60,7 +51,7 @@ static void after_reopening(struct blocking_work *work)
     }
     row->is_working = false;
     row->retry_at = clock_now() + REOPEN_STEP;
-    review_by(endpoint, 0);
+    links_review_by(endpoint, 0);
 }
 
 static void stop_polling(struct nic_links *row, enum verve_transport transport)
@@ -83,8 +74,11 @@ static int64_t review_link(struct nic_links *row, enum verve_transport transport
         link_install(row, transport, NULL);
         return NEVER;
     }
-    if (state == LINK_DEAD)
+    if (state == LINK_DEAD) {
+        list_for_each (node, &row->endpoint->sessions)
+            session_on_dead_link(session_at(node), link);
         return now + DYING_STEP;
+    }
     if (link->users || !scheduler_polls(&row->endpoint->engine.scheduler, link)) {
         row->unused_since[transport] = 0;
         return NEVER;
@@ -132,27 +126,17 @@ static void review(struct timer *timer)
         }
         for (int i = 0; i < TRANSPORT_COUNT; i++)
             if (row->links[i])
-                review_by(endpoint, review_link(row, i, now));
+                links_review_by(endpoint, review_link(row, i, now));
         if (row->nic && !row->is_working)
-            review_by(endpoint, start_reopening(row, now));
+            links_review_by(endpoint, start_reopening(row, now));
     }
-}
-
-void upkeep_on_change(struct scheduler *scheduler)
-{
-    struct verve_endpoint *endpoint =
-        container_of(scheduler, struct verve_endpoint, engine.scheduler);
-    endpoint->has_new_links = true;
-    scheduler->work++; /* a new link is not armed, so no sleep must follow */
-    poll_choose(endpoint);
-    review_by(endpoint, 0);
 }
 
 static void on_nic_news(struct task *task)
 {
     struct verve_endpoint *endpoint = container_of(task, struct verve_endpoint, upkeep_task);
     endpoint->upkeep_is_posted = false;
-    review_by(endpoint, 0);
+    links_review_by(endpoint, 0);
 }
 
 /* A task counts as work for verve_wait, so it is posted only for a real change. */
@@ -177,7 +161,7 @@ void upkeep_start(struct verve_endpoint *endpoint)
         on_nic_change(row);
     }
     if (endpoint->nic_count) /* for what has changed until now */
-        review_by(endpoint, 0);
+        links_review_by(endpoint, 0);
 }
 
 void upkeep_stop(struct verve_endpoint *endpoint)

@@ -13,7 +13,4 @@ void upkeep_start(struct verve_endpoint *endpoint);
 /* No NIC posts a task after this. Harmless if it never started. */
 void upkeep_stop(struct verve_endpoint *endpoint);
 
-/* For struct link_hooks. */
-void upkeep_on_change(struct scheduler *scheduler);
-
 #endif

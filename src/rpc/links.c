@@ -196,6 +196,25 @@ int links_for_session(struct verve_endpoint *endpoint, unsigned transports)
     return error ? error : (int)usable;
 }
 
+void links_review_by(struct verve_endpoint *endpoint, int64_t at)
+{
+    struct timer *timer = &endpoint->upkeep_timer;
+    if (at == NEVER || (list_linked(&timer->link) && at >= timer->at))
+        return;
+    list_remove(&timer->link);
+    scheduler_start_timer(&endpoint->engine.scheduler, timer, at);
+}
+
+void links_on_change(struct scheduler *scheduler)
+{
+    struct verve_endpoint *endpoint =
+        container_of(scheduler, struct verve_endpoint, engine.scheduler);
+    endpoint->has_new_links = true;
+    scheduler->work++; /* a new link is not armed, so no sleep must follow */
+    poll_choose(endpoint);
+    links_review_by(endpoint, 0);
+}
+
 static void close_row(struct nic_links *row)
 {
     for (int i = 0; i < TRANSPORT_COUNT; i++) {

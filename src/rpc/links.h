@@ -39,6 +39,12 @@ void link_install(struct nic_links *row, enum verve_transport transport, struct 
 /* NULL, with the error's message set, if the NIC or its link cannot be used now. */
 struct link *link_find(const struct nic_links *row, enum verve_transport transport);
 
+/* Has the endpoint's upkeep timer run by then. */
+void links_review_by(struct verve_endpoint *endpoint, int64_t at);
+
+/* For struct link_hooks. */
+void links_on_change(struct scheduler *scheduler);
+
 static inline enum link_state link_state(struct link *link)
 {
     return link->ops->state ? link->ops->state(link) : LINK_QUIET;

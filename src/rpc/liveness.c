@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "transport/packet/recovery.h"
-#include "transport/rail/rails.h"
+#include "transport/rail/failover.h"
 
 #include <errno.h>
 
@@ -60,27 +60,28 @@ int liveness_count_quiet(struct verve_session *session, bool waits_for_peer)
     const struct path_state *path = &session->connection.path;
     uint32_t bytes = (uint32_t)(counter_get(&path->counters, VERVE_BYTES_RECEIVED) +
                                 (path->local ? counter_get(&path->counters, VERVE_BYTES_SENT) : 0));
-    liveness->quiet_steps =
-        waits_for_peer && bytes == liveness->quiet_bytes ? liveness->quiet_steps + 1 : 0;
+    bool is_in_repair = !rails_ready(path) &&
+                        path->scheduler->now - path->rails->lost_at < path->scheduler->peer_timeout;
+    liveness->quiet_steps = waits_for_peer && !is_in_repair && bytes == liveness->quiet_bytes
+                                ? liveness->quiet_steps + 1
+                                : 0;
     liveness->quiet_bytes = bytes;
     return liveness->quiet_steps;
 }
 
-static void send_type(struct verve_session *session, enum message_type type)
+void liveness_on_ping(struct verve_session *session)
 {
-    uint8_t message = type;
-    channel_send(session->channel, &message, sizeof(message));
+    uint8_t pong[] = {MESSAGE_PONG, session_endpoint(session)->polled >= LINK_BATCH};
+    channel_send(session->channel, pong, sizeof(pong));
 }
 
-void liveness_on_ping(struct verve_session *session, enum message_type type)
+void liveness_on_pong(struct verve_session *session, const uint8_t *message, size_t len)
 {
-    if (type == MESSAGE_PING) {
-        send_type(session, MESSAGE_PONG);
-    } else if (session->liveness.ping_outstanding) {
-        session->liveness.ping_outstanding = false;
-        session->liveness.pongs += session->liveness.pongs < UINT8_MAX;
-        session->connection.path.peer_polls = recovery_stalled_since(&session->connection.path);
-    }
+    if (!session->liveness.ping_outstanding)
+        return;
+    session->liveness.ping_outstanding = false;
+    session->liveness.pongs += session->liveness.pongs < UINT8_MAX;
+    failover_on_pong(&session->connection.path, session->connector, len > 1 && message[1]);
 }
 
 int liveness_on_stall(struct verve_session *session, bool wants_ping)
@@ -97,7 +98,7 @@ int liveness_on_stall(struct verve_session *session, bool wants_ping)
     bool is_due = wants_ping || stalled >= path->scheduler->peer_timeout / 4;
     if (is_due && session->channel && !liveness->ping_outstanding) {
         liveness->ping_outstanding = true;
-        send_type(session, MESSAGE_PING);
+        channel_send(session->channel, &(uint8_t){MESSAGE_PING}, 1);
     }
     return 0;
 }

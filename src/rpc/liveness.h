@@ -11,7 +11,8 @@
 #include "rpc/session.h"
 
 void liveness_on_silence(struct verve_session *session, int64_t silent_ns);
-void liveness_on_ping(struct verve_session *session, enum message_type type);
+void liveness_on_ping(struct verve_session *session);
+void liveness_on_pong(struct verve_session *session, const uint8_t *message, size_t len);
 
 /* These two return the error that ends the session, or 0. The first is for a silent control
  * connection, and says when to look again; the second, for each probe of the data path. */

@@ -170,6 +170,34 @@ int verve_register_device(verve_endpoint *endpoint, void *address, size_t len, i
     return 0; /* NOLINT(clang-analyzer-unix.Malloc): the list has it */
 }
 
+static bool range_holds(const struct device_range *range, const struct iovec *entry)
+{
+    size_t offset = (uintptr_t)entry->iov_base - (uintptr_t)range->base;
+    return offset <= range->len && entry->iov_len <= range->len - offset;
+}
+
+int memory_find_unregistered(struct bulk_context *context, const struct iovec *iov, int count)
+{
+    struct verve_endpoint *endpoint = container_of(context, struct verve_endpoint, engine.bulk);
+    struct list *ranges = &endpoint->device_ranges;
+    int i = 0;
+    pthread_mutex_lock(&endpoint->slots_lock);
+    /* Each search starts at the range that held the last entry, and goes round once. */
+    struct list *node = ranges;
+    for (struct list *start = node; i < count;) {
+        if (!iov[i].iov_len ||
+            (node != ranges &&
+             range_holds(container_of(node, struct device_range, node), &iov[i]))) {
+            start = node;
+            i++;
+        } else if ((node = node->next) == start) {
+            break;
+        }
+    }
+    pthread_mutex_unlock(&endpoint->slots_lock);
+    return i;
+}
+
 static struct device_range *take_device_range(struct verve_endpoint *endpoint, const void *base)
 {
     struct device_range *oldest = NULL;

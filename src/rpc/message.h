@@ -15,9 +15,9 @@ enum message_type {
     MESSAGE_ADDRESS,   /* client: its address */
     MESSAGE_READY,     /* server: packets may flow */
     MESSAGE_PING,      /* either: is your loop polling? */
-    MESSAGE_PONG,
-    MESSAGE_GOAWAY, /* server: it is draining */
-    MESSAGE_RAIL,   /* either: a FRAME_RAIL_* */
+    MESSAGE_PONG,      /* and a byte: whether its last poll took a full batch */
+    MESSAGE_GOAWAY,    /* server: it is draining */
+    MESSAGE_RAIL,      /* either: a FRAME_RAIL_* */
 };
 
 struct path_address {

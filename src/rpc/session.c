@@ -248,6 +248,13 @@ static void fail_handshake(struct verve_session *session, int error)
         path_fail(path_of(session), error);
 }
 
+void session_on_dead_link(struct verve_session *session, const struct link *link)
+{
+    if (handshake_waits_with(session, link) && !path_has_failed(path_of(session)))
+        fail_handshake(session, fail(-ENETDOWN, "the NIC failed during the handshake with %s",
+                                     path_of(session)->name));
+}
+
 static void after_handshake_step(struct verve_session *session, int verdict)
 {
     int64_t timeout = MAX(HANDSHAKE_TIMEOUT, 2 * path_of(session)->scheduler->peer_timeout);
@@ -506,8 +513,10 @@ static void on_message(void *session, const void *data, size_t len)
     uint8_t type = len ? *(const uint8_t *)data : 0;
     if (path_has_failed(path_of(session)))
         return;
-    if (type == MESSAGE_PING || type == MESSAGE_PONG)
-        liveness_on_ping(session, type);
+    if (type == MESSAGE_PING)
+        liveness_on_ping(session);
+    else if (type == MESSAGE_PONG)
+        liveness_on_pong(session, data, len);
     else if (type == MESSAGE_GOAWAY)
         on_goaway(session, data, len);
     else if (type == MESSAGE_RAIL)

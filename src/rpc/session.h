@@ -101,6 +101,9 @@ static inline void session_count_as_rc(struct verve_session *session, bool count
 /* For good. The rest happens in the next poll. */
 void session_close(struct verve_session *session);
 
+/* Ends a handshake that would keep the link from being replaced while it waits for its peer. */
+void session_on_dead_link(struct verve_session *session, const struct link *link);
+
 /* A client's session that is down, with one hold; or NULL. Takes `connector` either way. */
 struct verve_session *session_new(struct verve_endpoint *endpoint, struct connector *connector,
                                   int *error);

@@ -184,8 +184,9 @@ static void tell_peer(struct path_state *path, const struct frame_header *frame,
 static void on_stalled(struct connection *connection, bool wants_ping)
 {
     const struct sim_node *peer = peer_of(connection);
-    connection->path.peer_polls |= wants_ping && !peer->sim->network.control_is_cut &&
-                                   peer->paused_until <= peer->sim->now + CONTROL_DELAY;
+    if (wants_ping && !peer->sim->network.control_is_cut &&
+        peer->paused_until <= peer->sim->now + CONTROL_DELAY)
+        failover_on_pong(&connection->path, connection->table.is_client, false);
 }
 
 static void on_port_event(struct blocking_work *work)
@@ -335,6 +336,13 @@ static int64_t read_clock(struct server *server)
     return node->sim->now + node->handler_time;
 }
 
+static int all_are_registered(struct bulk_context *context, const struct iovec *iov, int count)
+{
+    (void)context;
+    (void)iov;
+    return count;
+}
+
 struct sim_node *sim_add_node(struct sim *sim)
 {
     static const struct link_hooks links = {find_link, nics_near,      no_options,
@@ -351,6 +359,7 @@ struct sim_node *sim_add_node(struct sim *sim)
     SIM_REQUIRE(sim, !engine_init(&node->engine, &hooks,
                                   &(struct engine_limits){5 * SECOND, VERVE_FOREVER,
                                                           sim->max_reassembly, 1}));
+    node->engine.bulk.find_unregistered = all_are_registered;
     node->engine.bulk.places = sim->borrowed_bulk_qps;
     peer_share_init(&node->share);
     for (unsigned i = 0; i < node->nic_count; i++)

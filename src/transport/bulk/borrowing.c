@@ -10,7 +10,7 @@
 
 /* While others wait, a busy end keeps it for a turn; one that has moved no chunk, for longer. */
 #define TURN         (50 * MILLISECOND)
-#define STALLED_TURN SECOND
+#define STALLED_TURN (250 * MILLISECOND)
 
 #define REVIEW_PERIOD (2 * MILLISECOND)
 
@@ -63,7 +63,8 @@ int64_t borrowing_reclaim(struct bulk_qp_pool *pool, int64_t now)
     int wanted = count_waiting(pool, now);
     list_for_each (node, &pool->holders) {
         struct bulk_qp_end *end = end_at(node);
-        if (is_idle_for(end, wanted > 0 && end->oldest ? CONTESTED_IDLE : LONGEST_IDLE, now)) {
+        int64_t contested = end->oldest ? CONTESTED_IDLE : TURN;
+        if (is_idle_for(end, wanted > 0 ? contested : LONGEST_IDLE, now)) {
             bulk_qp_retire(end, RETIRE_UNWANTED);
             wanted--;
         }
@@ -71,7 +72,7 @@ int64_t borrowing_reclaim(struct bulk_qp_pool *pool, int64_t now)
     wanted = count_waiting(pool, now - 2 * CONTESTED_IDLE);
     list_for_each (node, &pool->holders) {
         if (wanted > 0 && has_had_its_turn(end_at(node), now)) {
-            bulk_qp_retire(end_at(node), RETIRE_UNWANTED);
+            bulk_qp_retire(end_at(node), end_at(node)->oldest ? RETIRE_UNWANTED : RETIRE_FAILED);
             wanted--;
         }
     }

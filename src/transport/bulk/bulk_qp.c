@@ -13,6 +13,9 @@
 #define RETRY_PAUSE  (5 * SECOND)
 #define DIRECT_PAUSE (100 * MILLISECOND)
 
+/* For a place in the pool, after which parts go as fragments. */
+#define LONGEST_WAIT SECOND
+
 static void *allocate(struct bulk *bulk, size_t size)
 {
     void *memory = calloc(1, size);
@@ -86,6 +89,17 @@ static void start_set_up(struct bulk_qp_end *end)
         enter(end, BULK_QP_WORKING);
 }
 
+static void begin(struct bulk_qp_end *end)
+{
+    if (end->bulk->kind == BULK_QPS_OWN) {
+        start_set_up(end);
+        return;
+    }
+    list_append(&end->context->pools[end->sending].waiting, &end->node);
+    bulk_context_wake_by(end->context, 0);
+    path_wake_by(end->bulk->path, end->since + LONGEST_WAIT);
+}
+
 /* `offer` is NULL at the receiver. Returns false if the rail's NIC can make none now. */
 static bool open_end(struct bulk *bulk, unsigned rail, const struct link_address *offer)
 {
@@ -109,12 +123,8 @@ static bool open_end(struct bulk *bulk, unsigned rail, const struct link_address
     scheduler_hold_link(context->scheduler, link);
     entry->ends[end->sending] = end;
     context->ends++;
-    if (bulk->kind == BULK_QPS_OWN) {
-        start_set_up(end);
-    } else {
-        list_append(&context->pools[end->sending].waiting, &end->node);
-        bulk_context_wake_by(context, 0);
-    }
+    if (!entry->leaving[end->sending])
+        begin(end);
     return true;
 }
 
@@ -268,6 +278,10 @@ void bulk_qp_closed(void *owner)
         chunk_let_go(end);
     }
     borrowing_end(end);
+    if (end->left)
+        end->left->leaving[end->sending] = NULL;
+    if (end->left && end->left->ends[end->sending])
+        begin(end->left->ends[end->sending]);
     scheduler_release_link(end->context->scheduler, end->link);
     end->context->scheduler->work++; /* a transfer may settle now, so no sleep must follow */
     scheduler_defer(end->context->scheduler);
@@ -277,6 +291,25 @@ void bulk_qp_closed(void *owner)
 
 /* ---- Deferred work ---- */
 
+static bool wants_direct(const struct bulk *bulk)
+{
+    list_for_each (node, &bulk->bulk_qps->wanting)
+        if (part_is_direct(container_of(node, struct part, link)))
+            return true;
+    return false;
+}
+
+static int64_t check_waiting(struct bulk_qp_end *end, int64_t now)
+{
+    if (now < end->since + LONGEST_WAIT)
+        return end->since + LONGEST_WAIT;
+    if (!wants_direct(end->bulk)) {
+        bulk_qp_count_failure(end->bulk, end->rail, true);
+        bulk_qp_retire(end, RETIRE_QUIETLY);
+    }
+    return NEVER;
+}
+
 static int64_t check_end(struct bulk_qp_end *end, int64_t now)
 {
     /* A sender's rail is ready only some time after its receiver's. */
@@ -284,6 +317,8 @@ static int64_t check_end(struct bulk_qp_end *end, int64_t now)
         bulk_qp_retire(end, RETIRE_UNWANTED);
         return NEVER;
     }
+    if (!end->sending && end->state == BULK_QP_WAITING)
+        return check_waiting(end, now);
     /* A failure, or calls that end sooner than the NIC gives up would hide a dead path for ever. */
     int64_t deadline = chunks_drain_deadline(end, now);
     if (now >= deadline) {
@@ -310,9 +345,13 @@ int64_t bulk_qps_check(struct bulk *bulk)
 
 void bulk_qps_close(struct bulk *bulk)
 {
-    for (unsigned i = 0; bulk->bulk_qps && i < 2 * rail_count(bulk->path); i++)
-        if (bulk->bulk_qps->rails[i / 2].ends[i % 2])
-            bulk_qp_retire(bulk->bulk_qps->rails[i / 2].ends[i % 2], RETIRE_QUIETLY);
+    for (unsigned i = 0; bulk->bulk_qps && i < 2 * rail_count(bulk->path); i++) {
+        struct bulk_rail *entry = &bulk->bulk_qps->rails[i / 2];
+        if (entry->ends[i % 2])
+            bulk_qp_retire(entry->ends[i % 2], RETIRE_QUIETLY);
+        if (entry->leaving[i % 2])
+            entry->leaving[i % 2]->left = NULL;
+    }
     free(bulk->bulk_qps);
     bulk->bulk_qps = NULL;
 }
@@ -343,8 +382,12 @@ static void on_timer(struct timer *timer)
     }
     feed_starved(context);
     for (struct bulk_qp_pool *pool = context->pools; pool < context->pools + 2; pool++) {
-        for (struct bulk_qp_end *end; (end = borrowing_admit(pool, context->places));)
-            start_set_up(end);
+        for (struct bulk_qp_end *end; (end = borrowing_admit(pool, context->places));) {
+            if (end->sending || !list_empty(&end->bulk->bulk_qps->wanting))
+                start_set_up(end);
+            else
+                bulk_qp_retire(end, RETIRE_QUIETLY);
+        }
         int64_t next = borrowing_reclaim(pool, context->scheduler->now);
         if (next != NEVER)
             bulk_context_wake_by(context, next);

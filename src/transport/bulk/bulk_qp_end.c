@@ -1,5 +1,7 @@
 #include "transport/bulk/bulk_qp_end.h"
 
+#include "transport/rail/rails.h"
+
 #define MAX_FAILURES 3
 
 void bulk_context_wake_by(struct bulk_context *context, int64_t at)
@@ -41,7 +43,12 @@ void bulk_qp_retire(struct bulk_qp_end *end, enum retirement why)
         bulk_qp_tell_peer(end, FRAME_BULK_QP_CLOSED, why == RETIRE_FAILED);
     if (why == RETIRE_FAILED && !end->sending)
         bulk_qp_count_failure(bulk, end->rail, end->state != BULK_QP_READY);
-    bulk->bulk_qps->rails[end->rail].ends[end->sending] = NULL;
+    struct bulk_rail *entry = &bulk->bulk_qps->rails[end->rail];
+    entry->ends[end->sending] = NULL;
+    if (end->state != BULK_QP_WAITING) {
+        entry->leaving[end->sending] = end;
+        end->left = entry;
+    }
     path_wake_by(bulk->path, 0);
     end->bulk = NULL;
     end->context->pools[end->sending].leaving += end->is_borrowed;
@@ -50,4 +57,16 @@ void bulk_qp_retire(struct bulk_qp_end *end, enum retirement why)
     if (end->state != BULK_QP_WORKING)
         list_append(&end->context->retired, &end->node);
     bulk_context_wake_by(end->context, 0);
+}
+
+void bulk_qp_lacks_key(struct bulk_qp_end *end)
+{
+    struct path_state *path = end->bulk->path;
+    if (rail_count(path) > 1)
+        bulk_qp_retire(end, RETIRE_FAILED);
+    else
+        path_fail(path, fail(-EFAULT,
+                             "a body of the session with %s is in device memory that is no longer "
+                             "registered with the NIC",
+                             path->name));
 }

@@ -22,7 +22,7 @@ struct chunk {
 };
 
 enum bulk_qp_state {
-    BULK_QP_WAITING, /* for a place in the pool */
+    BULK_QP_WAITING, /* for its predecessor to close, then for a place in the pool */
     BULK_QP_WORKING, /* blocking work has it */
     BULK_QP_OFFERED, /* the receiver waits for the sender's address */
     BULK_QP_READY,
@@ -30,8 +30,9 @@ enum bulk_qp_state {
 
 struct bulk_qp_end {
     struct bulk_context *context;
-    struct bulk *bulk; /* NULL once it is retired */
-    struct link *link; /* held */
+    struct bulk *bulk;      /* NULL once it is retired */
+    struct bulk_rail *left; /* the one whose `leaving` it is; or NULL */
+    struct link *link;      /* held */
     struct bulk_qp *bulk_qp;
     uint32_t epoch; /* counts the receiver's offers on this rail */
     uint8_t state;
@@ -67,10 +68,11 @@ struct bulk_qps {
     uint64_t copied;
 
     struct bulk_rail {
-        struct bulk_qp_end *ends[2]; /* by `sending`; or NULL */
-        uint32_t epochs[2];          /* the latest */
-        uint8_t failures;            /* of the incoming one, since a chunk last arrived */
-        int64_t gave_up_at;          /* 0: never */
+        struct bulk_qp_end *ends[2];    /* by `sending`; or NULL */
+        struct bulk_qp_end *leaving[2]; /* their successors wait, so that none pile up */
+        uint32_t epochs[2];             /* the latest */
+        uint8_t failures;               /* of the incoming one, since a chunk last arrived */
+        int64_t gave_up_at;             /* 0: never */
     } rails[];
 };
 
@@ -82,6 +84,9 @@ enum retirement {
 
 /* Takes the end from its connection, and has it closed from the deferred work. Safe anywhere. */
 void bulk_qp_retire(struct bulk_qp_end *end, enum retirement why);
+
+/* Its NIC cannot reach a part that has no other way than bulk QPs. Another rail may. */
+void bulk_qp_lacks_key(struct bulk_qp_end *end);
 
 /* After a few of these in a row, or one that `is_final`, the rail goes without for a while. */
 void bulk_qp_count_failure(struct bulk *bulk, unsigned rail, bool is_final);

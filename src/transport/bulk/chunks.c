@@ -7,6 +7,9 @@
 /* How long unwanted chunks get to drain before their bulk QP is destroyed. */
 #define DRAIN_TIME (100 * MILLISECOND)
 
+/* How long a peer may hold our bounce buffers up. Its parts then resume on a new bulk QP. */
+#define BOUNCE_TIME SECOND
+
 void chunk_post(struct bulk_qp_end *end, const struct sge *sges, int count)
 {
     struct scheduler *scheduler = end->context->scheduler;
@@ -40,7 +43,7 @@ void chunk_let_go(struct bulk_qp_end *end)
 
 int64_t chunks_drain_deadline(struct bulk_qp_end *end, int64_t now)
 {
-    int64_t deadline = NEVER;
+    int64_t deadline = end->bounces ? end->moved_at + BOUNCE_TIME : NEVER;
     for (uint32_t i = end->oldest; i != end->posted; i++) {
         struct chunk *chunk = chunk_at(end, i);
         if (!chunk->part || chunk->part->state == PART_MOVING)
@@ -99,6 +102,7 @@ bool bounce_take(struct bulk_qp_end *end, struct chunk *chunk)
     chunk->bounce = (int16_t)__builtin_ctzll(~*in_use);
     *in_use |= 1ull << chunk->bounce;
     end->bounces++;
+    path_wake_by(end->bulk->path, end->context->scheduler->now + BOUNCE_TIME);
     return true;
 }
 

@@ -14,7 +14,8 @@ void chunk_post(struct bulk_qp_end *end, const struct sge *sges, int count);
 /* The NIC has let go of the oldest one. */
 void chunk_let_go(struct bulk_qp_end *end);
 
-/* When chunks that nobody wants any more are to be taken back; or NEVER. */
+/* When chunks that nobody wants any more, or that hold bounce buffers up, are to be taken back; or
+ * NEVER. */
 int64_t chunks_drain_deadline(struct bulk_qp_end *end, int64_t now);
 
 /* Bytes of a part that fit in a bounce buffer. */

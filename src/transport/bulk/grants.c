@@ -26,9 +26,6 @@
 #define LONGEST_GAP (10 * MILLISECOND)
 #define MOST_STALLS 10
 
-/* How long a sender may leave our bounce buffers empty. Its parts then resume on a new bulk QP. */
-#define BOUNCE_TIME SECOND
-
 static struct part *part_at(struct list *node)
 {
     return container_of(node, struct part, link);
@@ -91,7 +88,7 @@ static bool grant_next(struct bulk_qp_end *end, struct part *part, uint32_t larg
 
     *chunk = (struct chunk){part_frame(part, FRAME_GRANT), part, (uint32_t)direct, .bounce = -1};
     if (must_be_direct && !direct) {
-        part_fail_unregistered(part);
+        bulk_qp_lacks_key(end);
         return false;
     }
     if (!must_be_direct && direct < MIN(wanted, BULK_QP_THRESHOLD)) {
@@ -142,7 +139,7 @@ static struct bulk_qp_end *emptiest(const struct bulk_qps *bulk_qps, unsigned ra
     struct bulk_qp_end *best = NULL;
     for (; rails; rails &= rails - 1) {
         struct bulk_qp_end *end = bulk_qps->rails[__builtin_ctz(rails)].ends[false];
-        if (chunks_posted(end) < BULK_QP_DEPTH - 1 && end->bytes < window_of(end, stripe) &&
+        if (end && chunks_posted(end) < BULK_QP_DEPTH - 1 && end->bytes < window_of(end, stripe) &&
             (!best || end->bytes < best->bytes))
             best = end;
     }
@@ -178,6 +175,11 @@ void grants_post(struct bulk *bulk)
         uint64_t stripe = stripe_window(bulk_qps, open);
         if (!emptiest(bulk_qps, open, stripe))
             break;
+        /* Chunks may go on arriving while the grants' acknowledgements do not. */
+        if (bulk->path->control_room <= bulk->path->control_reserve / 2) {
+            path_wake_by(bulk->path, bulk->path->scheduler->now + MILLISECOND);
+            break;
+        }
         if (!grant_somewhere(bulk_qps, part, open, stripe)) {
             list_unlink(&part->link);
             list_append(&waiting, &part->link);
@@ -250,15 +252,10 @@ void grant_recall(const struct chunk *chunk)
 /* An empty chunk behind a lost last packet has the NIC send that again at once. */
 int64_t grants_check(struct bulk_qp_end *end, int64_t now)
 {
-    int64_t give_up_at = end->bounces ? end->moved_at + BOUNCE_TIME : NEVER;
-    if (now >= give_up_at) {
-        bulk_qp_retire(end, RETIRE_FAILED);
-        return NEVER;
-    }
     if (!chunks_posted(end) || end->stalls == MOST_STALLS)
-        return give_up_at;
+        return NEVER;
     if (now < late_at(end))
-        return MIN(late_at(end), give_up_at);
+        return late_at(end);
     while (++end->stalls < MOST_STALLS && now >= late_at(end))
         continue;
     rails_probe(end->bulk->path);
@@ -267,5 +264,5 @@ int64_t grants_check(struct bulk_qp_end *end, int64_t now)
             (struct chunk){.grant = chunk_at(end, end->oldest)->grant, .bounce = -1};
         post_and_grant(end, NULL, 0);
     }
-    return MIN(late_at(end), give_up_at);
+    return late_at(end);
 }

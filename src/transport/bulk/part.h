@@ -39,6 +39,9 @@ struct bulk_context {
     uint32_t places;              /* in each */
     struct timer timer;           /* for all those */
 
+    /* The first entry that lies in no one range of this endpoint's device memory; else `count`. */
+    int (*find_unregistered)(struct bulk_context *context, const struct iovec *iov, int count);
+
     /* The part that a frame names, in any state; NULL if its call is over or has no transfer. */
     struct part *(*find_part)(struct bulk *bulk, const struct frame_header *frame);
 };
@@ -124,6 +127,8 @@ struct transfer {
     struct link *link;
     uint64_t fence;
     struct list settling;
+    int64_t waited_at; /* when it began to settle, or last counted one of `waits` */
+    uint8_t waits;
     void (*settled)(struct transfer *transfer);
 
     /* The client's. */
@@ -178,15 +183,6 @@ static inline bool part_stays_on_offer(const struct part *part)
 {
     return part->id == PART_BODY ||
            (part->id & PART_BODY && part->transfer->bulk->kind != BULK_QPS_NONE);
-}
-
-static inline void part_fail_unregistered(const struct part *part)
-{
-    struct path_state *path = part_path(part);
-    path_fail(path, fail(-EFAULT,
-                         "a body of the session with %s is in device memory that is not all "
-                         "registered with this endpoint's NICs; see verve_register_device",
-                         path->name));
 }
 
 /* A frame of `type` about this part. */

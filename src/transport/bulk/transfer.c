@@ -7,6 +7,11 @@
 
 #include <limits.h>
 
+/* Fragments that stay in a send queue for so many of these are recalled. They are counted, so that
+ * a pause of the loop is only one. */
+#define SEND_WAIT  (100 * MILLISECOND)
+#define MOST_WAITS 3
+
 struct transfer *transfer_new(struct bulk *bulk, struct frame *rts)
 {
     struct transfer *transfer = pool_get(&bulk->context->transfers, sizeof(*transfer));
@@ -61,6 +66,12 @@ int bulk_check_memory(const struct bulk *bulk, bool is_up, const struct iovec *i
                         "a body lies wholly in device memory or wholly outside it, but "
                         "entry %d differs from the first",
                         i);
+    int stray = on_device ? bulk->context->find_unregistered(bulk->context, iov, count) : count;
+    if (stray < count)
+        return fail(-EFAULT,
+                    "entry %d of the body is device memory, but lies in no one range that this "
+                    "endpoint gave to verve_register_device",
+                    stray);
     if (!on_device || !is_up || bulk->reaches_devices || bulk->context->copier.copy)
         return 0;
     return bulk_explain_unreachable(bulk);
@@ -111,9 +122,11 @@ static uint32_t largest_chunk(const struct part *part)
     bool any = false;
     for (unsigned rail = 0; rail < rail_count(part_path(part)); rail++) {
         struct link *link = rail_bulk_link(part_path(part), rail);
-        size_t limit = link ? iov_iter_gather_limit(&part->memory, link) : direct;
+        size_t limit = link ? iov_iter_gather_limit(&part->memory, link) : 0;
+        if (!link || (!limit && part_is_direct(part)))
+            continue;
         direct = MIN(direct, limit);
-        any |= link != NULL;
+        any = true;
     }
     if (part_is_direct(part))
         return (uint32_t)(any ? direct : iov_shortest(part->memory.iov, part->memory.count));
@@ -251,6 +264,7 @@ void transfer_settle(struct transfer *transfer, void (*settled)(struct transfer 
     if (has_chunks(transfer))
         path_wake_by(bulk->path, 0);
     transfer->settled = settled;
+    transfer->waited_at = bulk->path->scheduler->now;
     list_append(&bulk->context->settling, &transfer->settling);
     scheduler_defer(bulk->path->scheduler);
     bulk->path->scheduler->work++; /* it may be too late for this poll, so no sleep must follow */
@@ -259,6 +273,15 @@ void transfer_settle(struct transfer *transfer, void (*settled)(struct transfer 
 static bool nic_has_let_go(const struct transfer *transfer)
 {
     return !has_chunks(transfer) && !transfer_is_being_sent(transfer);
+}
+
+static void recall_if_stuck(struct transfer *transfer, int64_t now)
+{
+    if (now - transfer->waited_at < SEND_WAIT || !transfer_is_being_sent(transfer))
+        return;
+    transfer->waited_at = now;
+    if (++transfer->waits % MOST_WAITS == 0 && transfer->link->ops->recall)
+        transfer->link->ops->recall(transfer->link);
 }
 
 void transfers_settle(struct bulk_context *context, struct scheduler *scheduler)
@@ -273,6 +296,7 @@ void transfers_settle(struct bulk_context *context, struct scheduler *scheduler)
             scheduler->work++;
             transfer->settled(transfer);
         } else {
+            recall_if_stuck(transfer, scheduler->now);
             list_append(&context->settling, &transfer->settling);
             scheduler_defer(scheduler);
         }

@@ -89,6 +89,7 @@ struct path_state {
     uint16_t lost_len;     /* bytes in the frame that was last lost */
     uint8_t losses;        /* frames, since one as long arrived */
     uint32_t stalled_ack;
+    uint32_t moved_ack;    /* `peer_ack` when the packets last moved to another path */
     uint32_t probe_number; /* of the latest */
     uint8_t unjudged;      /* packets up to `peer_ack` that may yet turn out to be lost */
     uint8_t backoff;       /* doublings of the PTO */
@@ -96,8 +97,7 @@ struct path_state {
     bool ack_overdue;      /* the PTO has passed, and the path waits for its turn to probe */
     bool probe_next;       /* the next packet is a probe */
     uint8_t unanswered_probes;
-    bool peer_polls;      /* as the control connection has shown, during this stall */
-    int64_t suspected_at; /* the first probe after that; 0: none */
+    int64_t suspected_at; /* when, in this stall, the peer first showed that it polls; 0: not yet */
 
     /* Round trips, in ns. */
     int64_t rtt, rttvar; /* 0 before any sample */

@@ -39,7 +39,7 @@ static bool awaits_ack(const struct path_state *path)
 static void restart_probing(struct path_state *path)
 {
     path->backoff = 0;
-    path->ack_overdue = path->peer_polls = false;
+    path->ack_overdue = false;
     path->suspected_at = 0;
 }
 
@@ -167,10 +167,10 @@ static void on_frame_acked(struct path_state *path, struct frame *frame)
     frame->ops->acked(path, frame);
 }
 
-static void on_frame_lost(struct path_state *path, struct frame *frame)
+static void on_frame_lost(struct path_state *path, struct frame *frame, bool others_arrive)
 {
     path_count(path, VERVE_RETRANSMITS, 1);
-    if (frame->header.len > SHORT_PAYLOAD)
+    if (others_arrive && frame->header.len > SHORT_PAYLOAD)
         suspect_black_hole(path, frame);
     frame->ops->lost(path, frame);
 }
@@ -187,8 +187,9 @@ void recovery_on_move(struct path_state *path)
     while (!list_empty(&path->sent)) {
         struct frame *frame = frame_of(path->sent.next);
         leave_sent(frame);
-        on_frame_lost(path, frame);
+        on_frame_lost(path, frame, path->peer_ack != path->moved_ack);
     }
+    path->moved_ack = path->peer_ack;
     congestion_restart(&path->congestion);
     restart_probing(path);
     path->timed_at = 0;
@@ -238,7 +239,7 @@ static uint32_t judge_frames(struct path_state *path, const struct packet_header
         if (acked)
             on_frame_acked(path, frame);
         else
-            on_frame_lost(path, frame);
+            on_frame_lost(path, frame, true);
     }
     return lost;
 }

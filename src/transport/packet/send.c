@@ -114,8 +114,10 @@ void send_queued(struct path_state *path, uint8_t flags)
             list_append(&with_ops, &frame->link);
         }
     }
-    if (path->probe_next) /* its frames draw an answer, which will do for an acknowledgement */
+    if (path->probe_next) { /* its frames draw an answer, which acknowledges it if numbered */
         begin_probe(path);
+        flags |= path->reliable ? PACKET_ACK_SOON : 0;
+    }
     send_stamp(path, packet, len, flags);
     link->ops->send(link, path->link_path, len);
     while (!list_empty(&with_ops)) {
@@ -196,7 +198,7 @@ void send_renew_credit(struct path_state *path)
 {
     if (!path->link || path_has_queued(path) || path->dirty || path->unacknowledged ||
         path->ping_due || path->timestamp_wanted || path->timestamp_at ||
-        congestion_paced(&path->congestion))
+        congestion_paced(&path->congestion) || (path->header.sack_bitmap && !path->reliable))
         path->send_credit = 0;
     else
         path->send_credit = path->reliable ? 1 : congestion_window(&path->congestion);

@@ -1,7 +1,7 @@
 /*
- * From a path's queued frames to a packet, within its windows. On a reliable link the fast path's
- * packets are reliable. The slow path numbers its own even there, since that link's path may be
- * replaced.
+ * From a path's queued frames to a packet, within its windows. The fast path writes a short header,
+ * which on a reliable link has no number. The slow path numbers its packets even there, since that
+ * link's path may be replaced.
  */
 #ifndef VERVE_TRANSPORT_PACKET_SEND_H
 #define VERVE_TRANSPORT_PACKET_SEND_H

@@ -18,6 +18,7 @@
 #define STALL_TO_PROBE   MILLISECOND
 #define STALL_TO_PING    (4 * MILLISECOND)
 #define STALL_TO_REPLACE (40 * MILLISECOND)
+#define BUSY_PEER_STALL  SECOND /* until then, our packets may only be waiting in its ring */
 
 #define ERRNO_MAX 133
 
@@ -83,11 +84,22 @@ bool failover_on_stall(struct path_state *path, bool is_client)
         return false;
     if (now - path->stalled_since >= STALL_TO_PROBE)
         rails_probe(path);
-    if (path->peer_polls && !path->suspected_at)
+    return now - path->stalled_since >= STALL_TO_PING &&
+           (!path->suspected_at || now - path->suspected_at >= replacement_wait(path));
+}
+
+/* It takes two answers, since the peer may have paused after the first. */
+void failover_on_pong(struct path_state *path, bool is_client, bool peer_is_busy)
+{
+    int64_t now = path->scheduler->now;
+    int64_t since = recovery_stalled_since(path);
+    if (!since || !path->link || !path->link->replaceable ||
+        (peer_is_busy && now - since < BUSY_PEER_STALL))
+        return;
+    if (!path->suspected_at)
         path->suspected_at = now;
-    else if (path->peer_polls && now - path->suspected_at >= replacement_wait(path))
+    else if (now - path->suspected_at >= replacement_wait(path))
         replace_silent_path(path, is_client);
-    return now - path->stalled_since >= STALL_TO_PING && !path->peer_polls;
 }
 
 void failover_on_port(struct path_state *path, unsigned nic)
@@ -230,7 +242,8 @@ static void step(struct rails *rails, struct rail *rail)
 
 static bool is_stepped(const struct rails *rails, const struct rail *rail)
 {
-    return rails->is_client && (rail->state == RAIL_CLOSED || rail->state == RAIL_UNPROVEN);
+    return rails->is_client && !rail->work &&
+           (rail->state == RAIL_CLOSED || rail->state == RAIL_UNPROVEN);
 }
 
 int64_t failover_check(struct path_state *path)
@@ -242,7 +255,7 @@ int64_t failover_check(struct path_state *path)
     for_each_rail (rail, rails) {
         if (rail->state == RAIL_CLOSED)
             rail_clear(rails, rail);
-        if (rail->has_offer)
+        if (rail->has_offer && !rail->work)
             rail_take_offer(rails, rail);
         if (is_stepped(rails, rail) && path->scheduler->now >= rail->due)
             step(rails, rail);

@@ -12,8 +12,9 @@ void failover_start(struct path_state *path, bool is_client,
 void failover_on_failure(struct path_state *path, bool is_client, int error);
 
 /* For each probe of a stalled path. Returns whether to ping the peer's loop on the control
- * connection, whose answer sets path->peer_polls. */
+ * connection. */
 bool failover_on_stall(struct path_state *path, bool is_client);
+void failover_on_pong(struct path_state *path, bool is_client, bool peer_is_busy);
 
 /* A FRAME_RAIL_*, from a packet or the control connection. Returns false if it is malformed. */
 bool failover_on_frame(struct path_state *path, bool is_client, const struct frame_header *frame);

@@ -35,6 +35,7 @@ void rails_probe(struct path_state *path)
     if (__builtin_popcount(rails_ready(path)) < 2 || rails->round_ends != NEVER)
         return;
     rails->asking = true;
+    rails->round_ack = path->peer_ack;
     for_each_rail (rail, rails) {
         rail->answered = false;
         if (rail->state == RAIL_READY)
@@ -87,6 +88,9 @@ void rail_on_probe(struct rails *rails, struct rail *rail, const struct frame_he
 static void end_round(struct rails *rails)
 {
     bool any_silent = false;
+    /* Congestion may take every probe on the one rail that carries the packets. */
+    if (rails->ready && rails->path->peer_ack != rails->round_ack)
+        on_answer(rails, &rails->at[__builtin_ctz(rails->ready)]);
     rails->round_ends = NEVER;
     for_each_rail (rail, rails) {
         if (rail->state != RAIL_READY || rail->answered)

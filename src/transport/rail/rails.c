@@ -41,13 +41,6 @@ struct rails *rails_create(struct path_state *path, bool is_client, unsigned cou
     return rails;
 }
 
-static void abandon_work(struct rail *rail)
-{
-    if (rail->work)
-        rail->work->rail = NULL;
-    rail->work = NULL;
-}
-
 void rail_clear(struct rails *rails, struct rail *rail)
 {
     if (rail->link)
@@ -63,7 +56,8 @@ void rails_destroy(struct path_state *path)
         return;
     path_move(path, NULL, NULL);
     for_each_rail (rail, rails) {
-        abandon_work(rail);
+        if (rail->work)
+            rail->work->rail = NULL;
         rail_clear(rails, rail);
     }
     free(rails);
@@ -84,6 +78,8 @@ static void set_state(struct rails *rails, struct rail *rail, enum rail_state st
         int64_t stalled_since = recovery_stalled_since(path);
         rails->lost_at = stalled_since ? stalled_since : path->scheduler->now;
         rails->attempts = 0;
+        for_each_rail (spare, rails)
+            spare->due = 0;
     }
     const struct rail *first = rails->ready ? &rails->at[__builtin_ctz(rails->ready)] : NULL;
     if (first && first->path != before)
@@ -167,7 +163,8 @@ void rail_doubt(struct rails *rails, struct rail *rail, int error, bool tells_pe
 
 void rail_close(struct rails *rails, struct rail *rail, int error, bool tells_peer)
 {
-    abandon_work(rail);
+    if (rail->work)
+        rail->work->is_abandoned = true;
     rail->has_offer = false;
     take_down(rails, rail, RAIL_CLOSED, error, tells_peer);
 }

@@ -20,7 +20,8 @@ enum rail_state {
 
 struct rail_work {
     struct blocking_work work;
-    struct rail *rail; /* NULL once abandoned */
+    struct rail *rail; /* NULL once that is gone */
+    bool is_abandoned;
     struct rails *rails;
     struct scheduler *scheduler;
     struct link *link; /* held */
@@ -35,8 +36,8 @@ struct rail_work {
 struct rail {
     struct link *link; /* held; or NULL */
     struct path *path;
-    struct rail_work *work;
-    int64_t due; /* the client's next step */
+    struct rail_work *work; /* one at a time, so that a peer cannot pile them up */
+    int64_t due;            /* the client's next step */
     int64_t ready_at;
     uint32_t epoch;   /* counts the client's offers and proofs */
     uint32_t traffic; /* stands for the connection's, at the last attempt to repair it */
@@ -60,6 +61,7 @@ struct rails {
     uint16_t ready;     /* a bit for each */
     bool asking;        /* no probe of the latest round has been answered */
     int64_t round_ends; /* NEVER until one is */
+    uint32_t round_ack; /* path->peer_ack as it began */
 
     /* While no rail is ready. */
     int64_t lost_at;

@@ -28,7 +28,7 @@ static void refuse_mtu(struct rails *rails, struct rail *rail)
                      "the path to %s no longer carries packets of %u bytes; a new connection will "
                      "use smaller ones",
                      path->name, path->link_mtu);
-    if (rails->ready)
+    if (rails->count > 1)
         rail_close(rails, rail, error, true);
     else
         path_fail(path, error);
@@ -53,7 +53,6 @@ static void go_on(struct rails *rails, struct rail *rail, const struct rail_work
     rail->state = work->connects ? RAIL_UNPROVEN : RAIL_OFFERED;
     rail->path->owner = work->connects ? path : NULL;
     rail->due = 0;
-    path_wake_by(path, 0);
     if (!rails->is_client || !work->connects)
         rail_tell_peer(rails, rail, frame, &work->local);
     else if (rails->count == 1) /* there is no better way, and an overloaded peer loses probes */
@@ -66,6 +65,9 @@ static void after_making_path(struct blocking_work *blocking)
     struct rail *rail = work->rail;
     if (rail) {
         rail->work = NULL;
+        path_wake_by(work->rails->path, 0);
+    }
+    if (rail && !work->is_abandoned) {
         rail->link = work->link;
         rail->path = work->path;
         go_on(work->rails, rail, work);

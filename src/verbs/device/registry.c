@@ -86,7 +86,8 @@ static int pin_everywhere(struct record *record)
         struct device *device = device_at(node);
         if (device->dead)
             continue;
-        regions_make_way(&device->regions, range->base, range->len);
+        if (!range->owner) /* other endpoints may be moving bodies in device memory there */
+            regions_make_way(&device->regions, range->base, range->len);
         struct pin *pin;
         int error = pin_range(&pin, device, range);
         if (error && device->dead)

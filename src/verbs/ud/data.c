@@ -1,8 +1,9 @@
 /* The UD link's fast path. */
 #include "verbs/ud/ud.h"
 
-static COLD void request_restart(struct ud_link *ud)
+COLD void ud_request_restart(struct link *link)
 {
+    struct ud_link *ud = ud_link_of(link);
     if (!ud->needs_restart)
         async_events_raise(&ud->base.events, ASYNC_DEFERRED_WORK);
     ud->needs_restart = true;
@@ -11,7 +12,7 @@ static COLD void request_restart(struct ud_link *ud)
 static COLD void post_failed(struct ud_link *ud, int result)
 {
     verbs_link_post_failed(&ud->base, result);
-    request_restart(ud);
+    ud_request_restart(&ud->base.link);
 }
 
 static ALWAYS_INLINE struct ud_slot *take_slot(struct ud_link *ud, struct ibv_ah *ah,
@@ -177,7 +178,7 @@ NOINLINE void ud_receive_slow(struct ud_link *ud, const struct ibv_wc *completio
 NOINLINE void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion)
 {
     if (unlikely(completion->status != IBV_WC_SUCCESS)) {
-        request_restart(ud);
+        ud_request_restart(&ud->base.link);
         return;
     }
     ud->base.repost_count--;

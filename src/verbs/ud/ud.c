@@ -269,6 +269,7 @@ static const struct link_ops ud_ops = {
     .poll = ud_poll,
     .send = ud_send,
     .send_from = ud_send_from,
+    .recall = ud_request_restart,
     .flush = ud_flush,
     .arm = verbs_link_arm,
     .grow = ud_grow,

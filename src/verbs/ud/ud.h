@@ -141,6 +141,7 @@ int ud_poll(struct link *link);
 void ud_send(struct link *link, struct path *path, size_t len);
 void ud_send_from(struct link *link, struct path *path, size_t len, const struct sge *payload);
 void ud_flush(struct link *link);
+void ud_request_restart(struct link *link);
 
 /* All of `flush`, unless there has been a send_from. */
 void ud_post_queued(struct link *link);
