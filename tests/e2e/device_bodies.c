@@ -177,6 +177,19 @@ Test(device_bodies, without_a_copier_either__they_are_refused_at_once)
     cr_assert_eq(refusal, -EOPNOTSUPP);
 }
 
+Test(device_bodies, memory_beyond_the_endpoints_own_ranges__is_refused)
+{
+    start("");
+    struct iovec strays[] = {{memories[1].address, 8}, {memories->address + SIZE - 4, 8}};
+    for (size_t i = 0; i < COUNT_OF(strays); i++) {
+        struct iovec body[] = {{memories[2].address, 8}, {memories->address, 8}, strays[i]};
+        struct verve_call call = {.method = OWN, .body = body, .body_count = 3};
+        cr_assert_eq(verve_invoke(rig.session, &call), -EFAULT);
+        assert_mentions(verve_errmsg(), "entry 2");
+    }
+    check_echo(rig.session);
+}
+
 Test(device_bodies, a_body_of_both_kinds__is_refused)
 {
     start("");

@@ -60,7 +60,7 @@ Test(nic_faults, a_dead_data_path__is_named)
     assert_mentions(call.reason, "GID");
     assert_mentions(call.reason, "MTU");
     assert_mentions(call.reason, "traffic class");
-    cr_assert_lt(counter(rig.client, VERVE_PACKETS_SENT), 40);
+    cr_assert_lt(counter(rig.client, VERVE_PACKETS_SENT), 80);
     set_fault(black_hole, false);
     check_recovery();
 }

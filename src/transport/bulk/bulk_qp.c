@@ -13,7 +13,8 @@
 #define RETRY_PAUSE  (5 * SECOND)
 #define DIRECT_PAUSE (100 * MILLISECOND)
 
-/* For a place in the pool, after which parts go as fragments. */
+/* For a place in the pool. After the longest, parts go as fragments. */
+#define SHORT_WAIT   (10 * MILLISECOND)
 #define LONGEST_WAIT SECOND
 
 static void *allocate(struct bulk *bulk, size_t size)
@@ -371,6 +372,13 @@ static void feed_starved(struct bulk_context *context)
     }
 }
 
+/* It has had to wait, and its parts have gone another way or ended. */
+static bool is_too_late(const struct bulk_qp_end *end)
+{
+    return !end->sending && list_empty(&end->bulk->bulk_qps->wanting) &&
+           end->context->scheduler->now - end->since >= SHORT_WAIT;
+}
+
 static void on_timer(struct timer *timer)
 {
     struct bulk_context *context = container_of(timer, struct bulk_context, timer);
@@ -383,10 +391,10 @@ static void on_timer(struct timer *timer)
     feed_starved(context);
     for (struct bulk_qp_pool *pool = context->pools; pool < context->pools + 2; pool++) {
         for (struct bulk_qp_end *end; (end = borrowing_admit(pool, context->places));) {
-            if (end->sending || !list_empty(&end->bulk->bulk_qps->wanting))
-                start_set_up(end);
-            else
+            if (is_too_late(end))
                 bulk_qp_retire(end, RETIRE_QUIETLY);
+            else
+                start_set_up(end);
         }
         int64_t next = borrowing_reclaim(pool, context->scheduler->now);
         if (next != NEVER)

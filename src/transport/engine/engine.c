@@ -127,8 +127,7 @@ static void send_probes(struct engine *engine)
         if (!is_overdue && !has_frames)
             continue;
         recovery_probe(path, is_overdue);
-        engine->hooks->stalled(connection_of(path),
-                               failover_on_stall(path, connection_of(path)->table.is_client));
+        engine->hooks->stalled(connection_of(path), failover_on_stall(path));
     }
 }
 
@@ -159,7 +158,10 @@ int64_t engine_next_deadline(struct engine *engine)
     /* Now, since a sleep with a near timeout costs the kernel two settings of its timer. */
     if (!list_empty(&engine->calls.recent))
         calls_tick(&engine->calls);
-    return first_timer(&engine->scheduler);
+    /* The wheel's next turn may come before any timer's time, and the next poll must make it. */
+    int64_t first = first_timer(&engine->scheduler);
+    engine->scheduler.wake_at = MIN(engine->scheduler.wake_at, first);
+    return first;
 }
 
 void engine_run_deferred(struct engine *engine, int64_t polled_at, int polled)

@@ -77,7 +77,7 @@ static int64_t replacement_wait(const struct path_state *path)
     return MAX(STALL_TO_REPLACE, 2 * rtt_pto(path)) << doublings;
 }
 
-bool failover_on_stall(struct path_state *path, bool is_client)
+bool failover_on_stall(struct path_state *path)
 {
     int64_t now = path->scheduler->now;
     if (!path->link->replaceable)

@@ -13,7 +13,7 @@ void failover_on_failure(struct path_state *path, bool is_client, int error);
 
 /* For each probe of a stalled path. Returns whether to ping the peer's loop on the control
  * connection. */
-bool failover_on_stall(struct path_state *path, bool is_client);
+bool failover_on_stall(struct path_state *path);
 void failover_on_pong(struct path_state *path, bool is_client, bool peer_is_busy);
 
 /* A FRAME_RAIL_*, from a packet or the control connection. Returns false if it is malformed. */

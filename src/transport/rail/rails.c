@@ -78,8 +78,8 @@ static void set_state(struct rails *rails, struct rail *rail, enum rail_state st
         int64_t stalled_since = recovery_stalled_since(path);
         rails->lost_at = stalled_since ? stalled_since : path->scheduler->now;
         rails->attempts = 0;
-        for_each_rail (spare, rails)
-            spare->due = 0;
+        for (unsigned i = 0; i < rails->count; i++)
+            rails->at[i].due = 0;
     }
     const struct rail *first = rails->ready ? &rails->at[__builtin_ctz(rails->ready)] : NULL;
     if (first && first->path != before)

@@ -56,10 +56,19 @@ Test(borrowing, paused_peers__lose_their_places)
     sim_run_for(&sim, 20 * MICROSECOND);
     for (int i = 0; i < PLACES; i++)
         sim_pause(streams[i].pair->client_node, 4 * SECOND);
-    sim_run_for(&sim, 1100 * MILLISECOND);
+    sim_run_for(&sim, 300 * MILLISECOND);
     cr_assert(streams[PLACES].calls && !streams[0].calls);
     sim_run_for(&sim, 4 * SECOND);
     cr_assert(streams[0].calls);
+    sim_finish(&sim);
+}
+
+Test(borrowing, without_a_place__bodies_go_as_fragments)
+{
+    start(1, MIB, true);
+    streams->pair->server_node->engine.bulk.places = 0;
+    sim_run_for(&sim, 1100 * MILLISECOND);
+    cr_assert(streams->calls && copied(streams) >= MIB);
     sim_finish(&sim);
 }
 

@@ -1,7 +1,7 @@
 /* In virtual time, so these times are exact. */
+#include "transport/rail/failover.h"
 #include "sim/rail_figures.h"
 #include "sim/streams.h"
-#include "transport/rail/rails.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>
@@ -67,6 +67,23 @@ Test(failover, a_port_that_stays_down__ends_the_session_after_peer_timeout)
     cr_assert_eq(counter_get(counters, VERVE_DISCONNECTS), 0);
     sim_run_for(&sim, 300 * MILLISECOND);
     cr_assert_eq(counter_get(counters, VERVE_DISCONNECTS), 1);
+    sim_finish(&sim);
+}
+
+Test(failover, a_server_that_pauses_as_it_stalls__keeps_its_path)
+{
+    struct stream stream = {.pair = start(1)};
+    struct path_state *path = &stream.pair->client->path;
+    stream_start(&stream);
+    sim_pause(stream.pair->server_node, SECOND);
+    sim_run_for(&sim, 10 * MILLISECOND);
+    failover_on_pong(path, true, false);
+    sim_run_for(&sim, 500 * MILLISECOND);
+    failover_on_pong(path, true, true);
+    cr_assert(path->suspected_at);
+    cr_assert_eq(counter_get(&path->counters, VERVE_PATHS_LOST), 0);
+    failover_on_pong(path, true, false);
+    cr_assert_eq(counter_get(&path->counters, VERVE_PATHS_LOST), 1);
     sim_finish(&sim);
 }
 
