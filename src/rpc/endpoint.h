@@ -58,11 +58,13 @@ struct verve_endpoint {
     _Atomic uint64_t families; /* requests that have been given children */
     struct observer *observer; /* NULL until something is observed or named */
     struct task cancel_task;   /* looks for calls that other threads have cancelled */
-    atomic_bool cancel_is_posted;
+    atomic_bool cancel_is_posted, upkeep_is_posted;
 
     atomic_bool started;    /* since verve_start, so that other threads may borrow it */
     atomic_bool has_thread; /* whoever clears this joins `thread` */
+    atomic_bool closing;
     bool stopping;
+    bool forked; /* this is a child's copy */
     pthread_t thread;
     struct task stop_task;
 
@@ -70,8 +72,6 @@ struct verve_endpoint {
     bool has_new_links;     /* that may not be in the epoll set */
     int64_t timer_at;       /* what timer_fd is set to */
 
-    atomic_bool closing;
-    bool forked;      /* this is a child's copy */
     struct list link; /* among the process's endpoints */
 
     /* Other threads walk the sessions for their counters. Only the owner changes the list. */
@@ -81,7 +81,6 @@ struct verve_endpoint {
 
     struct timer upkeep_timer;
     struct task upkeep_task;
-    atomic_bool upkeep_is_posted;
 };
 
 static inline struct verve_endpoint *endpoint_of(const struct connection *connection)

@@ -54,6 +54,25 @@ static NOINLINE int finish_with_deferred_work(struct verve_endpoint *endpoint, i
     return leave(endpoint, work);
 }
 
+/* Sends first, since receiving on a socket takes a system call. */
+static NOINLINE int poll_any(struct verve_endpoint *endpoint)
+{
+    struct engine *engine = &endpoint->engine;
+    int work = 0;
+    enter(endpoint);
+    engine_set_time(engine, endpoint->polled_at = clock_now());
+    if (engine->scheduler.dirty)
+        engine_transmit(engine, TRANSMIT_BUDGET);
+    for (struct link **link = engine->scheduler.links; *link; link++)
+        work += (*link)->ops->poll(*link);
+    if (engine->scheduler.dirty)
+        engine_transmit(engine, TRANSMIT_BUDGET);
+    if (engine->scheduler.now >= engine->scheduler.wake_at ||
+        task_queue_has_tasks(&endpoint->task_queue))
+        return finish_with_deferred_work(endpoint, work);
+    return leave(endpoint, work);
+}
+
 /* Reading the CPU's counter would be a fifth of a lone call's time. So these loops read it when
  * they are idle, when they leave the fast path, after a pause, and else only now and then. */
 static ALWAYS_INLINE void begin(struct verve_endpoint *endpoint)
@@ -66,8 +85,10 @@ static NOINLINE int finish_after_pause(struct verve_endpoint *endpoint, int work
 {
     endpoint->polled_at = endpoint->engine.scheduler.now;
     engine_set_time(&endpoint->engine, now);
-    bool is_due = now >= endpoint->engine.scheduler.wake_at;
-    work = is_due ? finish_with_deferred_work(endpoint, work) : leave(endpoint, work);
+    if (now < endpoint->engine.scheduler.wake_at)
+        leave(endpoint, work);
+    else /* only a poll that begins after the pause shows that nothing has waited in the ring */
+        work = work ? finish_with_deferred_work(endpoint, work) : poll_any(endpoint);
     endpoint->engine.scheduler.unclocked = UNCLOCKED_MAX; /* it may well pause again */
     return work;
 }
@@ -88,25 +109,6 @@ static ALWAYS_INLINE int finish(struct verve_endpoint *endpoint, int work)
         return leave(endpoint, work);
     endpoint->polled_at = before;
     return finish_with_deferred_work(endpoint, work);
-}
-
-/* Sends first, since receiving on a socket takes a system call. */
-static NOINLINE int poll_any(struct verve_endpoint *endpoint)
-{
-    struct engine *engine = &endpoint->engine;
-    int work = 0;
-    enter(endpoint);
-    engine_set_time(engine, endpoint->polled_at = clock_now());
-    if (engine->scheduler.dirty)
-        engine_transmit(engine, TRANSMIT_BUDGET);
-    for (struct link **link = engine->scheduler.links; *link; link++)
-        work += (*link)->ops->poll(*link);
-    if (engine->scheduler.dirty)
-        engine_transmit(engine, TRANSMIT_BUDGET);
-    if (engine->scheduler.now >= engine->scheduler.wake_at ||
-        task_queue_has_tasks(&endpoint->task_queue))
-        return finish_with_deferred_work(endpoint, work);
-    return leave(endpoint, work);
 }
 
 static unsigned peek(const atomic_uint *word)

@@ -143,12 +143,13 @@ void session_send_goaway(struct verve_session *session)
     const struct call_table *table = &session->connection.table;
     if (session->state == SESSION_CONNECTING)
         path_fail(path_of(session), fail(-ESHUTDOWN, "the server is shutting down"));
-    for (uint16_t first = 0; first < table->request_slots && session->channel;
-         first += GOAWAY_SLOTS) {
+    for (uint16_t first = 0; first < table->slot_limit && session->channel; first += GOAWAY_SLOTS) {
         struct goaway message = {.type = MESSAGE_GOAWAY, .first_slot = first};
-        size_t count = MIN(table->request_slots - first, GOAWAY_SLOTS);
+        size_t count = MIN(table->slot_limit - first, GOAWAY_SLOTS);
         for (size_t i = 0; i < count; i++)
-            message.sequences[i] = table->slots[first + i].sequence;
+            message.sequences[i] = first + i < table->request_slots
+                                       ? table->slots[first + i].sequence
+                                       : FIRST_SEQUENCE;
         channel_send(session->channel, &message,
                      offsetof(struct goaway, sequences) + count * sizeof(uint32_t));
     }

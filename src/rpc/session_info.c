@@ -14,7 +14,7 @@ static struct verve_session_info describe(const struct verve_session *session)
     if (path_is_up(path) && !connection->draining) {
         all.transport = path->transport;
         all.mtu = path->link_mtu;
-        all.slots = connection_slots(connection);
+        all.slots = connection->table.slot_limit;
         all.sealed = path->keys != NULL;
         all.rails = (uint32_t)__builtin_popcount(rails_ready(path));
         all.tos = session->tos;

@@ -411,7 +411,8 @@ static void check_at_rest(struct sim *sim, const struct connection *connection)
     SIM_REQUIRE(sim, connection && path_is_up(&connection->path));
     SIM_REQUIRE(sim, rails_ready(&connection->path));
     SIM_REQUIRE(sim, list_empty(&connection->path.sent) && !path_has_queued(&connection->path));
-    for (uint32_t i = 0; i < connection_slots(connection); i++) {
+    for (uint32_t i = 0; i < MAX(connection->table.call_slots, connection->table.request_slots);
+         i++) {
         const struct verve_request *kept = connection->table.slots[i].owner;
         SIM_REQUIRE(sim, !kept || (!connection->table.is_client && request_has_reply(kept) &&
                                    kept->frame.state == FRAME_SENT && !kept->held.data));

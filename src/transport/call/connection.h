@@ -52,7 +52,8 @@ struct call_table {
     int64_t default_timeout; /* ns, or VERVE_FOREVER */
     uint32_t free_slot;      /* the last to be freed, so that few slots keep a reply */
     uint32_t waiting_count;
-    uint16_t call_slots, request_slots; /* how many there are; a server has none of the first */
+    uint16_t call_slots, request_slots; /* how many exist; a server has none of the first */
+    uint16_t slot_limit;                /* as negotiated; a server makes most when first used */
     bool is_client;
 };
 
@@ -98,11 +99,6 @@ static inline struct connection *transfer_connection(const struct transfer *tran
 static inline struct server *request_server_of(const struct connection *connection)
 {
     return &connection->table.context->server;
-}
-
-static inline uint32_t connection_slots(const struct connection *connection)
-{
-    return connection->table.call_slots | connection->table.request_slots;
 }
 
 static inline void connection_hold(struct connection *connection)

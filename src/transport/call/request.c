@@ -3,12 +3,30 @@
 #include "base/error.h"
 #include "transport/call/flows.h"
 
+/* Requests are made several at a time, and each starts a cache line. */
+struct request_slab {
+    void *next; /* in server->request_slabs */
+    struct verve_request requests[16];
+};
+
+static NOINLINE bool add_slab(struct server *server)
+{
+    struct request_slab *slab = aligned_alloc(CACHE_LINE, sizeof(*slab));
+    if (!slab)
+        return false;
+    memset(slab, 0, sizeof(*slab));
+    pool_put(&server->request_slabs, slab);
+    for (size_t i = COUNT_OF(slab->requests); i--;)
+        pool_put(&server->requests, &slab->requests[i]);
+    return true;
+}
+
 struct verve_request *request_new(struct connection *connection)
 {
-    struct verve_request *request =
-        pool_get(&connection->table.context->server.requests, sizeof(*request));
-    if (!request)
+    struct server *server = request_server_of(connection);
+    if (!server->requests.free && !add_slab(server))
         return NULL;
+    struct verve_request *request = pool_reuse(&server->requests);
     request->connection = connection;
     request->frame.payload = request->inline_store;
     request->store_size =

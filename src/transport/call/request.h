@@ -26,7 +26,8 @@ enum callback_state {
 #define INLINE_STORE_SIZE 64
 
 struct verve_request {
-    struct frame frame; /* has its reply's subject from the start; `payload` is the store */
+    _Alignas(CACHE_LINE) struct frame
+        frame; /* has its reply's subject from the start; `payload` is the store */
     struct connection *connection;
     const void *data;   /* while the handler runs, or once kept */
     int64_t arrived_at; /* 0 until request_stamp, which a quick reply never needs */

@@ -72,6 +72,7 @@ struct server {
     int64_t max_queue_delay; /* ns, or VERVE_FOREVER */
     struct list cancelled;   /* requests whose cancel callback is owed */
     struct pool requests, flows;
+    struct pool request_slabs; /* that hold them */
 
     uint64_t bytes[2], max_bytes; /* by enum memory_use; the limit is for each */
     size_t stored_bytes;          /* in the stores of replies that are kept */

@@ -98,7 +98,7 @@ int engine_init(struct engine *engine, const struct engine_hooks *hooks,
 
 void engine_destroy(struct engine *engine)
 {
-    pool_empty(&engine->calls.server.requests);
+    pool_empty(&engine->calls.server.request_slabs);
     pool_empty(&engine->calls.server.flows);
     free(engine->calls.server.methods);
     pool_empty(&engine->bulk.transfers);

@@ -11,6 +11,9 @@
 
 #include <errno.h>
 
+/* Those that a server makes at once. Most of its clients never have more calls in flight. */
+#define FIRST_SLOTS 4
+
 static int64_t check_pacing(struct path_state *path)
 {
     if (!path->paced)
@@ -54,15 +57,17 @@ int connection_init(struct connection *connection, struct engine *engine, const 
     return path_init(&connection->path, &engine->scheduler, name, on_path_timer);
 }
 
-static int make_slots(struct call_table *table, uint32_t count)
+int connection_make_slots(struct connection *connection, uint32_t count)
 {
-    table->slots = malloc(count * sizeof(struct slot));
-    if (!table->slots)
+    struct call_table *table = &connection->table;
+    uint16_t *made = table->is_client ? &table->call_slots : &table->request_slots;
+    struct slot *slots = realloc(table->slots, count * sizeof(*slots));
+    if (!slots)
         return fail(-ENOMEM, "out of memory for a session's slots");
-    for (uint32_t i = 0; i < count; i++)
-        table->slots[i] = (struct slot){NULL, FIRST_SEQUENCE, i + 1 < count ? i + 1 : NO_SLOT};
-    *(table->is_client ? &table->call_slots : &table->request_slots) = (uint16_t)count;
-    table->free_slot = table->is_client ? 0 : NO_SLOT;
+    for (uint32_t i = *made; i < count; i++)
+        slots[i] = (struct slot){NULL, FIRST_SEQUENCE, i + 1 < count ? i + 1 : NO_SLOT};
+    table->slots = slots;
+    *made = (uint16_t)count;
     return 0;
 }
 
@@ -70,7 +75,7 @@ static void free_slots(struct call_table *table)
 {
     free(table->slots);
     table->slots = NULL;
-    table->call_slots = table->request_slots = 0;
+    table->call_slots = table->request_slots = table->slot_limit = 0;
     table->free_slot = NO_SLOT;
 }
 
@@ -78,9 +83,13 @@ int connection_start(struct connection *connection, struct link *link, struct pa
                      const struct transport_parameters *parameters)
 {
     struct path_state *path = &connection->path;
-    int error = make_slots(&connection->table, parameters->slots);
+    struct call_table *table = &connection->table;
+    int error = connection_make_slots(
+        connection, table->is_client ? parameters->slots : MIN(parameters->slots, FIRST_SLOTS));
     if (error)
         return error;
+    table->slot_limit = (uint16_t)parameters->slots;
+    table->free_slot = table->is_client ? 0 : NO_SLOT;
     struct bulk *bulk = &connection->bulk;
     bulk->kind = !parameters->bulk_qps                   ? BULK_QPS_NONE
                  : link->transport == VERVE_TRANSPORT_RC ? BULK_QPS_OWN

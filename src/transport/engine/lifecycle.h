@@ -33,4 +33,7 @@ enum connection_work connection_work(const struct connection *connection);
 void connection_confirm(struct connection *connection);
 bool connection_is_unconfirmed(const struct connection *connection);
 
+/* Raises the number of slots that exist to `count`, which may move them. */
+int connection_make_slots(struct connection *connection, uint32_t count);
+
 #endif

@@ -10,6 +10,7 @@
 #include "transport/call/reply.h"
 #include "transport/call/response.h"
 #include "transport/engine/engine_state.h"
+#include "transport/engine/lifecycle.h"
 #include "transport/packet/acks.h"
 #include "transport/packet/recovery.h"
 #include "transport/rail/failover.h"
@@ -25,6 +26,17 @@ struct part *receive_find_part(struct bulk *bulk, const struct frame_header *fra
     return transfer ? &transfer->parts[frame->part % COUNT_OF(transfer->parts)] : NULL;
 }
 
+static bool has_slot(struct connection *connection, uint32_t slot)
+{
+    const struct call_table *table = &connection->table;
+    if (slot >= table->slot_limit || table->is_client || slot < table->request_slots)
+        return slot < table->slot_limit;
+    int error = connection_make_slots(connection, table->slot_limit);
+    if (error)
+        path_fail(&connection->path, error);
+    return !error;
+}
+
 /* These three return false for a malformed frame. */
 static bool receive_as_client(struct connection *connection, const struct frame_header *frame)
 {
@@ -36,7 +48,9 @@ static bool receive_as_client(struct connection *connection, const struct frame_
 
 static bool receive_as_server(struct connection *connection, const struct frame_header *frame)
 {
-    if (frame->type == FRAME_CANCEL)
+    if (frame->type == FRAME_REQUEST) /* the first in a slot that has just been made */
+        request_on_frame(&connection->path, frame);
+    else if (frame->type == FRAME_CANCEL)
         request_on_cancel(connection, frame);
     else if (frame->type == FRAME_QUERY)
         request_on_query(connection, frame);
@@ -50,7 +64,7 @@ static bool receive_as_server(struct connection *connection, const struct frame_
 static bool receive_by_type(struct connection *connection, const struct frame_header *frame)
 {
     struct path_state *path = &connection->path;
-    if (frame->type < FRAME_PING && frame->slot >= connection_slots(connection))
+    if (frame->type < FRAME_PING && !has_slot(connection, frame->slot))
         return false;
     switch (frame->type) {
     case FRAME_FRAGMENT:
@@ -106,11 +120,9 @@ static ALWAYS_INLINE void receive_frames(struct path_state *path, const char *at
 }
 
 /* Whether the packet is a fragment that overtook the RTS of its message. */
-static bool is_early(const struct connection *connection, const struct frame_header *frame,
-                     size_t len)
+static bool is_early(struct connection *connection, const struct frame_header *frame, size_t len)
 {
-    if (len < sizeof(*frame) || frame->type != FRAME_FRAGMENT ||
-        frame->slot >= connection_slots(connection))
+    if (len < sizeof(*frame) || frame->type != FRAME_FRAGMENT || !has_slot(connection, frame->slot))
         return false;
     const struct slot *slot = &connection->table.slots[frame->slot];
     if (!connection->table.is_client)
