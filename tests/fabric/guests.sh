@@ -19,13 +19,18 @@ client() {
     on 1 "$@"
 }
 
-# These talk to the coprocess CALLER.
+# start_asking COMMAND...: on descriptors of our own, since bash closes a coprocess's when it ends.
+start_asking() {
+    coproc CALLER { exec "$@"; }
+    exec 8<&"${CALLER[0]}" 9>&"${CALLER[1]}"
+}
+
 ask() {
-    echo "$1" >&"${CALLER[1]}"
+    echo "$1" >&9
 }
 
 # hear PATTERN
 hear() {
-    read -r answer <&"${CALLER[0]}" || fail "$VERVE_TRANSPORTS: the caller has ended"
+    read -r answer <&8 || fail "$VERVE_TRANSPORTS: the caller has ended"
     [[ $answer =~ $1 ]] || fail "$VERVE_TRANSPORTS: wanted '$1', got '$answer'"
 }
