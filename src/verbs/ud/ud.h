@@ -188,6 +188,19 @@ static ALWAYS_INLINE void ud_receive(struct ud_link *ud, const struct ibv_wc *co
         ud_receive_slow(ud, completion);
 }
 
+/* Both rings go round slowly when calls are few, so what the next packet needs has left the caches
+ * and the TLB. An idle poll has time to fetch it. */
+static ALWAYS_INLINE void ud_warm(const struct ud_link *ud)
+{
+    const struct ud_slot *slot = ud->building;
+    for (size_t at = 0; at < sizeof(*slot) + CACHE_LINE; at += CACHE_LINE)
+        __builtin_prefetch((const char *)slot + at);
+    __builtin_prefetch(&slot->next->packet);
+    __builtin_prefetch(slot->packet);
+    __builtin_prefetch(ud->last_received + BUFFER_STRIDE - 1);
+    __builtin_prefetch(ud->last_received + BUFFER_STRIDE);
+}
+
 /* All of `poll` while no event is pending. Inline, so that a caller's own `deliver` can be too. */
 static ALWAYS_INLINE int ud_poll_cq(struct ud_link *ud, packet_upcall *deliver)
 {
@@ -195,8 +208,10 @@ static ALWAYS_INLINE int ud_poll_cq(struct ud_link *ud, packet_upcall *deliver)
         ud_refill(ud);
     const struct ibv_wc *completion = ud->base.completions;
     int count = ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions);
-    if (count <= 0)
+    if (count <= 0) {
+        ud_warm(ud);
         return count ? verbs_link_fail(&ud->base) : 0;
+    }
     ud->base.repost_count += (uint32_t)count;
     for (int left = count; left; left--, completion++) {
         if (likely(is_good_receive(completion)))
