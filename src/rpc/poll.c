@@ -156,6 +156,12 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
         container_of(verbs_link_of(inlined & UD ? ud : rc)->arg, struct verve_endpoint, engine);
     struct scheduler *scheduler = &endpoint->engine.scheduler;
     struct path_state *path = scheduler->dirty;
+    if (!path && !work && !direct) {
+        if (inlined & UD)
+            ud_warm(ud_link_of(ud));
+        if (inlined & RC)
+            rc_warm(rc_link_of(rc));
+    }
     if (!path)
         return finish(endpoint, work);
     do {

@@ -234,14 +234,24 @@ static inline void path_count(struct path_state *path, enum verve_counter which,
     counter_add(&path->counters, which, amount);
 }
 
+/* Without a branch, which calls to random peers would make a matter of chance. */
 static inline void path_mark_dirty(struct path_state *path)
 {
-    if (unlikely(path->dirty))
-        return;
     struct scheduler *scheduler = path->scheduler;
+    struct path_state *top = scheduler->dirty;
+    struct path_state *next = path->next_dirty;
+#ifdef __x86_64__ /* compilers branch on the portable form */
+    __asm__("cmpb $0, %2; cmove %1, %0; cmove %3, %1"
+            : "+&r"(next), "+r"(top)
+            : "m"(path->dirty), "r"(path)
+            : "cc");
+#else
+    next = path->dirty ? next : top;
+    top = path->dirty ? top : path;
+#endif
     path->dirty = true;
-    path->next_dirty = scheduler->dirty;
-    scheduler->dirty = path;
+    path->next_dirty = next;
+    scheduler->dirty = top;
 }
 
 /* Has the next flush look at everything that the path may have to send. */

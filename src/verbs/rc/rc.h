@@ -113,6 +113,7 @@ struct rc_link {
     uint32_t plenty;               /* unheld slots beyond a share, above which paths may hoard */
     struct ibv_srq *srq;           /* NULL: the device has none */
     struct ibv_recv_wr *to_repost; /* the SRQ's used buffers, the warmest first */
+    struct ibv_recv_wr *next_to_fill; /* probably; or NULL */
     uint32_t chunks_out;           /* on all open bulk QPs */
 
     struct direct_srq direct_srq;
@@ -271,6 +272,13 @@ static ALWAYS_INLINE void rc_deliver(struct rc_link *rc, packet_upcall *deliver,
         rc->base.upcalls.packet(rc->base.arg, packet, len, false);
 }
 
+/* For an idle poll, as ud_warm is. */
+static ALWAYS_INLINE void rc_warm(const struct rc_link *rc)
+{
+    if (rc->next_to_fill)
+        __builtin_prefetch(container_of(rc->next_to_fill, struct receive_buffer, wr)->data);
+}
+
 /* All of `poll` while no event is pending. Inline, so that a caller's own `deliver` can be too. */
 static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver)
 {
@@ -290,6 +298,7 @@ static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver)
             rc_complete_own(rc, completion);
             continue;
         }
+        rc->next_to_fill = buffer->wr.next;
         rc_repost(rc, buffer);
         rc_deliver(rc, deliver, buffer->data, completion->byte_len);
     }

@@ -208,10 +208,8 @@ static ALWAYS_INLINE int ud_poll_cq(struct ud_link *ud, packet_upcall *deliver)
         ud_refill(ud);
     const struct ibv_wc *completion = ud->base.completions;
     int count = ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions);
-    if (count <= 0) {
-        ud_warm(ud);
+    if (count <= 0)
         return count ? verbs_link_fail(&ud->base) : 0;
-    }
     ud->base.repost_count += (uint32_t)count;
     for (int left = count; left; left--, completion++) {
         if (likely(is_good_receive(completion)))
