@@ -20,7 +20,7 @@
 #define DIRECT(bits) TRANSPORTS_ONLY_DIRECT(bits)
 
 /* Polls and packets after which a busy loop reads the clock. */
-#define UNCLOCKED_MAX 16
+#define UNCLOCKED_MAX 32
 
 static ALWAYS_INLINE void enter(struct verve_endpoint *endpoint)
 {

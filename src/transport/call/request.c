@@ -1,6 +1,7 @@
 #include "transport/call/request.h"
 
 #include "base/error.h"
+#include "base/lines.h"
 #include "transport/call/flows.h"
 
 /* Requests are made several at a time, and each starts a cache line. */
@@ -11,10 +12,9 @@ struct request_slab {
 
 static NOINLINE bool add_slab(struct server *server)
 {
-    struct request_slab *slab = aligned_alloc(CACHE_LINE, sizeof(*slab));
+    struct request_slab *slab = calloc_lines(sizeof(*slab));
     if (!slab)
         return false;
-    memset(slab, 0, sizeof(*slab));
     pool_put(&server->request_slabs, slab);
     for (size_t i = COUNT_OF(slab->requests); i--;)
         pool_put(&server->requests, &slab->requests[i]);

@@ -1,6 +1,7 @@
 #include "verbs/device/verbs_link.h"
 
 #include "base/error.h"
+#include "base/lines.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -103,8 +104,7 @@ int verbs_link_map(struct verbs_link *base, const struct page_policy *policy, ui
     int error = pinned_map(&base->memory, base->nic, ring_bytes + extra, *policy);
     if (error)
         return error;
-    base->ring = aligned_alloc(CACHE_LINE,
-                               ROUND_UP((base->ring_size + 1) * sizeof(*base->ring), CACHE_LINE));
+    base->ring = calloc_lines((base->ring_size + 1) * sizeof(*base->ring));
     if (!base->ring)
         return fail(-ENOMEM, "out of memory for a receive ring");
 

@@ -107,14 +107,14 @@ struct rc_pool_block;
 
 struct rc_link {
     struct verbs_link base;
-    struct rc_slot *building;      /* behind link->packet, and first among the free; or NULL */
-    struct rc_queue *queued;       /* those with something to flush */
-    uint32_t unheld_count;         /* slots that no queue holds */
-    uint32_t plenty;               /* unheld slots beyond a share, above which paths may hoard */
-    struct ibv_srq *srq;           /* NULL: the device has none */
-    struct ibv_recv_wr *to_repost; /* the SRQ's used buffers, the warmest first */
+    struct rc_slot *building;         /* behind link->packet, and first among the free; or NULL */
+    struct rc_queue *queued;          /* those with something to flush */
+    uint32_t unheld_count;            /* slots that no queue holds */
+    uint32_t plenty;                  /* unheld slots beyond a share, above which paths may hoard */
+    struct ibv_srq *srq;              /* NULL: the device has none */
+    struct ibv_recv_wr *to_repost;    /* the SRQ's used buffers, the warmest first */
     struct ibv_recv_wr *next_to_fill; /* probably; or NULL */
-    uint32_t chunks_out;           /* on all open bulk QPs */
+    uint32_t chunks_out;              /* on all open bulk QPs */
 
     struct direct_srq direct_srq;
     struct direct direct;

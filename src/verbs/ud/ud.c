@@ -2,6 +2,7 @@
 #include "verbs/ud/ud.h"
 
 #include "base/error.h"
+#include "base/lines.h"
 #include "base/log.h"
 #include "verbs/ud/direct.h"
 
@@ -295,7 +296,7 @@ static void choose_ops(struct ud_link *ud)
 
 static int create_slots(struct ud_link *ud, char *memory)
 {
-    ud->slots = calloc(ud->slot_count, sizeof(*ud->slots));
+    ud->slots = calloc_lines(ud->slot_count * sizeof(*ud->slots));
     if (!ud->slots)
         return fail(-ENOMEM, "out of memory for the UD send queue");
     uint32_t interval = MIN(SIGNAL_INTERVAL, ud->slot_count / 2);

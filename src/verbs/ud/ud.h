@@ -50,7 +50,6 @@ struct ah_entry {
 };
 
 struct ud_path {
-    struct qp_base base;
     struct ah_entry *entry; /* NULL until connected */
     union {
         struct {
@@ -58,6 +57,7 @@ struct ud_path {
         };
         struct direct_target target; /* the same, for a direct link */
     };
+    struct qp_base base;
 };
 
 struct ud_link {
@@ -193,7 +193,7 @@ static ALWAYS_INLINE void ud_receive(struct ud_link *ud, const struct ibv_wc *co
 static ALWAYS_INLINE void ud_warm(const struct ud_link *ud)
 {
     const struct ud_slot *slot = ud->building;
-    for (size_t at = 0; at < sizeof(*slot) + CACHE_LINE; at += CACHE_LINE)
+    for (size_t at = 0; at < sizeof(*slot); at += CACHE_LINE)
         __builtin_prefetch((const char *)slot + at);
     __builtin_prefetch(&slot->next->packet);
     __builtin_prefetch(slot->packet);
