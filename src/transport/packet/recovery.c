@@ -49,7 +49,11 @@ static void forget_stall_if_over(struct path_state *path)
         return;
     path->stalled_ack = path->peer_ack;
     path->stalled_since = 0;
+    /* An answer to an earlier probe shows that the wait is too short. Starting it again would keep
+     * the window full of probes, and no round trip would ever be timed. */
+    uint8_t backoff = path->unanswered_probes > 1 ? path->backoff : 0;
     restart_probing(path);
+    path->backoff = backoff;
 }
 
 void recovery_note_full(struct path_state *path)

@@ -1,4 +1,5 @@
 /* All in virtual time, so every figure is the same on every machine. */
+#include "sim/streams.h"
 #include "sim/traffic.h"
 
 #include <criterion/criterion.h>
@@ -80,5 +81,28 @@ Test(congestion, an_idle_path__slow_handlers_and_noise_cost_little)
         double controlled = (double)traffic_run(&traffic).calls;
         traffic.uncontrolled = true;
         cr_assert_gt(controlled, 0.95 * (double)traffic_run(&traffic).calls, "case %zu", i);
+    }
+}
+
+Test(congestion, a_round_trip_that_leaps__lets_no_probes_fill_the_window)
+{
+    static char memory[MIB];
+    struct transport_parameters parameters = sim_default_parameters;
+    parameters.congestion_control = false; /* it would take the leap for a queue */
+    parameters.window = 16;
+    for (int64_t leap_at = 0; leap_at < 100 * MICROSECOND; leap_at += 10 * MICROSECOND) {
+        struct sim sim;
+        sim_init(&sim, 1);
+        struct sim_node *client = sim_add_node(&sim);
+        struct stream stream = {.pair = sim_connect(client, sim_add_node(&sim), &parameters),
+                                .body = &(struct iovec){memory, sizeof(memory)},
+                                .body_count = 1,
+                                .stopping = true};
+        stream_start(&stream);
+        sim_run_for(&sim, leap_at);
+        sim.network.round_trip = 20 * MILLISECOND;
+        cr_assert(sim_settle(&sim, 100 * SECOND) && stream.calls == 1);
+        cr_assert_lt(counter_get(&stream.pair->client->path.counters, VERVE_PROBES), 20);
+        sim_finish(&sim);
     }
 }
