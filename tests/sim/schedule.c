@@ -449,7 +449,7 @@ void schedule_run(uint64_t seed, struct schedule_tally *tally,
     sim->network.arg = arg;
     build_network(&world);
     plan(&world);
-    bool settled = sim_settle(sim, 200 * SECOND);
+    bool settled = sim_settle(sim, (world.honest ? 200 : 12) * SECOND);
     SIM_REQUIRE(sim, settled || !world.honest);
     for (int i = 0; i < world.calls; i++)
         SIM_REQUIRE(sim, world.stories[i].completions == 1);

@@ -89,7 +89,7 @@ Test(congestion, a_round_trip_that_leaps__lets_no_probes_fill_the_window)
     static char memory[MIB];
     struct transport_parameters parameters = sim_default_parameters;
     parameters.congestion_control = false; /* it would take the leap for a queue */
-    parameters.window = 16;
+    parameters.window = 4;
     for (int64_t leap_at = 0; leap_at < 100 * MICROSECOND; leap_at += 10 * MICROSECOND) {
         struct sim sim;
         sim_init(&sim, 1);
