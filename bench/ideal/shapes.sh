@@ -71,19 +71,13 @@ time_shape() {
 count_shape() {
     local words figures packets calls clock=slow preload=$build/bench/libideal-nic.so
     read -ra words <<<"$(settings_of "$3")"
-    # A kind of link is counted on the fake mlx5, whose model is slow. Sparse calls spend their time
-    # in the gaps, which callgrind does not lengthen: the clock is slowed only so far that the model
-    # does not look like a pause of the loop.
-    [[ ${words[*]} != *gap_us=* ]] || clock=''
+    # A kind of link is counted on the fake mlx5, whose model is slow.
     if [[ $2 == *_[xv] || $2 == dc ]]; then
-        preload=$build/lib/libfake-nic.so:$build/bench/libideal-mlx5.so
-        if [[ ${words[*]} =~ .*gap_us=([0-9]+) ]]; then
-            words+=("calls=$((1 + 50000 / BASH_REMATCH[1]))") clock=slow
-        else
-            clock=slower
-        fi
+        preload=$build/lib/libfake-nic.so:$build/bench/libideal-mlx5.so clock=slower
     fi
-    preload+=${clock:+:$build/bench/lib$clock-clock.so}
+    # Sparse calls spend their time in the gaps, which the slow clock lengthens too.
+    [[ ! ${words[*]} =~ .*gap_us=([0-9]+) ]] || words+=("calls=$((1 + 25000 / BASH_REMATCH[1]))")
+    preload+=:$build/bench/lib$clock-clock.so
     figures=$(VERVE_TRANSPORTS=$2 LD_PRELOAD=$preload valgrind -q --tool=callgrind --vgdb=no \
         --fair-sched=yes --instr-atstart=no --collect-atstart=no --compress-strings=no \
         --dump-instr=yes --trace-children=yes --callgrind-out-file="$4" \
