@@ -18,6 +18,7 @@ static int arm_links(struct verve_endpoint *endpoint)
         (*link)->ops->arm(*link);
     int work = verve_poll(endpoint);
     endpoint->engine.calls.server.slept = !work;
+    endpoint->engine.scheduler.unclocked = UNCLOCKED_MAX;
     return work;
 }
 
@@ -50,9 +51,10 @@ int loop_wait(struct verve_endpoint *endpoint, int64_t deadline)
     while (!work && engine->scheduler.now < deadline) {
         if (engine->scheduler.now >= spin_until) {
             work = arm_links(endpoint);
-            int64_t next = engine_next_deadline(engine);
-            if (!work)
+            if (!work) {
+                int64_t next = engine_next_deadline(engine);
                 work = sleep_until(endpoint, MIN(deadline, next));
+            }
         }
         if (!work)
             work = verve_poll(endpoint);

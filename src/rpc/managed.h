@@ -94,10 +94,10 @@ struct managed_call {
 static inline int64_t deadline_of(const struct verve_request *request)
 {
     if (is_owner(endpoint_of(request->connection)))
-        request_stamp((struct verve_request *)request, request->connection->path.scheduler);
-    if (!request->timeout || __atomic_load_n(&request->arrived_at, __ATOMIC_RELAXED))
-        return request_deadline(request);
-    return clock_now() + timeout_from_wire(request->timeout);
+        method_keep_timed(request_method(request));
+    if (!request_arrival(request))
+        request_set_arrival((struct verve_request *)request, clock_now());
+    return request_deadline(request);
 }
 
 /* For struct call_context and struct server. */

@@ -19,9 +19,6 @@
 #define DC           TRANSPORT_BIT(VERVE_TRANSPORT_DC)
 #define DIRECT(bits) TRANSPORTS_ONLY_DIRECT(bits)
 
-/* Polls and packets after which a busy loop reads the clock. */
-#define UNCLOCKED_MAX 32
-
 static ALWAYS_INLINE void enter(struct verve_endpoint *endpoint)
 {
     atomic_store_explicit(&endpoint->poller, 0, memory_order_relaxed);
@@ -86,11 +83,9 @@ static NOINLINE int finish_after_pause(struct verve_endpoint *endpoint, int work
     endpoint->polled_at = endpoint->engine.scheduler.now;
     engine_set_time(&endpoint->engine, now);
     if (now < endpoint->engine.scheduler.wake_at)
-        leave(endpoint, work);
-    else /* only a poll that begins after the pause shows that nothing has waited in the ring */
-        work = work ? finish_with_deferred_work(endpoint, work) : poll_any(endpoint);
-    endpoint->engine.scheduler.unclocked = UNCLOCKED_MAX; /* it may well pause again */
-    return work;
+        return leave(endpoint, work);
+    /* Only a poll that begins after the pause shows that nothing has waited in the ring. */
+    return work ? finish_with_deferred_work(endpoint, work) : poll_any(endpoint);
 }
 
 static ALWAYS_INLINE int finish(struct verve_endpoint *endpoint, int work)

@@ -1,6 +1,8 @@
 /* Timeouts and cancellation, at each stage of a call. */
 #include "e2e/rig.h"
 
+#include <unistd.h>
+
 SUITE(deadlines);
 
 static void start_timed(struct tracked *call, uint16_t method, int64_t timeout)
@@ -67,6 +69,30 @@ Test(deadlines, time_left__counts_down_from_the_default)
     cr_assert_not(verve_request_cancelled(rig.held[0]));
     assert_ok(verve_reply(rig.held[0], NULL, 0));
     await_status(&call, 0);
+}
+
+static void report_time_left(verve_request *request, const void *data, size_t len, void *arg)
+{
+    (void)data;
+    if (len)
+        usleep((useconds_t)len * 1000);
+    *(int64_t *)arg = verve_request_time_left(request);
+    verve_reply(request, NULL, 0);
+}
+
+Test(deadlines, time_left__counts_the_slow_run_of_a_quick_handler)
+{
+    static const char milliseconds[50];
+    int64_t left;
+    start_pair("", "call_timeout=20s");
+    assert_ok(verve_handle(rig.server, OWN, report_time_left, &left, 0));
+    for (int i = 100; i >= 0; i--) {
+        struct tracked call = {
+            .call = {.method = OWN, .request = milliseconds, .request_len = i ? 0 : 50}};
+        submit(rig.session, &call);
+        await_status(&call, 0);
+    }
+    cr_assert_lt(left, 20 * SECOND - 49 * MILLISECOND);
 }
 
 Test(deadlines, cancel__before_anything_is_sent)

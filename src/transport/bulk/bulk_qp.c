@@ -13,7 +13,7 @@
 #define RETRY_PAUSE  (5 * SECOND)
 #define DIRECT_PAUSE (100 * MILLISECOND)
 
-/* For a place in the pool. After the longest, parts go as fragments. */
+/* For a place in either end's pool. After the longest, parts go as fragments. */
 #define SHORT_WAIT   (10 * MILLISECOND)
 #define LONGEST_WAIT SECOND
 
@@ -306,7 +306,7 @@ static int64_t check_waiting(struct bulk_qp_end *end, int64_t now)
         return end->since + LONGEST_WAIT;
     if (!wants_direct(end->bulk)) {
         bulk_qp_count_failure(end->bulk, end->rail, true);
-        bulk_qp_retire(end, RETIRE_QUIETLY);
+        bulk_qp_retire(end, end->state == BULK_QP_OFFERED ? RETIRE_UNWANTED : RETIRE_QUIETLY);
     }
     return NEVER;
 }
@@ -318,7 +318,8 @@ static int64_t check_end(struct bulk_qp_end *end, int64_t now)
         bulk_qp_retire(end, RETIRE_UNWANTED);
         return NEVER;
     }
-    if (!end->sending && end->state == BULK_QP_WAITING)
+    if (!end->sending &&
+        (end->state == BULK_QP_WAITING || (end->state == BULK_QP_OFFERED && end->is_borrowed)))
         return check_waiting(end, now);
     /* A failure, or calls that end sooner than the NIC gives up would hide a dead path for ever. */
     int64_t deadline = chunks_drain_deadline(end, now);

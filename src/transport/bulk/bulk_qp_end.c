@@ -59,10 +59,22 @@ void bulk_qp_retire(struct bulk_qp_end *end, enum retirement why)
     bulk_context_wake_by(end->context, 0);
 }
 
-void bulk_qp_lacks_key(struct bulk_qp_end *end)
+/* One whose NIC is away may, once that is back. */
+static bool may_another_rail_reach(const struct bulk_qp_end *end, const struct part *part)
+{
+    const struct path_state *path = end->bulk->path;
+    for (unsigned rail = 0; rail < rail_count(path); rail++) {
+        struct link *link = rail_bulk_link(path, rail);
+        if (link != end->link && (!link || iov_iter_gather_limit(&part->memory, link)))
+            return true;
+    }
+    return false;
+}
+
+void bulk_qp_lacks_key(struct bulk_qp_end *end, const struct part *part)
 {
     struct path_state *path = end->bulk->path;
-    if (rail_count(path) > 1)
+    if (may_another_rail_reach(end, part))
         bulk_qp_retire(end, RETIRE_FAILED);
     else
         path_fail(path, fail(-EFAULT,

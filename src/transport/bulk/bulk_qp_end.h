@@ -86,7 +86,7 @@ enum retirement {
 void bulk_qp_retire(struct bulk_qp_end *end, enum retirement why);
 
 /* Its NIC cannot reach a part that has no other way than bulk QPs. Another rail may. */
-void bulk_qp_lacks_key(struct bulk_qp_end *end);
+void bulk_qp_lacks_key(struct bulk_qp_end *end, const struct part *part);
 
 /* After a few of these in a row, or one that `is_final`, the rail goes without for a while. */
 void bulk_qp_count_failure(struct bulk *bulk, unsigned rail, bool is_final);

@@ -9,7 +9,7 @@
 static bool send_from_bounce(struct bulk_qp_end *end, struct chunk *chunk, struct part *part)
 {
     if (part && part_is_direct(part)) {
-        bulk_qp_lacks_key(end);
+        bulk_qp_lacks_key(end, part);
         return false;
     }
     if (chunk->len > bounce_room(end)) { /* this NIC has lost its key since the RTS */

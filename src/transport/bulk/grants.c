@@ -88,7 +88,7 @@ static bool grant_next(struct bulk_qp_end *end, struct part *part, uint32_t larg
 
     *chunk = (struct chunk){part_frame(part, FRAME_GRANT), part, (uint32_t)direct, .bounce = -1};
     if (must_be_direct && !direct) {
-        bulk_qp_lacks_key(end);
+        bulk_qp_lacks_key(end, part);
         return false;
     }
     if (!must_be_direct && direct < MIN(wanted, BULK_QP_THRESHOLD)) {

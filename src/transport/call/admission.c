@@ -161,7 +161,7 @@ static int64_t run_timed(struct verve_request *request, verve_handler *handler, 
     if (now - began >= QUICK_HANDLER || method->abandoned) {
         method_slow_down(method);
     } else if (++method->quick_runs >= QUICK_RUNS && method->queue == &server->inline_queue) {
-        method->direct = server->observe ? NULL : method->handler;
+        method->direct = server->observe || method->reads_deadline ? NULL : method->handler;
         method->large_replies = false;
     }
     return now;

@@ -64,10 +64,9 @@ void request_hold_connection(struct verve_request *request)
 
 NOINLINE void request_stamp(struct verve_request *request, struct scheduler *scheduler)
 {
-    if (request->arrived_at)
-        return;
     scheduler_refresh(scheduler);
-    request_set_arrival(request, scheduler->now);
+    if (!request_arrival(request))
+        request_set_arrival(request, scheduler->now);
 }
 
 void request_watch_deadline(struct verve_request *request)

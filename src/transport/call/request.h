@@ -145,13 +145,19 @@ static inline void request_set_arrival(struct verve_request *request, int64_t at
     __atomic_store_n(&request->arrived_at, at, __ATOMIC_RELAXED);
 }
 
+static inline int64_t request_arrival(const struct verve_request *request)
+{
+    return __atomic_load_n(&request->arrived_at, __ATOMIC_RELAXED);
+}
+
 /* On the loop's thread: it counts as having arrived now, unless it has that time already. */
 void request_stamp(struct verve_request *request, struct scheduler *scheduler);
 
 /* Once it is stamped. */
 static inline int64_t request_deadline(const struct verve_request *request)
 {
-    return request->timeout ? request->arrived_at + timeout_from_wire(request->timeout) : NEVER;
+    return request->timeout ? request_arrival(request) + timeout_from_wire(request->timeout)
+                            : NEVER;
 }
 
 static inline void request_observe(const struct verve_request *request, enum outcome outcome)

@@ -54,6 +54,7 @@ struct method {
     uint8_t samples;
     uint8_t quick_runs; /* in a row */
     bool large_replies;
+    bool reads_deadline;
     uint64_t unused[2]; /* a power of two is quicker to index */
 };
 
@@ -110,6 +111,13 @@ static inline void method_slow_down(struct method *method)
 {
     method->direct = NULL;
     method->quick_runs = 0;
+}
+
+/* Its handler asks how long it has, and a direct one's start is not known. */
+static inline void method_keep_timed(struct method *method)
+{
+    method->reads_deadline = true;
+    method->direct = NULL;
 }
 
 #endif

@@ -40,7 +40,8 @@ static inline void engine_set_time(struct engine *engine, int64_t now)
     if (unlikely(now - engine->scheduler.now > LOOP_PAUSE))
         engine_note_pause(engine, now);
     engine->scheduler.now = now;
-    engine->scheduler.unclocked = 0;
+    /* A loop that has just paused may well do so again. */
+    engine->scheduler.unclocked = scheduler_is_prompt(&engine->scheduler) ? 0 : UNCLOCKED_MAX;
 }
 
 #endif

@@ -112,7 +112,7 @@ struct path_state {
     bool cwnd_limited; /* acknowledgements go through congestion control until this round ends */
     bool blocked;      /* until an acknowledgement opens the window */
     bool paced;        /* until congestion_next_send */
-    uint8_t peer_ce_count;
+    uint8_t peer_ce_count, sent_ce_count;
     uint16_t since_ack_now;  /* packets */
     uint32_t ack_now_number; /* of the last packet that asked for an acknowledgement at once */
     struct congestion congestion;

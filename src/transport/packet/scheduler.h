@@ -15,6 +15,9 @@
 /* ns between two readings of the clock from which the loop counts as having paused. */
 #define LOOP_PAUSE (20 * MICROSECOND)
 
+/* Polls and packets after which a busy loop reads the clock. */
+#define UNCLOCKED_MAX 32
+
 /* UDP and shared memory, and RC, UD and DC on each NIC. */
 #define LINKS_MAX (2 + 3 * RAILS_MAX)
 

@@ -68,7 +68,7 @@ void send_stamp(struct path_state *path, void *packet, size_t len, uint8_t flags
     header->connection_id |= ID_WHOLE_HEADER;
     header->sack_bitmap = path->header.sack_bitmap;
     header->ack_delay = 0;
-    header->ce_count = path->header.ce_count;
+    header->ce_count = path->sent_ce_count = path->header.ce_count;
     path->header.number -= !(flags & PACKET_NUMBERED);
     header->flags = flags;
     uint64_t delay = ((uint64_t)(now - path->received_at) >> ACK_DELAY_SHIFT) + 1;
@@ -198,7 +198,8 @@ void send_renew_credit(struct path_state *path)
 {
     if (!path->link || path_has_queued(path) || path->dirty || path->unacknowledged ||
         path->ping_due || path->timestamp_wanted || path->timestamp_at ||
-        congestion_paced(&path->congestion) || (path->header.sack_bitmap && !path->reliable))
+        congestion_paced(&path->congestion) || (path->header.sack_bitmap && !path->reliable) ||
+        path->sent_ce_count != path->header.ce_count)
         path->send_credit = 0;
     else
         path->send_credit = path->reliable ? 1 : congestion_window(&path->congestion);

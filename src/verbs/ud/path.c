@@ -1,6 +1,5 @@
 /* UD paths, and the cache of address handles behind them. */
 #include "base/error.h"
-#include "base/lines.h"
 #include "verbs/ud/ud.h"
 
 #include <errno.h>
@@ -14,7 +13,7 @@
 
 _Static_assert(sizeof(struct ah_key) == sizeof(struct in6_addr) + sizeof(void *) + 8,
                "a ah_key has no padding");
-_Static_assert(offsetof(struct ud_path, base.fault) < CACHE_LINE, "a send reads one line of it");
+_Static_assert(sizeof(struct ud_path) <= 88, "with malloc's header, a path takes 96 bytes");
 
 static int compare_keys(const void *a, const void *b)
 {
@@ -218,7 +217,7 @@ int ud_path_open(struct link *link, const struct path_options *options, struct p
                  struct link_address *local)
 {
     struct ud_link *ud = ud_link_of(link);
-    struct ud_path *path = calloc_lines(sizeof(*path));
+    struct ud_path *path = calloc(1, sizeof(*path));
     if (!path)
         return fail(-ENOMEM, "out of memory for a UD path");
     struct path_options capped = *options;

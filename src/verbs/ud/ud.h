@@ -49,6 +49,7 @@ struct ah_entry {
     struct slow_job destruction;
 };
 
+/* A send reads up to base.fault. */
 struct ud_path {
     struct ah_entry *entry; /* NULL until connected */
     union {

@@ -65,11 +65,14 @@ Test(borrowing, paused_peers__lose_their_places)
 
 Test(borrowing, without_a_place__bodies_go_as_fragments)
 {
-    start(1, MIB, true);
-    streams->pair->server_node->engine.bulk.places = 0;
-    sim_run_for(&sim, 1100 * MILLISECOND);
-    cr_assert(streams->calls && copied(streams) >= MIB);
-    sim_finish(&sim);
+    for (int at_sender = 0; at_sender < 2; at_sender++) {
+        start(1, MIB, true);
+        const struct sim_pair *pair = streams->pair;
+        (at_sender ? pair->client_node : pair->server_node)->engine.bulk.places = 0;
+        sim_run_for(&sim, 1100 * MILLISECOND);
+        cr_assert(streams->calls && copied(streams) >= MIB);
+        sim_finish(&sim);
+    }
 }
 
 Test(borrowing, smaller_bodies__borrow_only_when_they_keep_coming)
