@@ -9,7 +9,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#ifdef SIMULATED_NIC
 #define SIZE (1200 * KIB)
+#else
+#define SIZE (300 * KIB) /* three fit an 8 MiB memlock limit beside the rings */
+#endif
 
 /* UD borrows bulk QPs only if RC is allowed too. */
 #define BORROWING "transports=ud,rc expected_peers=1000"

@@ -7,6 +7,12 @@
 
 SUITE(device_registration);
 
+static void needs_dmabuf(void)
+{
+    if (simnic_is_beneath_provider() && !strstr(simnic_model(NULL).profile, "mlx5"))
+        cr_skip_test("this provider takes no dma-buf");
+}
+
 static uint64_t registrations(void)
 {
     return simnic_counters().live[SIMNIC_MR];
@@ -14,6 +20,7 @@ static uint64_t registrations(void)
 
 Test(device_registration, lasts_until_its_endpoint_unregisters_it_or_closes)
 {
+    needs_dmabuf();
     struct simnic_device_memory *gpu = simnic_device_memory_new(2 * LEN);
     char *base = gpu->address;
     verve_endpoint *stays = open_endpoint(""), *bare = open_endpoint("transports=udp");
@@ -39,6 +46,7 @@ Test(device_registration, lasts_until_its_endpoint_unregisters_it_or_closes)
 
 Test(device_registration, refusals_name_the_cause)
 {
+    needs_dmabuf();
     struct simnic_device_memory *gpu = simnic_device_memory_new(LEN);
     verve_endpoint *endpoint = open_endpoint("");
     void *base = gpu->address;

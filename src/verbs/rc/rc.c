@@ -22,11 +22,12 @@
 
 struct sizes {
     uint32_t slots, bounce_buffers, own_receives, deep_direct_paths;
-    int fixed_cq_entries; /* where the CQ may be unable to grow */
+    int fixed_cq_entries;  /* where the CQ may be unable to grow */
+    uint32_t bulk_qp_sges; /* each makes the pinned work requests longer */
 };
 
-static const struct sizes small = {96, 8, RC_OWN_RECEIVES / 2, RC_DEEP_PATHS / 8, 4095};
-static const struct sizes large = {256, 32, RC_OWN_RECEIVES, RC_DEEP_PATHS, 32767};
+static const struct sizes small = {96, 8, RC_OWN_RECEIVES / 2, RC_DEEP_PATHS / 8, 4095, 6};
+static const struct sizes large = {256, 32, RC_OWN_RECEIVES, RC_DEEP_PATHS, 32767, BULK_QP_SGES};
 
 static int poll_cq(struct rc_link *rc)
 {
@@ -263,7 +264,7 @@ static int create_queues(struct rc_link *rc, const struct link_options *options)
     rc->plenty = rc->send_empty ? RC_PLENTY : RC_NO_HOARDING;
     /* Up to half of a path's credits may be waiting to go back. */
     base->link.receive_ring = has_srq ? base->ring_size - REFILL_LIMIT : rc->own_receives / 2;
-    base->link.bulk_qp_sges = MIN(BULK_QP_SGES, limits->max_sge);
+    base->link.bulk_qp_sges = MIN(sizes->bulk_qp_sges, (uint32_t)limits->max_sge);
 
     int cq_entries = base->device->quirks->resizes_cq ? FIRST_CQ_ENTRIES : sizes->fixed_cq_entries;
     cq_entries =
