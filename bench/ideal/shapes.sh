@@ -76,8 +76,12 @@ count_shape() {
         preload=$build/lib/libfake-nic.so:$build/bench/libideal-mlx5.so clock=slower
     fi
     # Sparse calls spend their time in the gaps, which the slow clock lengthens too.
-    [[ ! ${words[*]} =~ .*gap_us=([0-9]+) ]] || words+=("calls=$((1 + 25000 / BASH_REMATCH[1]))")
-    preload+=:$build/bench/lib$clock-clock.so
+    # With QUICK_COUNT, long gaps keep the real clock, and their count includes a pause's work.
+    if [[ ${words[*]} =~ .*gap_us=([0-9]+) ]]; then
+        words+=("calls=$((1 + 25000 / BASH_REMATCH[1]))")
+        [[ ! ${QUICK_COUNT:-} ]] || ((BASH_REMATCH[1] < 25000)) || clock='' words+=(calls=5)
+    fi
+    preload+=${clock:+:$build/bench/lib$clock-clock.so}
     figures=$(VERVE_TRANSPORTS=$2 LD_PRELOAD=$preload valgrind -q --tool=callgrind --vgdb=no \
         --fair-sched=yes --instr-atstart=no --collect-atstart=no --compress-strings=no \
         --dump-instr=yes --trace-children=yes --callgrind-out-file="$4" \

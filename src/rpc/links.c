@@ -81,8 +81,9 @@ int link_open(struct nic_links *row, enum verve_transport transport, unsigned as
 
 void link_install(struct nic_links *row, enum verve_transport transport, struct link *link)
 {
+    const struct link *before = row->links[transport];
     counter_add(&row->endpoint->engine.scheduler.counters, VERVE_PINNED_BYTES,
-                link ? link->pinned_bytes : -row->links[transport]->pinned_bytes);
+                (link ? link->pinned_bytes : 0) - (before ? before->pinned_bytes : 0));
     row->links[transport] = link;
 }
 

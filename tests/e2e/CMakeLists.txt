@@ -16,6 +16,9 @@ verve_test_program(e2e-simulated USES verve_rpc simnic SOURCES ${every_link} cos
 target_compile_definitions(test-e2e-simulated PRIVATE SIMULATED_NIC)
 foreach(profile mlx5-roce mlx5-ib bnxt_re irdma)
     foreach(transport ud rc)
+        if("${profile}-${transport}" MATCHES "^(mlx5-ib-rc|bnxt_re-ud)$") # the fake NIC runs these
+            continue()
+        endif()
         add_test(NAME e2e-${profile}-${transport} COMMAND test-e2e-simulated)
         set_tests_properties(e2e-${profile}-${transport} PROPERTIES LABELS native TIMEOUT 600
                              ENVIRONMENT "SIMNIC_PROFILE=${profile};VERVE_TRANSPORTS=${transport}")

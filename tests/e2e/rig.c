@@ -281,7 +281,7 @@ bool is_filled(const void *memory, size_t len, unsigned seed)
             return false;
     }
     uint64_t last = word_at(offset, seed);
-    return !memcmp((const char *)memory + offset, &last, len - offset);
+    return offset == len || !memcmp((const char *)memory + offset, &last, len - offset);
 }
 
 uint64_t counter(verve_endpoint *endpoint, enum verve_counter which)

@@ -9,9 +9,9 @@ struct stream {
     struct sim_pair *pair;
     const struct iovec *body; /* the request's, and where the server puts it */
     int body_count;
+    bool stopping;
     uint64_t calls, runs;
     int64_t began, longest; /* ns */
-    bool stopping;
 };
 
 /* The caller has set the first three fields after `call`. */

@@ -383,8 +383,8 @@ static bool is_too_late(const struct bulk_qp_end *end)
 static void on_timer(struct timer *timer)
 {
     struct bulk_context *context = container_of(timer, struct bulk_context, timer);
-    while (!list_empty(&context->retired)) {
-        struct bulk_qp_end *end = end_at(context->retired.next);
+    list_for_each (node, &context->retired) {
+        struct bulk_qp_end *end = end_at(node);
         list_remove(&end->node);
         if (!end->bulk_qp || end->link->ops->bulk_qp_close(end->link, end->bulk_qp))
             bulk_qp_closed(end);
