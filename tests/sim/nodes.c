@@ -149,8 +149,8 @@ static void deliver(struct blocking_work *work)
     struct news *news = container_of(work, struct news, work);
     bool to_client = node_of(work->runner) == news->pair->client_node;
     struct connection *to = to_client ? news->pair->client : news->pair->server;
-    if (to && path_is_up(&to->path) && !path_has_failed(&to->path) &&
-        to->path.connection_id == news->connection_id)
+    if (to && !news->pair->client_node->sim->ending && path_is_up(&to->path) &&
+        !path_has_failed(&to->path) && to->path.connection_id == news->connection_id)
         SIM_REQUIRE(news->pair->client_node->sim,
                     failover_on_frame(&to->path, to_client, &news->frame));
     free(news);
