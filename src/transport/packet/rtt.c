@@ -66,6 +66,8 @@ void rtt_on_frame(struct path_state *path, const struct frame_header *frame)
         if (!path->rtt) /* so that the server hears of it */
             rtt_request_timestamp(path);
         add_small_sample(path, serial_diff((uint32_t)now, frame->sequence));
+        if (path->rails) /* small calls set no timer, and a rail may wait for a sign of use */
+            path_wake_by(path, now);
         return;
     }
     add_small_sample(path, frame->value);

@@ -10,7 +10,6 @@
 
 /* After so many failures, a spare rail is repaired only while the connection is in use. */
 #define EAGER_ATTEMPTS 8
-#define IDLE_PAUSE     SECOND
 #define BUSY_BYTES     (16 * KIB) /* more than repairs themselves move */
 
 /* How long a stall lasts before the other rails are asked, and the control connection; and how much
@@ -229,15 +228,16 @@ static bool was_in_use(const struct path_state *path, struct rail *rail)
     return was;
 }
 
-static void step(struct rails *rails, struct rail *rail)
+/* Returns false if it can wait until the path's timer runs for another reason. */
+static bool step(struct rails *rails, struct rail *rail)
 {
-    struct path_state *path = rails->path;
     if (rail->state == RAIL_UNPROVEN)
         rail_prove(rails, rail);
-    else if (rails->ready && rail->failures >= EAGER_ATTEMPTS && !was_in_use(path, rail))
-        rail->due = path->scheduler->now + IDLE_PAUSE;
+    else if (rails->ready && rail->failures >= EAGER_ATTEMPTS && !was_in_use(rails->path, rail))
+        return false;
     else
         rail_offer(rails, rail);
+    return true;
 }
 
 static bool is_stepped(const struct rails *rails, const struct rail *rail)
@@ -257,8 +257,8 @@ int64_t failover_check(struct path_state *path)
             rail_clear(rails, rail);
         if (rail->has_offer && !rail->work)
             rail_take_offer(rails, rail);
-        if (is_stepped(rails, rail) && path->scheduler->now >= rail->due)
-            step(rails, rail);
+        if (is_stepped(rails, rail) && path->scheduler->now >= rail->due && !step(rails, rail))
+            continue;
         if (is_stepped(rails, rail))
             next = MIN(next, rail->due);
     }

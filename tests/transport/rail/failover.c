@@ -87,14 +87,17 @@ Test(failover, a_server_that_pauses_as_it_stalls__keeps_its_path)
     sim_finish(&sim);
 }
 
-Test(failover, an_idle_session__stops_trying_a_dead_rail)
+Test(failover, a_dead_rail__is_tried_only_while_the_session_is_in_use)
 {
     struct sim_pair *pair = start(2);
     pair->server_node->nics[1].is_silent = true;
     sim_break_path(pair->client->path.rails->at[1].path);
-    sim_run_for(&sim, 20 * SECOND);
-    uint64_t packets = sim.packets;
-    sim_run_for(&sim, 20 * SECOND);
-    cr_assert_eq(sim.packets, packets);
+    cr_assert(sim_settle(&sim, 20 * SECOND));
+
+    pair->server_node->nics[1].is_silent = false;
+    struct stream stream = {.pair = pair};
+    stream_start(&stream);
+    sim_run_for(&sim, 50 * MILLISECOND);
+    cr_assert_eq(rails_ready(&pair->client->path), 3);
     sim_finish(&sim);
 }
