@@ -26,10 +26,11 @@ static bool log_and_drop(struct sim_packet *packet, void *arg)
     const struct frame_header *frame = (const void *)(packet->data + header);
     bool lost = sim.packets <= 64 && loss_mask >> (sim.packets - 1) & 1;
     size_t used = strlen(log_text);
+    size_t type = packet->len > header ? frame->type : 0;
     (void)arg;
     snprintf(log_text + used, sizeof(log_text) - used, "%s%s%s%s", used ? " " : "",
              packet->from == pair->client_node ? ">" : "<",
-             names[packet->len > header ? frame->type : 0], lost ? "!" : "");
+             type < COUNT_OF(names) ? names[type] : "rail", lost ? "!" : "");
     if (sim.packets == 1)
         memcpy(first_packet, packet->data, first_len = packet->len);
     return lost;
