@@ -53,11 +53,11 @@ static bool read_order(struct order *order, verve_request *request, const void *
 {
     json_int_t port, sessions, size, reply_size, depth, calls;
     double seconds;
-    int verify, bodies = false;
-    json_t *document = answer_parse(request, data, len, "{s:I,s:I,s:I,s:I,s:b,s?b,s:I,s:I,s:F}",
-                                    "port", &port, "sessions", &sessions, "size", &size,
-                                    "reply_size", &reply_size, "verify", &verify, "bodies", &bodies,
-                                    "depth", &depth, "calls", &calls, "seconds", &seconds);
+    int verify, bodies = false, at_random = false;
+    json_t *document = answer_parse(
+        request, data, len, "{s:I,s:I,s:I,s:I,s:b,s?b,s:I,s:I,s:F,s?b}", "port", &port, "sessions",
+        &sessions, "size", &size, "reply_size", &reply_size, "verify", &verify, "bodies", &bodies,
+        "depth", &depth, "calls", &calls, "seconds", &seconds, "random", &at_random);
 
     if (!document)
         return false;
@@ -72,7 +72,7 @@ static bool read_order(struct order *order, verve_request *request, const void *
         .port = (int)port,
         .sessions = (int)sessions,
         .workload = {(size_t)size, (size_t)reply_size, (uint32_t)depth, verify,
-                     size <= SAMPLED_UP_TO && reply_size <= SAMPLED_UP_TO, bodies},
+                     size <= SAMPLED_UP_TO && reply_size <= SAMPLED_UP_TO, bodies, at_random},
         .quota = {.calls = (uint64_t)calls, .seconds = seconds},
     };
     return true;

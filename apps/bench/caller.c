@@ -211,11 +211,12 @@ static json_t *call_back_order(const struct caller *caller, const struct quota *
     const struct workload *workload = &caller->trial->workload;
     long port = strtol(strrchr(caller->worker->info.address, ':') + 1, NULL, 10);
 
-    return json_pack("{s:i,s:i,s:I,s:I,s:b,s:b,s:i,s:I,s:f}", "port", (int)port, "sessions",
-                     (int)caller->session_count, "size", (json_int_t)workload->size, "reply_size",
-                     (json_int_t)workload->reply_size, "verify", workload->verify, "bodies",
-                     workload->bodies, "depth", (int)workload->depth, "calls",
-                     (json_int_t)quota->calls, "seconds", quota->seconds);
+    return json_pack("{s:i,s:b,s:i,s:I,s:I,s:b,s:b,s:i,s:I,s:f}", "port", (int)port, "random",
+                     workload->at_random, "sessions", (int)caller->session_count, "size",
+                     (json_int_t)workload->size, "reply_size", (json_int_t)workload->reply_size,
+                     "verify", workload->verify, "bodies", workload->bodies, "depth",
+                     (int)workload->depth, "calls", (json_int_t)quota->calls, "seconds",
+                     quota->seconds);
 }
 
 /* The client counts the server's calls itself, so it has the figure after Ctrl-C too. */

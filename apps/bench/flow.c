@@ -15,8 +15,7 @@
 /* A prime, so that the samples visit every position in a batch. */
 #define SAMPLE_EVERY 17
 
-#define GAP_BITS  12
-#define GAP_COUNT (1 << GAP_BITS)
+#define GAP_COUNT 4096
 
 struct slot {
     struct verve_call call; /* first, so that a callback finds its slot */
@@ -36,10 +35,15 @@ static void compute_gaps(void)
         gaps[i] = (float)-log((i + 0.5) / GAP_COUNT);
 }
 
-static double next_gap(struct flow *flow)
+static inline uint32_t random_below(struct flow *flow, uint32_t bound)
 {
     flow->random = flow->random * UINT64_C(6364136223846793005) + 1;
-    return flow->mean_gap * gaps[flow->random >> (64 - GAP_BITS)];
+    return (uint32_t)((flow->random >> 32) * bound >> 32);
+}
+
+static double next_gap(struct flow *flow)
+{
+    return flow->mean_gap * gaps[random_below(flow, GAP_COUNT)];
 }
 
 /* ---- Failures ---- */
@@ -128,7 +132,9 @@ static inline bool submit(struct flow *flow, struct slot *slot)
 {
     verve_session *session = flow->sessions[flow->next_session];
 
-    if (++flow->next_session == flow->session_count)
+    if (flow->workload.at_random)
+        flow->next_session = random_below(flow, flow->session_count);
+    else if (++flow->next_session == flow->session_count)
         flow->next_session = 0;
     flow->remaining--;
     if (unlikely(verve_submit(session, &slot->call) != 0)) {

@@ -17,8 +17,9 @@ struct workload {
     size_t size, reply_size; /* bytes; equal sizes make an echo */
     uint32_t depth;          /* calls in flight */
     bool verify;
-    bool sampled; /* time only some of the calls */
-    bool bodies;  /* by METHOD_BODIES, since only bodies can be on a GPU */
+    bool sampled;   /* time only some of the calls */
+    bool bodies;    /* by METHOD_BODIES, since only bodies can be on a GPU */
+    bool at_random; /* calls take the sessions so, and not in turn */
 };
 
 struct quota {
@@ -30,7 +31,7 @@ struct quota {
 struct slot;
 
 struct flow {
-    /* Set by the owner before flow_create. Calls take the sessions in turn. */
+    /* Set by the owner before flow_create. */
     verve_session **sessions;
     uint32_t session_count;
     struct histogram *latency;           /* in ns */

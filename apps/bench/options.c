@@ -27,6 +27,7 @@ enum {
     OPTION_WARMUP,
     OPTION_VERIFY,
     OPTION_SESSIONS,
+    OPTION_RANDOM,
     OPTION_THREADS,
     OPTION_CORES,
     OPTION_RATE,
@@ -74,6 +75,7 @@ static const struct {
     {{"iters", required_argument, NULL, 'n'}, CLOSED},
     {{"warmup", required_argument, NULL, OPTION_WARMUP}, CLIENTS | POOL},
     {{"sessions", required_argument, NULL, OPTION_SESSIONS}, CLOSED | ONLY(MODE_LOAD)},
+    {{"random", no_argument, NULL, OPTION_RANDOM}, CLOSED | ONLY(MODE_LOAD)},
     {{"threads", required_argument, NULL, OPTION_THREADS}, ~POOL},
     {{"cores", required_argument, NULL, OPTION_CORES}, ~POOL},
     {{"events", no_argument, NULL, 'e'}, ALL_MODES},
@@ -367,6 +369,7 @@ void options_parse(struct options *options, int argc, char **argv)
     take_operands(options, &args);
     refuse_conflicts(&parse, &args);
     options->both_ways = given(&parse, 'b');
+    options->at_random = given(&parse, OPTION_RANDOM);
     options->verify = given(&parse, OPTION_VERIFY);
     options->drains = given(&parse, OPTION_DRAIN);
     options->events = given(&parse, 'e');
@@ -390,6 +393,7 @@ struct workload options_workload(const struct options *options, size_t size)
         .reply_size = options->reply_size < 0 ? size : (size_t)options->reply_size,
         .depth = options->depth ? options->depth : modes[options->mode].depth,
         .verify = options->verify,
+        .at_random = options->at_random,
         .bodies = options->bodies,
     };
     size_t larger = size > workload.reply_size ? size : workload.reply_size;

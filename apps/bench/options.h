@@ -44,7 +44,7 @@ struct options {
     double work; /* seconds that a server spends on each call from a pool */
     int gpu;     /* CUDA's ordinal, or NO_GPU */
     bool bodies; /* this end or a server has a GPU */
-    bool both_ways, verify, drains;
+    bool both_ways, verify, at_random, drains;
 
     bool events, pinned;
     cpu_set_t cores; /* that threads may be pinned to */

@@ -96,6 +96,29 @@ Test(flow, start__makes_exactly_the_count_and_samples_some)
     cr_assert_eq(histogram_total(&latency), 8 + 100);
 }
 
+Test(flow, start__takes_sessions_in_turn_or_at_random)
+{
+    verve_session *sessions[] = {rig.session, rig.session, rig.session};
+    for (int at_random = 0; at_random < 2; at_random++) {
+        finishes = 0;
+        flow = (struct flow){.sessions = sessions,
+                             .session_count = 3,
+                             .latency = &latency,
+                             .finished = count_finish};
+        cr_assert_eq(
+            flow_create(&flow, rig.client, &(struct workload){8, 8, 1, .at_random = at_random}), 0);
+        flow_start(&flow, &(struct quota){.calls = 300});
+        int moves[3][3] = {0};
+        while (!finishes) {
+            uint32_t last = flow.next_session;
+            rig_turn();
+            moves[last][flow.next_session]++;
+        }
+        cr_assert(moves[0][1] && !!moves[0][2] == at_random);
+        finish();
+    }
+}
+
 Test(flow, start__with_fewer_calls_than_its_depth)
 {
     start((struct workload){0, 0, 8, false, .sampled = false}, (struct quota){.calls = 3});
