@@ -9,6 +9,9 @@
 /* How long inline handlers keep the loop from its ring. A longer gap is a pause. */
 #define SLICE (100 * MICROSECOND)
 
+/* A shorter pause holds back no quick handler, whose request costs less to answer than to queue. */
+#define LONG_PAUSE MILLISECOND
+
 /* The longest that emptying the ring holds up the queue. */
 #define LONGEST_WATCH MILLISECOND
 
@@ -288,7 +291,7 @@ void admission_take(struct verve_request *request)
         request_refuse(request, OUTCOME_NO_METHOD);
     } else if (method->abandoned && request->connection->detached_count >= ABANDONED_MAX) {
         request_shed(request, OUTCOME_BUSY);
-    } else if (server->watching) {
+    } else if (method->direct ? server->watching_all : server->watching) {
         backdate(request, queue);
         enqueue(request, method);
     } else if (method->direct) {
@@ -335,12 +338,15 @@ void admission_on_pause(struct call_context *context, int64_t paused_at, int64_t
     struct server *server = &context->server;
     bool slept = server->slept;
     server->slept = false;
-    if (slept || now - paused_at < SLICE || server->watching || !server->method_count)
+    if (slept || now - paused_at < SLICE || !server->method_count)
+        return;
+    server->watching_all |= now - paused_at >= LONG_PAUSE;
+    server_update_gate(server);
+    if (server->watching)
         return;
     server->watching = true;
     server->paused_at = paused_at;
     server->resumed_at = now;
-    server_update_gate(server);
     scheduler_defer(context->scheduler);
 }
 
@@ -350,7 +356,7 @@ bool admission_is_ready(struct call_context *context, int64_t polled_at, bool em
     int64_t longest = MIN(server->resumed_at - server->paused_at, LONGEST_WATCH);
     if (server->watching && polled_at >= server->resumed_at &&
         (emptied_ring || context->scheduler->now >= server->resumed_at + longest)) {
-        server->watching = false;
+        server->watching = server->watching_all = false;
         server_update_gate(server);
     }
     if (server->watching)

@@ -55,17 +55,20 @@ struct method {
     uint8_t quick_runs; /* in a row */
     bool large_replies;
     bool reads_deadline;
-    uint64_t unused[2]; /* a power of two is quicker to index */
+    uint64_t unused; /* a power of two is quicker to index */
 };
+
+_Static_assert(sizeof(struct method) == 64, "see `unused`");
 
 struct server {
     struct method *methods;
-    size_t served_methods; /* `method_count`, or 0 while draining or `watching` */
+    size_t served_methods; /* `method_count`, or 0 while draining or `watching_all` */
     uint32_t method_count;
     bool draining;
 
-    /* After a pause of the loop, the ring is emptied into the queues before any handler runs. */
-    bool watching;
+    /* After a pause of the loop, the ring is emptied into the queues before any timed handler runs;
+     * after a long one, before any at all. */
+    bool watching, watching_all;
     bool slept; /* the next pause is a sleep, in which no packet waited */
     int64_t paused_at, resumed_at;
 
@@ -103,7 +106,7 @@ static inline void peer_share_init(struct peer_share *share)
 
 static inline void server_update_gate(struct server *server)
 {
-    server->served_methods = server->draining || server->watching ? 0 : server->method_count;
+    server->served_methods = server->draining || server->watching_all ? 0 : server->method_count;
 }
 
 /* Its next requests go through admission. */

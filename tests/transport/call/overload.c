@@ -162,3 +162,18 @@ Test(overload, requests_that_died_in_the_ring__do_not_run)
     cr_assert(runs == 100 && timed_out == 20, "%ld ran", runs);
     sim_finish(&sim);
 }
+
+Test(overload, a_short_pause__queues_no_quick_request_but_a_long_one_does)
+{
+    for (int is_long = 0; is_long < 2; is_long++) {
+        start((struct load){1, 1, 0, SECOND, false});
+        run_burst(30);
+        server->engine.scheduler.now = sim.now; /* as if it had just polled */
+        sim_pause(server, is_long ? 2 * MILLISECOND : 300 * MICROSECOND);
+        uint32_t periods = server->engine.calls.server.inline_queue.busy_period;
+        run_burst(8);
+        cr_assert_eq(succeeded, 38);
+        cr_assert_eq(server->engine.calls.server.inline_queue.busy_period - periods, is_long);
+        sim_finish(&sim);
+    }
+}
