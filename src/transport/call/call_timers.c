@@ -10,6 +10,8 @@
 #define TICK       MILLISECOND
 #define LOSSY_TICK (100 * MICROSECOND)
 
+#define YOUNG_CALL (LOSSY_TICK / 4)
+
 /* The least ns between the calls of an endpoint that carry a timestamp. */
 #define TIMESTAMP_PERIOD (10 * MILLISECOND)
 
@@ -97,7 +99,16 @@ static void sample_round_trip(struct call_context *context, struct call_state *s
     rtt_request_timestamp(&state->connection->path);
 }
 
-void calls_tick(struct call_context *context)
+/* It will most likely be answered in a moment, and a timer would touch its path's cold lines. */
+static bool can_wait_a_tick(struct call_state *state, int64_t period)
+{
+    const struct connection *connection = state->connection;
+    return connection->path.scheduler->now - state->timer.at < YOUNG_CALL &&
+           !state->progress.has_deadline &&
+           (uint64_t)call_timeout(connection, call_of(state)) >= 2 * (uint64_t)period;
+}
+
+void calls_tick(struct call_context *context, bool before_sleep)
 {
     const struct scheduler *scheduler = context->scheduler;
     int64_t period = recovery_is_lossy(scheduler, scheduler->lost_at) ? LOSSY_TICK : TICK;
@@ -106,11 +117,13 @@ void calls_tick(struct call_context *context)
     list_for_each (node, &context->recent) {
         struct call_state *state = state_of(node);
         sample_round_trip(context, state);
+        if (!before_sleep && can_wait_a_tick(state, period))
+            continue;
+        list_unlink(node);
         call_fix_deadline(state);
         state->timer.expire = expire;
         set_timer(state, state->timer.at);
     }
-    list_init(&context->recent);
 }
 
 /* One ns early, so that the next pause does not move them again. */

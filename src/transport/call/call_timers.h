@@ -7,8 +7,8 @@
 
 #include "transport/call/call.h"
 
-/* Due at context->tick_at, and before a sleep. */
-void calls_tick(struct call_context *context);
+/* Due at context->tick_at, when it may leave the youngest for the next tick, and before a sleep. */
+void calls_tick(struct call_context *context, bool before_sleep);
 
 /* The loop has paused since the clock read `before`, so the calls that took that time may be much
  * younger. They count from `now` instead, and so never time out early. */

@@ -157,7 +157,7 @@ int64_t engine_next_deadline(struct engine *engine)
         return 0;
     /* Now, since a sleep with a near timeout costs the kernel two settings of its timer. */
     if (!list_empty(&engine->calls.recent))
-        calls_tick(&engine->calls);
+        calls_tick(&engine->calls, true);
     /* The wheel's next turn may come before any timer's time, and the next poll must make it. */
     int64_t first = first_timer(&engine->scheduler);
     engine->scheduler.wake_at = MIN(engine->scheduler.wake_at, first);
@@ -168,7 +168,7 @@ void engine_run_deferred(struct engine *engine, int64_t polled_at, int polled)
 {
     struct scheduler *scheduler = &engine->scheduler;
     if (scheduler->now >= engine->calls.tick_at)
-        calls_tick(&engine->calls);
+        calls_tick(&engine->calls, false);
     for (struct timer *timer; (timer = timer_wheel_take(&scheduler->timers, scheduler->now));)
         timer->expire(timer);
     send_probes(engine);
