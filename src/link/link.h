@@ -22,6 +22,10 @@
  * link->packet, so that short messages can be copied in whole words. */
 #define LINK_SLACK 16
 
+/* Bytes up to which a packet's ECN mark need not be reported: congestion control does not hold back
+ * such packets, and on UD the mark is in a cache line of its own. */
+#define LINK_SHORT_PACKET 288
+
 /* The most packets that one `poll` delivers. */
 #define LINK_BATCH 32
 
@@ -121,8 +125,8 @@ struct link_ops {
      * caller polls once more before it sleeps. */
     void (*arm)(struct link *link);
 
-    /* Follows a rise of link->incoming, even in an upcall. NULL if the whole ring is always ready.
-     */
+    /* Follows a rise of `incoming` or `replies`, even in an upcall. NULL if the whole ring is
+     * always ready. */
     void (*grow)(struct link *link);
 
     /* Whether all of the range can be an SGE, and with which key. Locks only for a region's first
@@ -173,6 +177,7 @@ struct link {
 
     /* The caller keeps these. */
     uint64_t incoming;         /* packets that peers may have in flight */
+    uint32_t replies;          /* and those that may answer the endpoint's calls */
     uint32_t users;            /* paths and bulk QPs */
     uint32_t granting;         /* bulk QPs with receives posted */
     uint64_t bounce_in_use[2]; /* a bit for each buffer: receiving, sending */

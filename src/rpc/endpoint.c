@@ -2,6 +2,7 @@
 #include "rpc/endpoint.h"
 
 #include "base/error.h"
+#include "base/lines.h"
 #include "rpc/link_upkeep.h"
 #include "rpc/links.h"
 #include "rpc/managed.h"
@@ -64,7 +65,7 @@ static int start(struct verve_endpoint *endpoint)
 
 static int open_with(verve_endpoint **opened, const struct settings *settings)
 {
-    struct verve_endpoint *endpoint = calloc(1, sizeof(*endpoint));
+    struct verve_endpoint *endpoint = calloc_lines(sizeof(*endpoint));
     if (!endpoint)
         return fail(-ENOMEM, "out of memory for an endpoint");
     int error = task_queue_init(&endpoint->task_queue);

@@ -254,13 +254,11 @@ static int go_up(struct verve_session *session)
     int error = link_is_sealed(handshake->link) ? make_keys(handshake, &parameters.keys) : 0;
     if (!error && handshake->link->ops->path_start)
         error = handshake->link->ops->path_start(handshake->link, handshake->path);
-    if (!error)
-        error =
-            connection_start(&session->connection, handshake->link, handshake->path, &parameters);
     if (error) {
         path_keys_free(parameters.keys);
         return error;
     }
+    connection_start(&session->connection, handshake->link, handshake->path, &parameters);
     handshake->link = NULL;
     handshake_abandon(session);
     if (!session->connector)

@@ -18,7 +18,7 @@ static int arm_links(struct verve_endpoint *endpoint)
         (*link)->ops->arm(*link);
     int work = verve_poll(endpoint);
     endpoint->engine.calls.server.slept = !work;
-    endpoint->engine.scheduler.unclocked = UNCLOCKED_MAX;
+    endpoint->engine.scheduler.until_clock = 0;
     return work;
 }
 

@@ -75,7 +75,7 @@ static NOINLINE int poll_any(struct verve_endpoint *endpoint)
 static ALWAYS_INLINE void begin(struct verve_endpoint *endpoint)
 {
     enter(endpoint);
-    endpoint->engine.scheduler.unclocked++;
+    endpoint->engine.scheduler.until_clock--;
 }
 
 static NOINLINE int finish_after_pause(struct verve_endpoint *endpoint, int work, int64_t now)
@@ -92,14 +92,13 @@ static ALWAYS_INLINE int finish(struct verve_endpoint *endpoint, int work)
 {
     struct scheduler *scheduler = &endpoint->engine.scheduler;
     int64_t before = scheduler->now;
-    if (likely(work && (scheduler->unclocked += (uint32_t)work) < UNCLOCKED_MAX &&
-               before < scheduler->wake_at))
+    if (likely(work && (scheduler->until_clock -= work) >= 0 && before < scheduler->wake_at))
         return leave(endpoint, work);
     int64_t now = clock_from_counter();
     if (unlikely(now - before > LOOP_PAUSE))
         return finish_after_pause(endpoint, work, now);
     scheduler->now = now;
-    scheduler->unclocked = 0;
+    scheduler->until_clock = UNCLOCKED_MAX;
     if (likely(now < scheduler->wake_at))
         return leave(endpoint, work);
     endpoint->polled_at = before;

@@ -67,6 +67,51 @@ Test(contract, receive_ring__holds_what_it_promises)
     pump_until(far.received == 31 + far.link->receive_ring);
 }
 
+Test(contract, grow__makes_room_for_the_replies_that_are_expected)
+{
+    only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);
+    end_close(&far);
+    link_options.receive_ring = 0;
+    assert_ok(end_open(&far, VERVE_TRANSPORT_UD));
+    struct connection connection = connect_ends();
+    for (int i = 0; i < 31; i++)
+        exchange(connection, 32);
+    far.link->replies = MIN(far.link->receive_ring, 500);
+    far.link->ops->grow(far.link);
+    far.paused = true;
+    for (uint32_t i = 0; i < far.link->replies; i++)
+        queue_packet(connection.near, 32);
+    pump_for(50 * MILLISECOND);
+    far.paused = false;
+    pump_until(far.received == 31 + far.link->replies);
+}
+
+Test(contract, send__reuses_warm_buffers_and_keeps_its_room_for_a_burst)
+{
+    only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);
+    struct connection connection = connect_ends();
+    uint32_t first_burst = 0;
+    for (int round = 0; round < 4; round++) {
+        uint32_t burst = 0;
+        for (; can_send(connection.near); burst++)
+            queue_packet(connection.near, FULL);
+        first_burst = round ? first_burst : burst;
+        cr_assert(burst > first_burst - 32 && first_burst > 32, "%u, then %u", first_burst, burst);
+        pump_until(far.received == connection.near->sent);
+
+        const void *used[300];
+        size_t distinct = 0;
+        for (size_t i = 0; i < COUNT_OF(used); i++) {
+            size_t at = 0;
+            for (used[distinct] = near.link->packet; used[at] != near.link->packet;)
+                at++;
+            distinct += at == distinct && i >= 100;
+            exchange(connection, FULL);
+        }
+        cr_assert_leq(distinct, 64);
+    }
+}
+
 Test(contract, send_from__appends_the_payload_and_lets_it_go)
 {
     only_on(VERVE_TRANSPORT_UDP, VERVE_TRANSPORT_UD);

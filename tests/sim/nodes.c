@@ -275,7 +275,7 @@ static void start_end(struct connection *connection, struct path *path,
     parameters.keys = node->sim->network.sealed ? new_keys(connection, peer_connection_id) : NULL;
     engine_set_time(&node->engine, MAX(node->sim->now, node->engine.scheduler.now));
     scheduler_hold_link(&node->engine.scheduler, &node->nics->link);
-    SIM_REQUIRE(node->sim, !connection_start(connection, &node->nics->link, path, &parameters));
+    connection_start(connection, &node->nics->link, path, &parameters);
     sim_wake(node);
 }
 
@@ -423,6 +423,8 @@ void sim_finish(struct sim *sim)
         struct sim_node *node = container_of(link, struct sim_node, among);
         SIM_REQUIRE(sim, !counter_get(&node->engine.scheduler.counters, VERVE_BUFFER_BYTES));
         SIM_REQUIRE(sim, !node->engine.calls.server.stored_bytes && !node->engine.bulk.ends);
+        SIM_REQUIRE(sim,
+                    2 * (uint32_t)node->engine.calls.spare_calls == node->engine.scheduler.replies);
         for (struct sim_nic *nic = node->nics; nic < node->nics + node->nic_count; nic++) {
             const struct link *idle = &nic->link;
             SIM_REQUIRE(sim, !idle->bounce_in_use[0] && !idle->bounce_in_use[1] && !idle->users &&

@@ -111,6 +111,7 @@ static inline void slot_free(struct call_table *table, struct slot *slot, uint32
     slot->owner = NULL;
     slot->next_free = table->free_slot;
     table->free_slot = index;
+    table->context->spare_calls++;
 }
 
 static inline void call_set_result(struct verve_call *call, int status, bool may_have_run)

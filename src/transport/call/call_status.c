@@ -39,7 +39,7 @@ static void explain_whereabouts(const struct call_state *state)
     };
     if (state->progress.whereabouts == WHERE_UNSENT)
         error_set("never sent, behind %u in flight and %u%s queued",
-                  state->connection->table.call_slots, state->frame.number,
+                  state->connection->table.slot_limit, state->frame.number,
                   state->frame.number < AHEAD_MAX ? "" : " or more");
     else
         error_set("%s", places[state->progress.whereabouts]);

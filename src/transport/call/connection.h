@@ -14,6 +14,7 @@ struct connection;
 struct call_context {
     struct list recent;   /* calls since the last tick, which have no timer on the wheel yet */
     uint64_t tick_period; /* ns; the next tick is no further off */
+    int32_t spare_calls;  /* how many more may take slots before the links must expect more */
     struct server server;
 
     struct scheduler *scheduler;
@@ -47,13 +48,14 @@ struct slot {
 
 /* The slots last while both ends remember each other. */
 struct call_table {
+    struct slot first_slots[8]; /* `slots`, until more are needed */
     struct call_context *context;
     struct slot *slots;
     int64_t default_timeout; /* ns, or VERVE_FOREVER */
     uint32_t free_slot;      /* the last to be freed, so that few slots keep a reply */
     uint32_t waiting_count;
     uint16_t call_slots, request_slots; /* how many exist; a server has none of the first */
-    uint16_t slot_limit;                /* as negotiated; a server makes most when first used */
+    uint16_t slot_limit;                /* as negotiated */
     bool is_client;
 };
 
@@ -83,8 +85,9 @@ struct connection {
     bool closed; /* for good: it takes no more calls */
 };
 
-_Static_assert(offsetof(struct connection, path.counters) <= (size_t)2 * CACHE_LINE,
-               "a small call touches two cache lines and the counters");
+_Static_assert(offsetof(struct connection, path.counters) <=
+                   sizeof(((struct call_table *)0)->first_slots) + (size_t)2 * CACHE_LINE,
+               "a small call touches its slot, two cache lines and the counters");
 
 static inline struct connection *connection_of(const struct path_state *path)
 {

@@ -6,6 +6,10 @@
 
 #define OVERLOAD_MEMORY SECOND
 
+/* The links get ready for so many more calls at a time, with a reply and a status for each. */
+#define CALLS_STEP       32
+#define PACKETS_PER_CALL 2
+
 /* Returns 0, so that submission can end with a jump here. */
 static NOINLINE int hasten_tick(struct call_context *context, uint64_t timeout)
 {
@@ -26,6 +30,20 @@ static ALWAYS_INLINE int watch(struct connection *connection, struct call_state 
     if (unlikely((uint64_t)timeout < context->tick_period))
         return hasten_tick(context, (uint64_t)timeout);
     return 0;
+}
+
+/* Only calls bring packets to a client, so its rings stay as small as its calls are few. */
+static void expect_more_replies(struct call_context *context)
+{
+    context->spare_calls += CALLS_STEP;
+    scheduler_expect_replies(context->scheduler, PACKETS_PER_CALL * CALLS_STEP);
+}
+
+static NOINLINE int watch_and_expect_more(struct connection *connection, struct call_state *state,
+                                          int64_t timeout)
+{
+    expect_more_replies(connection->table.context);
+    return watch(connection, state, timeout);
 }
 
 static ALWAYS_INLINE void describe_request(struct verve_call *call, uint16_t slot,
@@ -96,6 +114,10 @@ static void start(struct connection *connection, struct call_state *state)
     state->progress.phase = CALL_ACTIVE;
     take_slot(connection, call, MIN(call->request_len, connection->path.max_payload),
               call_timeout_to_wire(state));
+    if (--connection->table.context->spare_calls < 0)
+        expect_more_replies(connection->table.context);
+    if (call->response_body_count)
+        bulk_expect(&connection->bulk);
     if ((call->body_count || call->flags & CALL_TRACED ||
          call->request_len > connection->path.max_payload) &&
         !send_in_parts(connection, call))
@@ -137,7 +159,7 @@ static bool is_too_late(struct connection *connection, struct call_state *state)
 static void count_start(struct connection *connection)
 {
     int64_t now = connection->path.scheduler->now;
-    if (++connection->turn_starts < connection->table.call_slots)
+    if (++connection->turn_starts < connection->table.slot_limit)
         return;
     connection->turn_time = now - connection->turn_began;
     connection->turn_began = now;
@@ -163,12 +185,14 @@ static int64_t time_left(const struct call_state *state)
 
 NOINLINE void calls_start(struct connection *connection)
 {
-    while (connection->table.free_slot != NO_SLOT && connection->table.waiting_count &&
+    while (connection->table.waiting_count && slots_any_free(&connection->table) &&
            !connection->path.error) {
         struct call_state *state = call_state_of_frame(frame_of(connection->waiting.next));
         int error = is_too_large(connection, call_of(state))
                         ? -EMSGSIZE
                         : check_memory(connection, call_of(state));
+        if (!error && connection->table.free_slot == NO_SLOT)
+            error = slots_grow(&connection->table);
         if (error) {
             call_end(state, error);
             continue;
@@ -292,7 +316,7 @@ int call_queue(struct connection *connection, struct verve_call *call)
     watch(connection, state, timeout);
     if (timeout < VERVE_FOREVER)
         call_end(state, -ETIMEDOUT);
-    else if (connection->table.free_slot != NO_SLOT)
+    else
         calls_start(connection);
     return 0;
 }
@@ -323,6 +347,7 @@ int call_submit(struct connection *connection, struct verve_call *call)
     struct call_state *state = call_state(call);
     int64_t timeout = call_timeout(connection, call);
     uint64_t extras;
+    slots_prefetch(&connection->table);
     memcpy(&extras, (char *)call + offsetof(struct verve_call, response_body_count),
            sizeof(extras));
     extras |=
@@ -334,5 +359,7 @@ int call_submit(struct connection *connection, struct verve_call *call)
     release_fence(); /* another thread's verve_cancel follows it once there is a phase */
     state->progress = (struct call_progress){.phase = CALL_ACTIVE};
     take_slot(connection, call, call->request_len, fine_timeout_to_wire(timeout));
+    if (unlikely(--connection->table.context->spare_calls < 0))
+        return watch_and_expect_more(connection, state, timeout);
     return watch(connection, state, timeout);
 }

@@ -3,6 +3,7 @@
 #define VERVE_TRANSPORT_CALL_SUBMIT_H
 
 #include "transport/call/call.h"
+#include "transport/call/slots.h"
 
 /* The first never looks whether the endpoint is observed. */
 int call_submit(struct connection *connection, struct verve_call *call);
@@ -39,7 +40,7 @@ void call_resend(struct call_state *state);
 
 static inline bool calls_are_full(const struct connection *connection)
 {
-    return (connection->table.free_slot == NO_SLOT || connection->path.error) &&
+    return (!slots_any_free(&connection->table) || connection->path.error) &&
            connection->table.waiting_count >= connection->max_queued;
 }
 

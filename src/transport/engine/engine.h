@@ -41,7 +41,7 @@ static inline void engine_set_time(struct engine *engine, int64_t now)
         engine_note_pause(engine, now);
     engine->scheduler.now = now;
     /* A loop that has just paused may well do so again. */
-    engine->scheduler.unclocked = scheduler_is_prompt(&engine->scheduler) ? 0 : UNCLOCKED_MAX;
+    engine->scheduler.until_clock = scheduler_is_prompt(&engine->scheduler) ? UNCLOCKED_MAX : 0;
 }
 
 #endif

@@ -4,15 +4,13 @@
 #include "transport/bulk/bulk_qp.h"
 #include "transport/call/cancel.h"
 #include "transport/call/reply.h"
+#include "transport/call/slots.h"
 #include "transport/call/submit.h"
 #include "transport/packet/acks.h"
 #include "transport/packet/recovery.h"
 #include "transport/rail/failover.h"
 
 #include <errno.h>
-
-/* Those that a server makes at once. Most of its clients never have more calls in flight. */
-#define FIRST_SLOTS 4
 
 static int64_t check_pacing(struct path_state *path)
 {
@@ -57,39 +55,12 @@ int connection_init(struct connection *connection, struct engine *engine, const 
     return path_init(&connection->path, &engine->scheduler, name, on_path_timer);
 }
 
-int connection_make_slots(struct connection *connection, uint32_t count)
-{
-    struct call_table *table = &connection->table;
-    uint16_t *made = table->is_client ? &table->call_slots : &table->request_slots;
-    struct slot *slots = realloc(table->slots, count * sizeof(*slots));
-    if (!slots)
-        return fail(-ENOMEM, "out of memory for a session's slots");
-    for (uint32_t i = *made; i < count; i++)
-        slots[i] = (struct slot){NULL, FIRST_SEQUENCE, i + 1 < count ? i + 1 : NO_SLOT};
-    table->slots = slots;
-    *made = (uint16_t)count;
-    return 0;
-}
-
-static void free_slots(struct call_table *table)
-{
-    free(table->slots);
-    table->slots = NULL;
-    table->call_slots = table->request_slots = table->slot_limit = 0;
-    table->free_slot = NO_SLOT;
-}
-
-int connection_start(struct connection *connection, struct link *link, struct path *link_path,
-                     const struct transport_parameters *parameters)
+void connection_start(struct connection *connection, struct link *link, struct path *link_path,
+                      const struct transport_parameters *parameters)
 {
     struct path_state *path = &connection->path;
     struct call_table *table = &connection->table;
-    int error = connection_make_slots(
-        connection, table->is_client ? parameters->slots : MIN(parameters->slots, FIRST_SLOTS));
-    if (error)
-        return error;
-    table->slot_limit = (uint16_t)parameters->slots;
-    table->free_slot = table->is_client ? 0 : NO_SLOT;
+    slots_start(table, parameters->slots);
     struct bulk *bulk = &connection->bulk;
     bulk->kind = !parameters->bulk_qps                   ? BULK_QPS_NONE
                  : link->transport == VERVE_TRANSPORT_RC ? BULK_QPS_OWN
@@ -97,13 +68,14 @@ int connection_start(struct connection *connection, struct link *link, struct pa
     bulk->reaches_devices = parameters->bulk_qps && !parameters->keys;
     connection->max_message = parameters->max_message;
     path_start(path, link, link_path, parameters);
+    if (!table->is_client)
+        path_expect(path, MIN(parameters->slots, path->window));
     failover_start(path, connection->table.is_client, parameters);
     path_count(path, VERVE_CONNECTS, 1);
     counter_set(&path->counters, VERVE_SESSIONS, 1);
     if (connection->table.is_client)
         rtt_request_timestamp(path);
     calls_start(connection);
-    return 0;
 }
 
 void connection_stop(struct connection *connection)
@@ -116,7 +88,7 @@ void connection_stop(struct connection *connection)
     bulk_qps_close(&connection->bulk);
     rails_destroy(path);
     path_stop(path);
-    free_slots(&connection->table);
+    slots_stop(&connection->table);
     connection->draining = false;
     if (connection->table.is_client)
         connection->max_message = connection->own_max_message;

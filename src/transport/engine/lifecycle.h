@@ -13,9 +13,9 @@ struct client_limits {
 int connection_init(struct connection *connection, struct engine *engine, const char *name,
                     const struct client_limits *limits);
 
-/* Takes over the connected `link_path` and a hold on `link`, unless it fails. */
-int connection_start(struct connection *connection, struct link *link, struct path *link_path,
-                     const struct transport_parameters *parameters);
+/* Takes over the connected `link_path` and a hold on `link`. */
+void connection_start(struct connection *connection, struct link *link, struct path *link_path,
+                      const struct transport_parameters *parameters);
 
 /* Closes the path, and fails the calls that cannot wait for the next with the path's error. */
 void connection_stop(struct connection *connection);
@@ -32,8 +32,5 @@ enum connection_work connection_work(const struct connection *connection);
 /* Asks the peer to confirm all that was sent; and whether it has yet to. */
 void connection_confirm(struct connection *connection);
 bool connection_is_unconfirmed(const struct connection *connection);
-
-/* Raises the number of slots that exist to `count`, which may move them. */
-int connection_make_slots(struct connection *connection, uint32_t count);
 
 #endif

@@ -9,8 +9,8 @@
 #include "transport/call/reassembly.h"
 #include "transport/call/reply.h"
 #include "transport/call/response.h"
+#include "transport/call/slots.h"
 #include "transport/engine/engine_state.h"
-#include "transport/engine/lifecycle.h"
 #include "transport/packet/acks.h"
 #include "transport/packet/recovery.h"
 #include "transport/rail/failover.h"
@@ -28,10 +28,12 @@ struct part *receive_find_part(struct bulk *bulk, const struct frame_header *fra
 
 static bool has_slot(struct connection *connection, uint32_t slot)
 {
-    const struct call_table *table = &connection->table;
-    if (slot >= table->slot_limit || table->is_client || slot < table->request_slots)
+    struct call_table *table = &connection->table;
+    if (table->is_client)
+        return slot < table->call_slots;
+    if (slot >= table->slot_limit || slot < table->request_slots)
         return slot < table->slot_limit;
-    int error = connection_make_slots(connection, table->slot_limit);
+    int error = slots_grow(table);
     if (error)
         path_fail(&connection->path, error);
     return !error;
@@ -219,6 +221,7 @@ static ALWAYS_INLINE bool find_path(struct engine *engine, const struct packet_h
         return false;
     }
     *path = entry->path;
+    slots_prefetch(&connection_of(*path)->table);
     count_packet(*path, len);
     return true;
 }

@@ -106,7 +106,7 @@ void path_start(struct path_state *path, struct link *link, struct path *link_pa
                     parameters->congestion_control && !link->reliable, FIRST_NUMBER);
 
     link_path->owner = path;
-    path->incoming = MIN(parameters->slots, path->window);
+    path->incoming = 1;
     path_move(path, link, link_path);
     id_table_accept(&path->scheduler->ids, path->connection_id);
 }

@@ -152,7 +152,7 @@ void path_start(struct path_state *path, struct link *link, struct path *link_pa
 /* Sends its packets on another of a link's paths, or with NULLs on none. The caller owns both. */
 void path_move(struct path_state *path, struct link *link, struct path *link_path);
 
-/* Has the link ready for this many packets from the peer. At first that is one for each slot. */
+/* Has the link ready for this many packets from the peer. At first that is one. */
 void path_expect(struct path_state *path, uint32_t packets);
 
 /* The owners of all but control frames have withdrawn theirs. It closes the link's path, if any. */

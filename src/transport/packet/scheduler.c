@@ -36,6 +36,7 @@ void scheduler_hold_link(struct scheduler *scheduler, struct link *link)
     if (link->users++ || scheduler_polls(scheduler, link))
         return;
     scheduler->links[place_of(scheduler, link)] = link;
+    link->replies = scheduler->replies; /* it grows when a path moves to it */
     scheduler->hooks->changed(scheduler);
 }
 
@@ -43,6 +44,16 @@ void scheduler_release_link(struct scheduler *scheduler, struct link *link)
 {
     if (!--link->users)
         scheduler->hooks->changed(scheduler);
+}
+
+void scheduler_expect_replies(struct scheduler *scheduler, uint32_t packets)
+{
+    scheduler->replies += packets;
+    for (struct link **link = scheduler->links; *link; link++) {
+        (*link)->replies = scheduler->replies;
+        if ((*link)->ops->grow)
+            (*link)->ops->grow(*link);
+    }
 }
 
 void scheduler_drop_link(struct scheduler *scheduler, const struct link *link)

@@ -15,8 +15,8 @@
 /* ns between two readings of the clock from which the loop counts as having paused. */
 #define LOOP_PAUSE (20 * MICROSECOND)
 
-/* Polls and packets after which a busy loop reads the clock. */
-#define UNCLOCKED_MAX 32
+/* The most polls and packets for which a busy loop goes without reading the clock. */
+#define UNCLOCKED_MAX 31
 
 /* UDP and shared memory, and RC, UD and DC on each NIC. */
 #define LINKS_MAX (2 + 3 * RAILS_MAX)
@@ -43,7 +43,7 @@ struct scheduler {
     int64_t now;              /* when the clock was last read; callbacks may have run since */
     int64_t wake_at;          /* when deferred work is next due */
     struct path_state *dirty; /* a stack of those with something to send */
-    uint32_t unclocked;       /* polls and packets since `now`, where the owner counts them */
+    int32_t until_clock;      /* UNCLOCKED_MAX, less the polls and packets counted since `now` */
     struct id_table ids;
 
     int64_t resumed_at;  /* the end of the loop's last pause */
@@ -53,6 +53,8 @@ struct scheduler {
     struct list probing; /* paths that wait for their turn to probe */
     int64_t next_probe_at;
     int64_t lost_at; /* when any path last saw loss; 0: never */
+
+    uint32_t replies; /* as in every link that is polled */
 
     int64_t peer_timeout;
     struct pool frames;                              /* control frames and fragments */
@@ -74,6 +76,9 @@ void scheduler_hold_link(struct scheduler *scheduler, struct link *link);
 void scheduler_release_link(struct scheduler *scheduler, struct link *link);
 bool scheduler_polls(const struct scheduler *scheduler, const struct link *link);
 
+/* Has every link ready for this many more packets, from any peers. */
+void scheduler_expect_replies(struct scheduler *scheduler, uint32_t packets);
+
 /* For a link without users, and not during a poll of the links. Harmless if it is not polled. */
 void scheduler_drop_link(struct scheduler *scheduler, const struct link *link);
 
@@ -81,7 +86,7 @@ void scheduler_drop_link(struct scheduler *scheduler, const struct link *link);
  */
 static inline void scheduler_refresh(struct scheduler *scheduler)
 {
-    if (scheduler->unclocked)
+    if (scheduler->until_clock != UNCLOCKED_MAX)
         scheduler->read_clock(scheduler);
 }
 

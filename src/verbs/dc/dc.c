@@ -2,6 +2,7 @@
 #include "verbs/dc/dc.h"
 
 #include "base/error.h"
+#include "base/lines.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -164,7 +165,7 @@ static void adapt_ops(struct link_ops *ops)
 
 int dc_link_open(struct link **link, struct nic *nic, const struct link_options *options)
 {
-    struct dc_link *dc = calloc(1, sizeof(*dc));
+    struct dc_link *dc = calloc_lines(sizeof(*dc));
     if (!dc)
         return fail(-ENOMEM, "out of memory for the DC link");
     struct link_options shared = *options;

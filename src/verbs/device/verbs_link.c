@@ -14,7 +14,8 @@
 #define RING_GROWTH_MAX 8  /* times the usual size; each takes half of LARGE_MEMLOCK */
 #define CQ_ENTRY_SIZE   64 /* bytes, on most NICs */
 #define SQ_ENTRY_SIZE   256
-#define SMALL_REFILL    8 /* buffers */
+#define LEAST_POSTED    128 /* packets, for large messages that nothing has announced */
+#define SMALL_REFILL    8   /* buffers */
 
 /* Keeps stray packets out; it is no secret, so the clock will do while entropy is short. */
 uint32_t random_word(void)
@@ -35,7 +36,7 @@ void verbs_link_size_ring(struct verbs_link *base, uint32_t wanted, uint32_t usu
     size_t growth = memlock_limit() / (LARGE_MEMLOCK / 2);
     size_t packets = wanted ? wanted : usual * MAX(MIN(growth, RING_GROWTH_MAX), 1);
     base->ring_size = (uint32_t)MIN(packets + REFILL_LIMIT, (size_t)device_max);
-    base->ring_used = wanted ? base->ring_size : MIN(usual + REFILL_LIMIT, base->ring_size);
+    base->ring_used = wanted ? base->ring_size : MIN(LEAST_POSTED + REFILL_LIMIT, base->ring_size);
 }
 
 void verbs_link_init(struct verbs_link *base, struct nic *nic, const struct link_options *options)
@@ -121,7 +122,8 @@ int verbs_link_map(struct verbs_link *base, const struct page_policy *policy, ui
  * out of the caches. */
 uint32_t verbs_link_ring_needed(const struct verbs_link *base)
 {
-    return (uint32_t)MAX(MIN(base->link.incoming + REFILL_LIMIT, base->ring_size), base->ring_used);
+    uint64_t needed = base->link.incoming + base->link.replies + REFILL_LIMIT;
+    return (uint32_t)MAX(MIN(needed, base->ring_size), base->ring_used);
 }
 
 /* No query reports the inline limit. The steps suit mlx5, bnxt_re, irdma and older NICs. */

@@ -15,8 +15,9 @@
 #define REFILL_BATCH 32
 #define REFILL_LIMIT (REFILL_BATCH + LINK_BATCH)
 
-/* In a wr_id: it is not a receive's. */
+/* In a wr_id: it is not a receive's; or else, its buffer has an `owner`. */
 #define WR_ID_OTHER 1
+#define WR_ID_OWNED 2
 
 struct qp_base;
 
@@ -30,12 +31,12 @@ struct receive_buffer {
 struct verbs_link {
     struct link link;
     struct ibv_cq *cq;
-    uint32_t repost_count; /* used buffers, plus repost_bias */
+    uint32_t repost_count; /* completions since the last refill, plus repost_bias */
     uint32_t inline_max;   /* bytes */
     void *arg;
     struct link_upcalls upcalls;
     struct async_events events;
-    struct ibv_wc completions[LINK_BATCH];
+    _Alignas(CACHE_LINE) struct ibv_wc completions[LINK_BATCH];
 
     struct nic *nic;
     struct device *device;
@@ -64,9 +65,10 @@ static inline void *wr_id_pointer(uint64_t wr_id)
     return (void *)(uintptr_t)wr_id; /* NOLINT(performance-no-int-to-ptr) */
 }
 
+/* Into a buffer of the ring. */
 static inline bool is_good_receive(const struct ibv_wc *completion)
 {
-    return !(completion->status | ((uint32_t)completion->wr_id & WR_ID_OTHER));
+    return !(completion->status | ((uint32_t)completion->wr_id & (WR_ID_OTHER | WR_ID_OWNED)));
 }
 
 /* Whether the memlock limit has room for large rings. */
@@ -95,7 +97,7 @@ void verbs_link_close(struct verbs_link *base);
 
 void buffer_init(struct receive_buffer *buffer, uint8_t *memory, uint32_t header, uint32_t key);
 
-/* What ring_used should be for link.incoming. */
+/* What ring_used should be for what the link expects. */
 uint32_t verbs_link_ring_needed(const struct verbs_link *base);
 
 void verbs_link_arm(struct link *link);

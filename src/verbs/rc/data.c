@@ -81,6 +81,7 @@ int rc_post_receives(struct rc_link *rc, struct ibv_recv_wr *first)
     for (struct ibv_recv_wr *next; refused; refused = next) {
         next = refused->next;
         rc_repost(rc, container_of(refused, struct receive_buffer, wr));
+        rc->base.repost_count++;
     }
     async_events_retry_later(&rc->base.events);
     return cause;
@@ -88,12 +89,14 @@ int rc_post_receives(struct rc_link *rc, struct ibv_recv_wr *first)
 
 NOINLINE void rc_refill(struct rc_link *rc)
 {
-    struct ibv_recv_wr *used = rc->to_repost;
-    rc->to_repost = NULL;
+    rc->last_used->next = NULL;
+    rc->last_used = &rc->used;
     rc->base.repost_count = rc->base.repost_bias;
+    if (!rc->used.next)
+        return;
     if (rc->srq_to_sort && list_empty(&rc->closing))
         provider_srq_sort(rc->srq, rc->srq_to_sort);
-    rc_post_receives(rc, used);
+    rc_post_receives(rc, rc->used.next);
 }
 
 void rc_flush(struct link *link)
@@ -151,12 +154,10 @@ static ALWAYS_INLINE void update_room(const struct rc_link *rc, struct rc_queue 
     queue->base.path.full = queue->sent == queue->send_limit || rc_awaits_slots(rc, queue);
 }
 
-/* A path's sends are over, up to the one with this wr_id. After its queue pair's destruction it
- * holds no buffer, and nothing reads its counts. */
+/* After its queue pair's destruction a path holds no buffer, and nothing reads its counts. */
 static void complete_send(struct rc_link *rc, struct rc_queue *queue, uint64_t wr_id)
 {
-    uint32_t number = (uint32_t)(wr_id % RC_QUEUE_ALIGNMENT / 2);
-    queue->confirmed += (number - queue->confirmed) % RC_DEEP_SENDS + 1;
+    rc_confirm(queue, wr_id);
     rc_release_slots(rc, queue);
     update_room(rc, queue);
 }
@@ -168,27 +169,6 @@ static void complete_chunk(struct rc_link *rc, struct rc_queue *queue, uint32_t 
     if (!queue->base.fault && queue->base.bulk_qp.owner)
         rc->base.upcalls.chunk_done(queue->base.bulk_qp.owner,
                                     queue->base.role == ROLE_SENDING_BULK_QP ? len : received);
-}
-
-NOINLINE void rc_complete_other(struct rc_link *rc, const struct ibv_wc *completion)
-{
-    uint64_t wr_id = completion->wr_id;
-    if (!(wr_id & WR_ID_OTHER)) {
-        /* A failed receive. With an SRQ, an event or the next send names the queue pair. */
-        struct receive_buffer *buffer = wr_id_pointer(wr_id);
-        if (buffer->owner)
-            qp_base_fail(&rc->base, buffer->owner, completion->status);
-        else
-            rc_repost(rc, buffer);
-        return;
-    }
-    struct rc_queue *queue = wr_id_pointer(wr_id - wr_id % RC_QUEUE_ALIGNMENT);
-    if (unlikely(completion->status != IBV_WC_SUCCESS))
-        qp_base_fail(&rc->base, &queue->base, completion->status);
-    if (queue->base.role == ROLE_RC_PATH)
-        complete_send(rc, queue, wr_id);
-    else
-        complete_chunk(rc, queue, completion->byte_len);
 }
 
 /* Its wr_id is that of any of the queue's buffers, which leads its completion back to the queue. */
@@ -205,9 +185,10 @@ static int return_credits(struct rc_queue *queue)
     return ibv_post_send(queue->qp, &wr, &refused);
 }
 
-NOINLINE void rc_complete_own(struct rc_link *rc, const struct ibv_wc *completion)
+/* A good receive, or the end of a credit message, on a path without an SRQ. */
+static void complete_own(struct rc_link *rc, struct receive_buffer *buffer,
+                         const struct ibv_wc *completion)
 {
-    struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
     struct rc_queue *queue = container_of(buffer->owner, struct rc_queue, base);
     bool received = completion->opcode != IBV_WC_SEND;
     if (!received) {
@@ -229,4 +210,26 @@ NOINLINE void rc_complete_own(struct rc_link *rc, const struct ibv_wc *completio
         error = return_credits(queue);
     if (unlikely(error))
         post_failed(rc, queue, error);
+}
+
+NOINLINE void rc_complete_other(struct rc_link *rc, const struct ibv_wc *completion)
+{
+    uint64_t wr_id = completion->wr_id;
+    if (!(wr_id & WR_ID_OTHER)) {
+        struct receive_buffer *buffer = wr_id_pointer(wr_id & ~(uint64_t)WR_ID_OWNED);
+        if (!buffer->owner) /* it failed; an event or the next send names the queue pair */
+            rc_repost(rc, buffer);
+        else if (completion->status != IBV_WC_SUCCESS)
+            qp_base_fail(&rc->base, buffer->owner, completion->status);
+        else
+            complete_own(rc, buffer, completion);
+        return;
+    }
+    struct rc_queue *queue = wr_id_pointer(wr_id - wr_id % RC_QUEUE_ALIGNMENT);
+    if (unlikely(completion->status != IBV_WC_SUCCESS))
+        qp_base_fail(&rc->base, &queue->base, completion->status);
+    if (queue->base.role == ROLE_RC_PATH)
+        complete_send(rc, queue, wr_id);
+    else
+        complete_chunk(rc, queue, completion->byte_len);
 }

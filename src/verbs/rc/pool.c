@@ -62,6 +62,7 @@ static bool take(struct rc_link *rc, struct rc_queue *queue)
         rc->pool_count--;
         buffer->wr.next = NULL;
         buffer->owner = &queue->base;
+        buffer->wr.wr_id |= WR_ID_OWNED;
         queue->own[i] = buffer;
     }
     pthread_mutex_unlock(&rc->base.lock);

@@ -2,6 +2,7 @@
 #include "verbs/rc/rc.h"
 
 #include "base/error.h"
+#include "base/lines.h"
 #include "verbs/rc/direct.h"
 
 #include <errno.h>
@@ -294,13 +295,14 @@ int rc_link_set_up(struct rc_link *rc, struct nic *nic, const struct link_option
     list_init(&rc->closing);
     list_init(&rc->hoarders);
     pthread_mutex_init(&rc->growth_lock, NULL);
+    rc->last_used = &rc->used;
     return create_queues(rc, options);
 }
 
 static int open_link(struct link **link, struct nic *nic, const struct link_options *options,
                      bool direct)
 {
-    struct rc_link *rc = calloc(1, sizeof(*rc));
+    struct rc_link *rc = calloc_lines(sizeof(*rc));
     if (!rc)
         return fail(-ENOMEM, "out of memory for the RC link");
     rc->base.link.direct = direct;

@@ -107,18 +107,18 @@ struct rc_pool_block;
 
 struct rc_link {
     struct verbs_link base;
-    struct rc_slot *building;         /* behind link->packet, and first among the free; or NULL */
-    struct rc_queue *queued;          /* those with something to flush */
-    uint32_t unheld_count;            /* slots that no queue holds */
-    uint32_t plenty;                  /* unheld slots beyond a share, above which paths may hoard */
-    struct ibv_srq *srq;              /* NULL: the device has none */
-    struct ibv_recv_wr *to_repost;    /* the SRQ's used buffers, the warmest first */
-    struct ibv_recv_wr *next_to_fill; /* probably; or NULL */
-    uint32_t chunks_out;              /* on all open bulk QPs */
+    struct rc_slot *building;      /* behind link->packet, and first among the free; or NULL */
+    struct rc_queue *queued;       /* those with something to flush */
+    uint32_t unheld_count;         /* slots that no queue holds */
+    uint32_t plenty;               /* unheld slots beyond a share, above which paths may hoard */
+    struct ibv_srq *srq;           /* NULL: the device has none */
+    struct ibv_recv_wr *last_used; /* in the list after `used`; its `next` is as it was posted */
+    struct ibv_recv_wr used;       /* heads the SRQ's used buffers */
+    uint32_t chunks_out;           /* on all open bulk QPs */
 
     struct direct_srq direct_srq;
     struct direct direct;
-    uint32_t direct_sends; /* among base.repost_count, which here counts all completions */
+    uint32_t direct_sends; /* among base.repost_count, which counts all completions */
     void (*on_direct_error)(struct rc_link *rc, uint32_t qp_number, enum ibv_wc_status status);
     struct rc_queue **by_number; /* direct: a hash table of the paths that have sent */
     uint32_t number_mask;
@@ -198,9 +198,8 @@ static ALWAYS_INLINE void rc_note_signalled(struct rc_queue *queue)
 /* At the next refill. */
 static ALWAYS_INLINE void rc_repost(struct rc_link *rc, struct receive_buffer *buffer)
 {
-    buffer->wr.next = rc->to_repost;
-    rc->to_repost = &buffer->wr;
-    rc->base.repost_count++;
+    rc->last_used->next = &buffer->wr;
+    rc->last_used = &buffer->wr;
 }
 
 int rc_link_open(struct link **link, struct nic *nic, const struct link_options *options);
@@ -227,7 +226,7 @@ void rc_bulk_qp_post(struct link *link, struct bulk_qp *bulk_qp, const struct sg
 /* Leaves link->packet on the path's list for `flush`, and holds its buffer. */
 void rc_queue_packet(struct rc_link *rc, struct rc_queue *queue, size_t len);
 
-/* On the SRQ; those that it refuses join `to_repost`. Returns 0, or a positive errno. */
+/* On the SRQ; those that it refuses count as used. Returns 0, or a positive errno. */
 int rc_post_receives(struct rc_link *rc, struct ibv_recv_wr *first);
 void rc_refill(struct rc_link *rc);
 
@@ -257,10 +256,32 @@ int rc_pool_take(struct rc_link *rc, struct rc_queue *queue);
 void rc_pool_return(struct rc_link *rc, struct rc_queue *queue);
 void rc_pool_free(struct rc_link *rc);
 
-/* Any completion but that of a good receive on a path. */
+/* Any completion but that of a good receive on the SRQ. */
 void rc_complete_other(struct rc_link *rc, const struct ibv_wc *completion);
-/* A good receive, or the end of a credit message, on a path without an SRQ. */
-void rc_complete_own(struct rc_link *rc, const struct ibv_wc *completion);
+
+/* A path's sends are over, up to the one with this wr_id. */
+static ALWAYS_INLINE void rc_confirm(struct rc_queue *queue, uint64_t wr_id)
+{
+    uint32_t number = (uint32_t)(wr_id % RC_QUEUE_ALIGNMENT / 2);
+    queue->confirmed += (number - queue->confirmed) % RC_DEEP_SENDS + 1;
+}
+
+/* The same as rc_complete_other, with the sends of a path that holds no buffer inlined: a shallow
+ * queue signals every few. */
+static ALWAYS_INLINE void rc_complete(struct rc_link *rc, const struct ibv_wc *completion)
+{
+    OPAQUE(completion); /* or a receive would keep its status in a register for this */
+    uint64_t wr_id = completion->wr_id;
+    struct rc_queue *queue = wr_id_pointer(wr_id - wr_id % RC_QUEUE_ALIGNMENT);
+    if (unlikely(completion->status || !(wr_id & WR_ID_OTHER) ||
+                 (queue->held_count | queue->peer_credits) || queue->base.role != ROLE_RC_PATH)) {
+        rc_complete_other(rc, completion);
+        return;
+    }
+    rc_confirm(queue, wr_id);
+    queue->send_limit = queue->confirmed + queue->send_depth;
+    queue->base.path.full = false;
+}
 
 /* The lower bound lets the compiler drop the protocol's own test for a header cut short. */
 static ALWAYS_INLINE void rc_deliver(struct rc_link *rc, packet_upcall *deliver, const void *packet,
@@ -275,8 +296,9 @@ static ALWAYS_INLINE void rc_deliver(struct rc_link *rc, packet_upcall *deliver,
 /* For an idle poll, as ud_warm is. */
 static ALWAYS_INLINE void rc_warm(const struct rc_link *rc)
 {
-    if (rc->next_to_fill)
-        __builtin_prefetch(container_of(rc->next_to_fill, struct receive_buffer, wr)->data);
+    const struct ibv_recv_wr *next = rc->last_used->next;
+    if (next)
+        __builtin_prefetch(container_of(next, struct receive_buffer, wr)->data);
 }
 
 /* All of `poll` while no event is pending. Inline, so that a caller's own `deliver` can be too. */
@@ -288,21 +310,18 @@ static ALWAYS_INLINE int rc_poll_cq(struct rc_link *rc, packet_upcall *deliver)
     int count = ibv_poll_cq(rc->base.cq, LINK_BATCH, rc->base.completions);
     if (count <= 0)
         return count ? verbs_link_fail(&rc->base) : 0;
+    rc->base.repost_count += (uint32_t)count;
+    volatile int polled = count; /* so that it takes no register while handlers run */
     for (int left = count; left; left--, completion++) {
         if (unlikely(!is_good_receive(completion))) {
-            rc_complete_other(rc, completion);
+            rc_complete(rc, completion);
             continue;
         }
         struct receive_buffer *buffer = wr_id_pointer(completion->wr_id);
-        if (unlikely(buffer->owner)) {
-            rc_complete_own(rc, completion);
-            continue;
-        }
-        rc->next_to_fill = buffer->wr.next;
         rc_repost(rc, buffer);
         rc_deliver(rc, deliver, buffer->data, completion->byte_len);
     }
-    return count;
+    return polled;
 }
 
 #endif

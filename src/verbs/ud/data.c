@@ -31,7 +31,7 @@ void ud_send(struct link *link, struct path *path, size_t len)
     const struct ud_path *to = ud_path_of(path);
     if (unlikely(to->base.fault))
         return;
-    struct ud_slot *slot = take_slot(ud, to->entry->ah, to->qp_number, to->q_key);
+    struct ud_slot *slot = take_slot(ud, to->ah, to->qp_number, to->q_key);
     slot->sge[0].length = (uint32_t)len;
     slot->wr.send_flags = slot->flags;
     if (unlikely((uint32_t)len > ud->base.inline_max))
@@ -44,7 +44,7 @@ void ud_send_from(struct link *link, struct path *path, size_t len, const struct
     const struct ud_path *to = ud_path_of(path);
     if (unlikely(to->base.fault))
         return;
-    struct ud_slot *slot = take_slot(ud, to->entry->ah, to->qp_number, to->q_key);
+    struct ud_slot *slot = take_slot(ud, to->ah, to->qp_number, to->q_key);
     slot->sge[0].length = (uint32_t)len;
     slot->sge[1] = (struct ibv_sge){(uintptr_t)payload->base, payload->len, payload->key};
     slot->wr.num_sge = payload->len ? 2 : 1; /* some NICs read a length of 0 as 2 GiB */
@@ -52,15 +52,11 @@ void ud_send_from(struct link *link, struct path *path, size_t len, const struct
     slot->posted = ++link->posted;
 }
 
-static int post_receives(struct ud_link *ud, struct ibv_recv_wr *last)
+/* Returns 0, or a positive errno. */
+static int post_receives(struct ud_link *ud, struct ibv_recv_wr *first)
 {
-    struct ibv_recv_wr *first = ud->last_posted->next;
-    struct ibv_recv_wr *after = last->next;
     struct ibv_recv_wr *refused;
-    last->next = NULL;
     int error = ibv_post_recv(ud->qp, first, &refused);
-    last->next = after;
-    ud->last_posted = last;
     if (unlikely(error))
         post_failed(ud, error); /* the restart posts the whole ring */
     return error ? verbs_errno(error) : 0;
@@ -68,9 +64,12 @@ static int post_receives(struct ud_link *ud, struct ibv_recv_wr *last)
 
 NOINLINE void ud_refill(struct ud_link *ud)
 {
-    struct receive_buffer *ring = ud->base.ring;
-    ud->base.repost_count = ud->base.repost_bias;
-    post_receives(ud, &ring[(size_t)(ud->last_received - ring->data) / BUFFER_STRIDE].wr);
+    struct ud_receive *last = ud->repost - 1;
+    ud->reposts->sge.addr = last->sge.addr;
+    ud->repost = ud->reposts + 1;
+    last->wr.next = NULL;
+    post_receives(ud, &ud->repost->wr);
+    last->wr.next = &last[1].wr;
 }
 
 int ud_post_ring(struct ud_link *ud, uint32_t first)
@@ -80,32 +79,26 @@ int ud_post_ring(struct ud_link *ud, uint32_t first)
     if (first == end)
         return 0;
     for (uint32_t i = first; i < end; i++) {
-        ring[i].wr.wr_id = (uintptr_t)ring[i].data;
-        ring[i].wr.next = &ring[i + 1].wr;
+        ring[i].wr.wr_id = ring[i].sge.addr;
+        ring[i].wr.next = i + 1 < end ? &ring[i + 1].wr : NULL;
     }
-    struct ibv_recv_wr *last = &ring[end - 1].wr;
-    if (first)
-        last->next = ud->last_posted->next;
-    else
-        ud->last_posted = last;
-    ud->last_posted->next = &ring[first].wr;
-    return post_receives(ud, last);
+    return post_receives(ud, &ring[first].wr);
 }
 
 void ud_post_queued(struct link *link)
 {
     struct ud_link *ud = ud_link_of(link);
-    struct ud_slot *last = ud->last_queued;
-    if (unlikely(!last))
-        return;
     struct ud_slot *first = ud->unposted;
-    ud->unposted = ud->building;
-    ud->last_queued = NULL;
+    struct ud_slot *next = ud->building;
+    if (unlikely(first == next))
+        return;
+    struct ud_slot *last = next->previous;
+    ud->unposted = next;
 
     struct ibv_send_wr *refused;
     last->wr.next = NULL;
     int error = ibv_post_send(ud->qp, &first->wr, &refused);
-    last->wr.next = &last->next->wr;
+    last->wr.next = &next->wr;
     if (unlikely(error))
         post_failed(ud, error); /* the restart frees the slots; their packets are lost */
 }
@@ -114,8 +107,8 @@ void ud_post_queued(struct link *link)
 static void post_queued_signalled(struct ud_link *ud)
 {
     struct ud_slot *slot = ud->unposted;
-    ud->posted_at_flush = ud->last_queued->posted = ud->base.link.posted;
-    ud->last_queued->wr.send_flags |= IBV_SEND_SIGNALED;
+    ud->posted_at_flush = ud->building->previous->posted = ud->base.link.posted;
+    ud->building->previous->wr.send_flags |= IBV_SEND_SIGNALED;
     ud_post_queued(&ud->base.link);
     do
         slot->wr.num_sge = 1;
@@ -145,20 +138,16 @@ static void send_empty_packet(struct ud_link *ud, const struct ibv_send_wr *like
 bool ud_still_sending(struct ud_link *ud, const struct ibv_ah *ah)
 {
     ud_flush(&ud->base.link);
-    if (ud->oldest == ud->building && ud->base.link.packet)
-        return false;
-
     const struct ud_slot *user = NULL;
     bool covered = false;
-    const struct ud_slot *slot = ud->oldest;
-    do {
+    for (const struct ud_slot *slot = ud->completed->next; slot != ud->building;
+         slot = slot->next) {
         if (slot->wr.wr.ud.ah == ah) {
             user = slot;
             covered = false;
         }
         covered |= (slot->wr.send_flags & IBV_SEND_SIGNALED) != 0;
-        slot = slot->next;
-    } while (slot != ud->building);
+    }
 
     if (user && !covered && ud->base.link.packet)
         send_empty_packet(ud, &user->wr);
@@ -167,12 +156,26 @@ bool ud_still_sending(struct ud_link *ud, const struct ibv_ah *ah)
 
 NOINLINE void ud_receive_slow(struct ud_link *ud, const struct ibv_wc *completion)
 {
-    const uint8_t *packet = wr_id_pointer(completion->wr_id);
+    const uint8_t *packet = wr_id_pointer(completion->wr_id + UD_GRH_SIZE);
     size_t len = completion->byte_len & UD_LENGTH_MASK;
     /* Without a GRH, the mark is only what was left there. */
     bool marked = completion->wc_flags & IBV_WC_GRH && !(~packet[ud->mark_offset] & ud->mark_mask);
     if (len > UD_GRH_SIZE && len <= UD_GRH_SIZE + LINK_MTU_MAX)
         ud->base.upcalls.packet(ud->base.arg, packet, len - UD_GRH_SIZE, marked);
+}
+
+/* Moves the group that has just completed to right after the one that is being filled, so that no
+ * more slots go through the caches than the NIC's delay requires. */
+static void reuse_group_next(struct ud_link *ud, struct ud_slot *last)
+{
+    struct ud_slot *first = last - ud->group_mask;
+    struct ud_slot *filling = &ud->slots[(ud->building - ud->slots) | ud->group_mask];
+    if (filling == last || filling == first->previous)
+        return;
+    ud->completed = first->previous;
+    ud_chain(first->previous, last->next);
+    ud_chain(last, filling->next);
+    ud_chain(filling, first);
 }
 
 NOINLINE void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion)
@@ -181,9 +184,10 @@ NOINLINE void ud_complete_other(struct ud_link *ud, const struct ibv_wc *complet
         ud_request_restart(&ud->base.link);
         return;
     }
-    ud->base.repost_count--;
-    const struct ud_slot *slot = wr_id_pointer(completion->wr_id - WR_ID_OTHER);
-    ud->oldest = slot->next;
+    struct ud_slot *slot = wr_id_pointer(completion->wr_id - WR_ID_OTHER);
+    ud->completed = slot;
+    if (slot->flags & IBV_SEND_SIGNALED)
+        reuse_group_next(ud, slot);
     ud->base.link.packet = ud->building->packet;
     ud->base.link.completed = MAX(ud->base.link.completed, slot->posted);
 }

@@ -123,8 +123,8 @@ DIRECT_CPU void ud_direct_flush(struct link *link)
 {
     struct ud_link *ud = ud_link_of(link);
     if (ud->posted_at_flush != link->posted) {
-        ud->posted_at_flush = ud->last_queued->posted = link->posted;
-        direct_signal(direct_block(&ud->sq, ud->last_queued->first_block));
+        ud->posted_at_flush = ud->building->previous->posted = link->posted;
+        direct_signal(direct_block(&ud->sq, ud->building->previous->first_block));
     }
     ud_direct_post_queued(link);
 }
@@ -156,17 +156,18 @@ NOINLINE void ud_direct_complete(struct ud_link *ud)
     uint16_t index = be16toh(taken.counter);
     struct ibv_wc completion = {.status = taken.status};
     if (taken.is_receive && !taken.status) {
-        completion.wr_id = (uintptr_t)ud_direct_packet(ud, index);
+        completion.wr_id = (uintptr_t)ud_direct_packet(ud, index) - UD_GRH_SIZE;
         completion.byte_len = taken.byte_len;
         completion.wc_flags = taken.has_grh ? IBV_WC_GRH : 0;
         ud_receive_slow(ud, &completion);
         return;
     }
-    const struct ud_slot *slot = ud->oldest;
+    const struct ud_slot *slot = ud->completed->next;
     while (!taken.status && (uint16_t)slot->first_block != index)
         slot = slot->next;
     completion.wr_id = slot->wr.wr_id;
     ud_complete_other(ud, &completion);
+    ud->base.repost_count -= !taken.status; /* the caller counts it as a receive */
     if (!taken.status)
         note_room_from(ud, slot->first_block);
     if (is_full(ud))

@@ -187,6 +187,16 @@ static void entry_release_locked(struct ud_link *ud, struct ah_entry *entry)
     list_append(&ud->retired, &entry->node);
 }
 
+/* Paths that are not live send nothing. */
+static void replace_handle_locked(struct ud_link *ud, const struct ibv_ah *old, struct ibv_ah *ah)
+{
+    list_for_each (node, &ud->base.live) {
+        struct ud_path *path = container_of(node, struct ud_path, base.node);
+        if (path->ah == old)
+            path->ah = ah;
+    }
+}
+
 void ud_ah_cache_reap(struct ud_link *ud)
 {
     pthread_mutex_lock(&ud->base.lock);
@@ -195,6 +205,8 @@ void ud_ah_cache_reap(struct ud_link *ud)
         struct ibv_ah *old = renewal->renews->ah;
         renewal->renews->ah = renewal->ah;
         renewal->renews->av = renewal->av;
+        if (!ud->base.link.direct)
+            replace_handle_locked(ud, old, renewal->ah);
         renewal->ah = old;
         entry_release_locked(ud, renewal->renews);
     }
@@ -247,13 +259,17 @@ int ud_path_connect(struct link *link, struct path *opened, const struct link_ad
     if (error)
         return error;
     opened->mtu = path->base.wire_mtu;
-    path->qp_number = peer.queue.qp_number;
-    path->q_key = peer.queue.key;
     error = entry_acquire(ud, path, &peer);
-    if (error || !link->direct)
+    if (error)
         return error;
     pthread_mutex_lock(&ud->base.lock); /* against a renewal */
-    path->target = direct_target(path->entry->av, peer.queue.qp_number, peer.queue.key);
+    if (link->direct) {
+        path->target = direct_target(path->entry->av, peer.queue.qp_number, peer.queue.key);
+    } else {
+        path->ah = path->entry->ah;
+        path->qp_number = peer.queue.qp_number;
+        path->q_key = peer.queue.key;
+    }
     pthread_mutex_unlock(&ud->base.lock);
     return 0;
 }

@@ -13,7 +13,7 @@
 #define USUAL_RING       256 /* packets */
 #define SLOTS_SMALL      64
 #define SLOTS_LARGE      128
-#define SIGNAL_INTERVAL  32 /* slots */
+#define GROUP_MAX        32 /* slots; a power of two */
 #define UD_INLINE_WANTED DIRECT_INLINE_MAX(DIRECT_ADDRESSED)
 #define STARTS_MAX       20 /* in a row, some milliseconds apart */
 
@@ -28,20 +28,34 @@ static void locate_ecn_field(struct ud_link *ud, const struct nic_choice *choice
 static void refuse_sends(struct ud_link *ud)
 {
     ud->base.link.packet = NULL;
-    ud->last_queued = NULL;
+    ud->unposted = ud->building;
     ud->unrung_block = ud->stop_block = ud->sq.next;
     ud->posted_at_flush = ud->base.link.posted;
 }
 
 static void forget_sends(struct ud_link *ud)
 {
+    ud->building = ud->slots;
+    ud->completed = ud->slots->previous;
     refuse_sends(ud);
-    ud->building = ud->oldest = ud->unposted = ud->slots;
     ud->base.link.completed = ud->base.link.posted;
     for (uint32_t i = 0; i < ud->slot_count; i++) {
         ud->slots[i].wr.wr.ud.ah = NULL;
         ud->slots[i].wr.num_sge = 1;
     }
+}
+
+static void forget_receives(struct ud_link *ud)
+{
+    for (struct ud_receive *at = ud->reposts; at < ud->reposts + COUNT_OF(ud->reposts); at++) {
+        at->sge = ud->base.ring->sge;
+        at->wr = (struct ibv_recv_wr){.sg_list = &at->sge, .num_sge = 1};
+        if (at > ud->reposts)
+            at[-1].wr.next = &at->wr;
+    }
+    ud->repost = ud->reposts + 1;
+    ud->repost_due = ud->repost + REFILL_BATCH - ud->base.repost_bias;
+    ud->base.repost_count = 0;
 }
 
 static int move_to(struct ud_link *ud, enum ibv_qp_state state, int mask)
@@ -175,7 +189,7 @@ static void begin_restart(struct ud_link *ud)
 static void finish_restart(struct ud_link *ud)
 {
     ud->restarting = false;
-    ud->base.repost_count = ud->base.repost_bias;
+    forget_receives(ud);
     forget_sends(ud);
     if (ud->base.dead) {
         ud->base.link.packet = ud->building->packet; /* its paths have failed, so sends vanish */
@@ -299,20 +313,19 @@ static int create_slots(struct ud_link *ud, char *memory)
     ud->slots = calloc_lines(ud->slot_count * sizeof(*ud->slots));
     if (!ud->slots)
         return fail(-ENOMEM, "out of memory for the UD send queue");
-    uint32_t interval = MIN(SIGNAL_INTERVAL, ud->slot_count / 2);
     for (size_t i = 0; i < ud->slot_count; i++) {
         struct ud_slot *slot = &ud->slots[i];
-        slot->next = &ud->slots[(i + 1) % ud->slot_count];
+        ud_chain(slot, &ud->slots[(i + 1) % ud->slot_count]);
         slot->packet = memory + i * BUFFER_STRIDE;
-        slot->flags = IBV_SEND_INLINE | ((i + 1) % interval ? 0 : IBV_SEND_SIGNALED);
+        slot->flags = IBV_SEND_INLINE | ((i + 1) & ud->group_mask ? 0 : IBV_SEND_SIGNALED);
         slot->sge[0].addr = (uintptr_t)slot->packet;
         slot->sge[0].lkey = ud->base.memory.mr->lkey;
         slot->wr.wr_id = (uintptr_t)slot + WR_ID_OTHER;
-        slot->wr.next = &slot->next->wr;
         slot->wr.sg_list = slot->sge;
         slot->wr.opcode = IBV_WR_SEND;
     }
     forget_sends(ud);
+    forget_receives(ud);
     return 0;
 }
 
@@ -321,7 +334,10 @@ static int set_up(struct ud_link *ud, const struct link_options *options)
     struct verbs_link *base = &ud->base;
     const struct ibv_device_attr *limits = &base->device->limits;
     int slots = memlock_is_large() ? SLOTS_LARGE : SLOTS_SMALL;
-    ud->slot_count = MIN(slots, limits->max_qp_wr);
+    while (slots > limits->max_qp_wr)
+        slots /= 2;
+    ud->slot_count = (uint32_t)slots;
+    ud->group_mask = MIN(GROUP_MAX, ud->slot_count / 2) - 1;
     verbs_link_size_ring(base, options->receive_ring, USUAL_RING,
                          MIN(limits->max_qp_wr, limits->max_cqe - slots));
     if (base->ring_size <= REFILL_LIMIT)
@@ -348,7 +364,7 @@ static int set_up(struct ud_link *ud, const struct link_options *options)
 static int open_link(struct link **link, struct nic *nic, const struct link_options *options,
                      bool direct)
 {
-    struct ud_link *ud = calloc(1, sizeof(*ud));
+    struct ud_link *ud = calloc_lines(sizeof(*ud));
     if (!ud)
         return fail(-ENOMEM, "out of memory for the UD link");
     verbs_link_init(&ud->base, nic, options);

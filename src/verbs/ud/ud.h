@@ -13,15 +13,22 @@
 /* Flow labels, and so address handles, among which the paths to one host spread. */
 #define UD_FLOWS 8
 
-/* The slots form a ring, in the order of the send queue. */
+/* The slots form a ring, in the order of the send queue. It is made of groups of neighbours, each
+ * of which ends signalled, so that a full ring always drains. */
 struct ud_slot {
     struct ibv_send_wr wr; /* filled in and chained once */
     struct ibv_sge sge[2];
-    struct ud_slot *next;
+    struct ud_slot *next, *previous;
     void *packet;
-    uint64_t posted; /* when this slot completes, link->completed is at least this */
-    unsigned flags;  /* IBV_SEND_INLINE, and SIGNALED at intervals, so a full ring always drains */
+    uint64_t posted;      /* when this slot completes, link->completed is at least this */
+    unsigned flags;       /* IBV_SEND_INLINE, and SIGNALED at the end of a group */
     uint32_t first_block; /* direct: of its request */
+};
+
+/* A few of these post all of a ring's buffers in turn, and so stay in the cache. */
+struct ud_receive {
+    struct ibv_recv_wr wr; /* its wr_id is the buffer's address, as in `sge` */
+    struct ibv_sge sge;
 };
 
 /* Compared as bytes, so it has no padding. */
@@ -54,6 +61,7 @@ struct ud_path {
     struct ah_entry *entry; /* NULL until connected */
     union {
         struct {
+            struct ibv_ah *ah; /* the entry's, a load nearer; written under the link's lock */
             uint32_t qp_number, q_key;
         };
         struct direct_target target; /* the same, for a direct link */
@@ -63,17 +71,14 @@ struct ud_path {
 
 struct ud_link {
     struct verbs_link base;
-    struct ibv_qp *qp;           /* NULL if it could not be replaced, and once the link is dead */
-    struct ud_slot *building;    /* behind link->packet */
-    struct ud_slot *oldest;      /* not known to have completed; `building` when none or all are */
-    struct ud_slot *unposted;    /* the first that `flush` has not posted */
-    struct ud_slot *last_queued; /* NULL when there is nothing to flush */
-    uint64_t posted_at_flush;    /* link->posted */
+    struct ibv_qp *qp;         /* NULL if it could not be replaced, and once the link is dead */
+    struct ud_slot *building;  /* behind link->packet */
+    struct ud_slot *completed; /* the latest known to have; it stays out of use until another has */
+    struct ud_slot *unposted;  /* the first that `flush` has not posted */
+    uint64_t posted_at_flush;  /* link->posted */
 
-    /* A queue pair fills its buffers in order, so they stay chained in one circle. A receive's
-     * wr_id is its packet's address. */
-    struct ibv_recv_wr *last_posted;
-    const uint8_t *last_received;
+    struct ud_receive *repost; /* the first in `reposts` that has no used buffer */
+    struct ud_receive *repost_due;
     ptrdiff_t mark_offset; /* of the byte with the ECN field, from the packet */
     uint8_t mark_mask;
     bool needs_restart;
@@ -89,9 +94,11 @@ struct ud_link {
     struct direct direct;
 
     struct link_ops ops;
+    struct ud_receive reposts[1 + REFILL_LIMIT]; /* the first is the last one posted, for ud_warm */
 
     struct ud_slot *slots;
     uint32_t slot_count;
+    uint32_t group_mask; /* the slots in a group, less one */
     uint32_t q_key;
     uint16_t pkey_index;
     bool restarting;  /* `restart` has `qp`, or its result is yet to be taken */
@@ -127,14 +134,20 @@ int ud_link_open(struct link **link, struct nic *nic, const struct link_options 
 /* On mlx5 only. Sessions get theirs through direct_link_open. */
 int ud_direct_link_open(struct link **link, struct nic *nic, const struct link_options *options);
 
+static inline void ud_chain(struct ud_slot *slot, struct ud_slot *next)
+{
+    slot->next = next;
+    slot->wr.next = &next->wr;
+    next->previous = slot;
+}
+
 /* Queues the slot behind link->packet, and moves that on. */
 static ALWAYS_INLINE struct ud_slot *ud_take_slot(struct ud_link *ud)
 {
     struct ud_slot *slot = ud->building;
     struct ud_slot *next = slot->next;
-    ud->last_queued = slot;
     ud->building = next;
-    ud->base.link.packet = likely(next != ud->oldest) ? next->packet : NULL;
+    ud->base.link.packet = likely(next != ud->completed) ? next->packet : NULL;
     return slot;
 }
 
@@ -173,15 +186,26 @@ void ud_receive_slow(struct ud_link *ud, const struct ibv_wc *completion);
 /* Whether a receive needs none of that. `len` counts the GRH. */
 static ALWAYS_INLINE bool ud_is_plain(const struct ud_link *ud, const uint8_t *packet, size_t len)
 {
-    bool looks_marked = !(uint8_t)(~packet[ud->mark_offset] & ud->mark_mask);
     /* The lower bound lets the compiler drop the protocol's own test for a header cut short. */
+    if (likely(len >= CACHE_LINE && len <= UD_GRH_SIZE + LINK_SHORT_PACKET))
+        return true;
+    bool looks_marked = !(uint8_t)(~packet[ud->mark_offset] & ud->mark_mask);
     return len >= CACHE_LINE && len <= UD_GRH_SIZE + LINK_MTU_MAX && !looks_marked;
+}
+
+/* At the next refill. */
+static ALWAYS_INLINE void ud_repost(struct ud_link *ud, uint64_t buffer)
+{
+    struct ud_receive *receive = ud->repost++;
+    receive->wr.wr_id = receive->sge.addr = buffer;
 }
 
 static ALWAYS_INLINE void ud_receive(struct ud_link *ud, const struct ibv_wc *completion,
                                      packet_upcall *deliver)
 {
-    const uint8_t *packet = ud->last_received = wr_id_pointer(completion->wr_id);
+    uint64_t buffer = completion->wr_id;
+    const uint8_t *packet = wr_id_pointer(buffer + UD_GRH_SIZE);
+    ud_repost(ud, buffer);
     size_t len = (uint16_t)completion->byte_len; /* cheaper than UD_LENGTH_MASK */
     if (likely(ud_is_plain(ud, packet, len)))
         deliver(ud->base.arg, packet, len - UD_GRH_SIZE, false);
@@ -198,27 +222,28 @@ static ALWAYS_INLINE void ud_warm(const struct ud_link *ud)
         __builtin_prefetch((const char *)slot + at);
     __builtin_prefetch(&slot->next->packet);
     __builtin_prefetch(slot->packet);
-    __builtin_prefetch(ud->last_received + BUFFER_STRIDE - 1);
-    __builtin_prefetch(ud->last_received + BUFFER_STRIDE);
+    const char *next = wr_id_pointer(ud->repost[-1].sge.addr + BUFFER_STRIDE);
+    __builtin_prefetch(next);
+    __builtin_prefetch(next + UD_GRH_SIZE);
 }
 
 /* All of `poll` while no event is pending. Inline, so that a caller's own `deliver` can be too. */
 static ALWAYS_INLINE int ud_poll_cq(struct ud_link *ud, packet_upcall *deliver)
 {
-    if (unlikely(ud->base.repost_count >= REFILL_BATCH))
+    if (unlikely(ud->repost >= ud->repost_due))
         ud_refill(ud);
     const struct ibv_wc *completion = ud->base.completions;
     int count = ibv_poll_cq(ud->base.cq, LINK_BATCH, ud->base.completions);
     if (count <= 0)
         return count ? verbs_link_fail(&ud->base) : 0;
-    ud->base.repost_count += (uint32_t)count;
+    volatile int polled = count; /* so that it takes no register while handlers run */
     for (int left = count; left; left--, completion++) {
         if (likely(is_good_receive(completion)))
             ud_receive(ud, completion, deliver);
         else
             ud_complete_other(ud, completion);
     }
-    return count;
+    return polled;
 }
 
 #endif

@@ -64,6 +64,24 @@ static void run_until_all_succeed(void)
     }
 }
 
+Test(storm, a_clients_ring__follows_its_calls_in_flight_and_not_its_slots)
+{
+    start(300, 0);
+    const struct link *link = &client->nics->link;
+    for (size_t i = 0; i < session_count; i++) {
+        calls[i] = (struct verve_call){.request = request, .done = on_done};
+        cr_assert_eq(call_submit(pairs[i]->client, &calls[i]), 0);
+        sim_wake(client);
+        cr_assert(sim_settle(&sim, SECOND));
+    }
+    cr_assert_lt(link->incoming + link->replies, 2 * session_count);
+    cr_assert_eq(server->nics->link.incoming, session_count * sim_default_parameters.slots);
+    call_on_each(32);
+    cr_assert(link->replies >= 2 * session_count && link->replies < 3 * session_count);
+    run_until_all_succeed();
+    finish();
+}
+
 Test(storm, a_call_on_each_of_20000_sessions__takes_few_packets_and_ends_in_silence)
 {
     const int64_t packet_times[] = {MICROSECOND, 20 * MICROSECOND};
