@@ -22,10 +22,6 @@
  * link->packet, so that short messages can be copied in whole words. */
 #define LINK_SLACK 16
 
-/* Bytes up to which a packet's ECN mark need not be reported: congestion control does not hold back
- * such packets, and on UD the mark is in a cache line of its own. */
-#define LINK_SHORT_PACKET 288
-
 /* The most packets that one `poll` delivers. */
 #define LINK_BATCH 32
 
@@ -69,7 +65,8 @@ struct sge {
     uint32_t key;
 };
 
-/* `data` is aligned to 8 bytes and lasts until this returns. `marked`: it came with ECN CE. */
+/* `data` is aligned to 8 bytes and lasts until this returns. `marked`: it came with ECN CE; a link
+ * may miss the first few marks on short packets. */
 typedef void packet_upcall(void *arg, const void *data, size_t len, bool marked);
 
 struct link_upcalls {

@@ -107,6 +107,19 @@ Test(faults, flush__rings_once_inlines_and_seldom_signals)
     cr_assert_leq(after.signalled_sends - before.signalled_sends, 16);
 }
 
+Test(faults, poll__soon_finds_marks_that_only_short_packets_have)
+{
+    only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);
+    only_on_roce();
+    for (int i = 0; i < (UD_MARK_WATCH + 1) * REFILL_BATCH; i++)
+        exchange(connection, 32);
+    set_fault(marking, true);
+    for (int i = 0; i < 400; i++)
+        exchange(connection, 32);
+    cr_assert(far.marked >= 400 - (UD_MARK_SAMPLING + 1) * REFILL_BATCH && far.marked < 400, "%u",
+              far.marked);
+}
+
 Test(faults, poll__reads_congestion_marks_in_both_families)
 {
     only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);

@@ -65,6 +65,7 @@ static int post_receives(struct ud_link *ud, struct ibv_recv_wr *first)
 NOINLINE void ud_refill(struct ud_link *ud)
 {
     struct ud_receive *last = ud->repost - 1;
+    ud_sample_mark(ud, wr_id_pointer(last->sge.addr + UD_GRH_SIZE));
     ud->reposts->sge.addr = last->sge.addr;
     ud->repost = ud->reposts + 1;
     last->wr.next = NULL;
@@ -159,7 +160,9 @@ NOINLINE void ud_receive_slow(struct ud_link *ud, const struct ibv_wc *completio
     const uint8_t *packet = wr_id_pointer(completion->wr_id + UD_GRH_SIZE);
     size_t len = completion->byte_len & UD_LENGTH_MASK;
     /* Without a GRH, the mark is only what was left there. */
-    bool marked = completion->wc_flags & IBV_WC_GRH && !(~packet[ud->mark_offset] & ud->mark_mask);
+    bool marked = completion->wc_flags & IBV_WC_GRH && ud_looks_marked(ud, packet);
+    if (marked)
+        ud_watch_marks(ud);
     if (len > UD_GRH_SIZE && len <= UD_GRH_SIZE + LINK_MTU_MAX)
         ud->base.upcalls.packet(ud->base.arg, packet, len - UD_GRH_SIZE, marked);
 }

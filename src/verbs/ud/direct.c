@@ -145,6 +145,7 @@ void ud_direct_post_ring(struct ud_link *ud, uint32_t first)
 
 NOINLINE void ud_direct_refill(struct ud_link *ud)
 {
+    ud_sample_mark(ud, ud_direct_packet(ud, ud->rq.oldest));
     direct_cq_release(&ud->direct.cq);
     direct_rq_refill(&ud->rq, ud->base.repost_count);
     ud->base.repost_count = 0;

@@ -10,6 +10,11 @@
 /* bnxt_re before rdma-core 46 leaves the VLAN in the upper bits of a completion's byte_len. */
 #define UD_LENGTH_MASK 0x3fff
 
+/* See ud_sample_mark. */
+#define UD_SHORT_RECEIVE (UD_GRH_SIZE + 288) /* bytes */
+#define UD_MARK_SAMPLING 8                   /* refills */
+#define UD_MARK_WATCH    64                  /* refills */
+
 /* Flow labels, and so address handles, among which the paths to one host spread. */
 #define UD_FLOWS 8
 
@@ -79,7 +84,9 @@ struct ud_link {
 
     struct ud_receive *repost; /* the first in `reposts` that has no used buffer */
     struct ud_receive *repost_due;
-    ptrdiff_t mark_offset; /* of the byte with the ECN field, from the packet */
+    ptrdiff_t mark_offset;    /* of the byte with the ECN field, from the packet */
+    size_t unchecked_lengths; /* from CACHE_LINE up, of receives whose marks are only sampled */
+    uint32_t unmarked_refills;
     uint8_t mark_mask;
     bool needs_restart;
 
@@ -183,14 +190,39 @@ void ud_complete_other(struct ud_link *ud, const struct ibv_wc *completion);
 /* A good receive that is marked, or has a strange length. */
 void ud_receive_slow(struct ud_link *ud, const struct ibv_wc *completion);
 
+static ALWAYS_INLINE bool ud_looks_marked(const struct ud_link *ud, const uint8_t *packet)
+{
+    return !(uint8_t)(~packet[ud->mark_offset] & ud->mark_mask);
+}
+
 /* Whether a receive needs none of that. `len` counts the GRH. */
 static ALWAYS_INLINE bool ud_is_plain(const struct ud_link *ud, const uint8_t *packet, size_t len)
 {
-    /* The lower bound lets the compiler drop the protocol's own test for a header cut short. */
-    if (likely(len >= CACHE_LINE && len <= UD_GRH_SIZE + LINK_SHORT_PACKET))
-        return true;
-    bool looks_marked = !(uint8_t)(~packet[ud->mark_offset] & ud->mark_mask);
-    return len >= CACHE_LINE && len <= UD_GRH_SIZE + LINK_MTU_MAX && !looks_marked;
+    size_t beyond_line = len - CACHE_LINE;
+    if (unlikely(beyond_line >= ud->unchecked_lengths) &&
+        (beyond_line > UD_GRH_SIZE + LINK_MTU_MAX - CACHE_LINE || ud_looks_marked(ud, packet)))
+        return false;
+    if (len < CACHE_LINE) /* so the compiler drops the protocol's test for a header cut short */
+        __builtin_unreachable();
+    return true;
+}
+
+static inline void ud_watch_marks(struct ud_link *ud)
+{
+    ud->unchecked_lengths = 0;
+    ud->unmarked_refills = 0;
+}
+
+/* For each refill, with one of its packets. A mark is in a cache line of its own, and congestion
+ * control holds back no short packet. So theirs are only sampled, except for a while after any. */
+static inline void ud_sample_mark(struct ud_link *ud, const uint8_t *packet)
+{
+    if (++ud->unmarked_refills % UD_MARK_SAMPLING)
+        return;
+    if (ud_looks_marked(ud, packet))
+        ud_watch_marks(ud);
+    else if (ud->unmarked_refills == UD_MARK_WATCH)
+        ud->unchecked_lengths = UD_SHORT_RECEIVE + 1 - CACHE_LINE;
 }
 
 /* At the next refill. */
@@ -223,7 +255,6 @@ static ALWAYS_INLINE void ud_warm(const struct ud_link *ud)
     __builtin_prefetch(&slot->next->packet);
     __builtin_prefetch(slot->packet);
     const char *next = wr_id_pointer(ud->repost[-1].sge.addr + BUFFER_STRIDE);
-    __builtin_prefetch(next);
     __builtin_prefetch(next + UD_GRH_SIZE);
 }
 
