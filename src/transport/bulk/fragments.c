@@ -41,8 +41,20 @@ void fragments_start_sending(struct part *part)
     struct path_state *path = part_path(part);
     if (path->scheduler->now - path->last_sent_at > IDLE_PERIOD + 16 * path->rtt)
         congestion_restart(&path->congestion);
+    if (part->id & PART_OF_REPLY && !part->transfer->bulk->peer_expects_replies)
+        return;
     part->limit = unscheduled_fragments(part);
     schedule(part);
+}
+
+void fragments_on_reply_rts_acked(struct transfer *transfer)
+{
+    transfer->bulk->peer_expects_replies = true;
+    for (int id = PART_OF_REPLY; id <= PART_OF_REPLY + PART_BODY; id++) {
+        struct part *part = &transfer->parts[id];
+        if (part->state == PART_MOVING && !part->limit && !(part->flags & PART_SCHEDULED))
+            fragments_start_sending(part);
+    }
 }
 
 bool fragments_on_cts(struct bulk *bulk, const struct frame_header *frame)

@@ -7,6 +7,10 @@
 /* Queues the unscheduled fragments. */
 void fragments_start_sending(struct part *part);
 
+/* A connection's first large replies wait for this, since its client may be ready for only a packet
+ * or two for each call. */
+void fragments_on_reply_rts_acked(struct transfer *transfer);
+
 /* Sends up to *budget packets. Returns whether only that or the link's room stopped it. */
 bool fragments_send(struct bulk *bulk, int *budget);
 

@@ -61,6 +61,7 @@ struct bulk {
     uint8_t kind;              /* enum bulk_qp_kind */
     bool reaches_devices;      /* it can move a body that no CPU touches */
     bool sends_replies;
+    bool peer_expects_replies; /* large ones: it has had an RTS, and so made room in its ring */
     bool streams_turn; /* whole messages filled the window, so fragments get its next opening */
 };
 

@@ -9,8 +9,10 @@
 /* How long inline handlers keep the loop from its ring. A longer gap is a pause. */
 #define SLICE (100 * MICROSECOND)
 
-/* A shorter pause holds back no quick handler, whose request costs less to answer than to queue. */
-#define LONG_PAUSE MILLISECOND
+/* A shorter pause holds back no quick handler, whose request costs less to answer than to queue.
+ * But one in so many does, and so times them: they may have become its cause. */
+#define LONG_PAUSE   MILLISECOND
+#define SHORT_PAUSES 16
 
 /* The longest that emptying the ring holds up the queue. */
 #define LONGEST_WATCH MILLISECOND
@@ -340,10 +342,12 @@ void admission_on_pause(struct call_context *context, int64_t paused_at, int64_t
     server->slept = false;
     if (slept || now - paused_at < SLICE || !server->method_count)
         return;
-    server->watching_all |= now - paused_at >= LONG_PAUSE;
-    server_update_gate(server);
-    if (server->watching)
+    bool holds_all = now - paused_at >= LONG_PAUSE || server->max_queue_delay >= 0 ||
+                     ++server->short_pauses % SHORT_PAUSES == 0;
+    if (holds_all ? server->watching_all : server->watching)
         return;
+    server->watching_all = holds_all;
+    server_update_gate(server);
     server->watching = true;
     server->paused_at = paused_at;
     server->resumed_at = now;

@@ -1,6 +1,7 @@
 /*
  * Deadlines, and the wait before a call counts as late. Submitting reads no clock: a call takes the
- * time of the last poll and joins context->recent, and a tick gives those still there a timer.
+ * time of the last poll and joins context->recent, and a tick gives those that linger there a
+ * timer.
  */
 #ifndef VERVE_TRANSPORT_CALL_CALL_TIMERS_H
 #define VERVE_TRANSPORT_CALL_CALL_TIMERS_H

@@ -1,6 +1,7 @@
 #include "transport/call/reply.h"
 
 #include "base/error.h"
+#include "transport/bulk/fragments.h"
 
 #include <errno.h>
 
@@ -25,6 +26,8 @@ static void retire_if_delivered(struct verve_request *request)
 static void on_frame_acked(struct path_state *path, struct frame *frame)
 {
     (void)path;
+    if (frame->header.type == FRAME_REPLY_RTS)
+        fragments_on_reply_rts_acked(request_of_frame(frame)->transfer);
     retire_if_delivered(request_of_frame(frame));
 }
 

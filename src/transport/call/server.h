@@ -69,7 +69,8 @@ struct server {
     /* After a pause of the loop, the ring is emptied into the queues before any timed handler runs;
      * after a long one, before any at all. */
     bool watching, watching_all;
-    bool slept; /* the next pause is a sleep, in which no packet waited */
+    uint8_t short_pauses; /* wraps */
+    bool slept;           /* the next pause is a sleep, in which no packet waited */
     int64_t paused_at, resumed_at;
 
     struct request_queue inline_queue, worker_queue;

@@ -116,8 +116,6 @@ static void start(struct connection *connection, struct call_state *state)
               call_timeout_to_wire(state));
     if (--connection->table.context->spare_calls < 0)
         expect_more_replies(connection->table.context);
-    if (call->response_body_count)
-        bulk_expect(&connection->bulk);
     if ((call->body_count || call->flags & CALL_TRACED ||
          call->request_len > connection->path.max_payload) &&
         !send_in_parts(connection, call))

@@ -31,7 +31,8 @@ struct receive_buffer {
 struct verbs_link {
     struct link link;
     struct ibv_cq *cq;
-    uint32_t repost_count; /* completions since the last refill, plus repost_bias */
+    uint32_t repost_count; /* completions since the last refill, plus repost_bias; not on UD with
+                              verbs */
     uint32_t inline_max;   /* bytes */
     void *arg;
     struct link_upcalls upcalls;

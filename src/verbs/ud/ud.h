@@ -78,7 +78,7 @@ struct ud_link {
     struct verbs_link base;
     struct ibv_qp *qp;         /* NULL if it could not be replaced, and once the link is dead */
     struct ud_slot *building;  /* behind link->packet */
-    struct ud_slot *completed; /* the latest known to have; it stays out of use until another has */
+    struct ud_slot *completed; /* free, but kept back; those in flight follow it */
     struct ud_slot *unposted;  /* the first that `flush` has not posted */
     uint64_t posted_at_flush;  /* link->posted */
 

@@ -177,3 +177,20 @@ Test(overload, a_short_pause__queues_no_quick_request_but_a_long_one_does)
         sim_finish(&sim);
     }
 }
+
+Test(overload, a_quick_handler_that_slows_a_little__is_timed_again)
+{
+    start((struct load){200, 200, 0, 5 * MILLISECOND, false});
+    run_burst(100);
+    cr_assert(server->engine.calls.server.methods->direct);
+    load.handler_time = 20 * MICROSECOND;
+    gap = load.handler_time / 2;
+    stop_at = sim.now + 100 * MILLISECOND;
+    arrive(NULL);
+    sim_run_for(&sim, 30 * MILLISECOND);
+    succeeded = 0;
+    sim_run_for(&sim, 70 * MILLISECOND);
+    cr_assert_gt(succeeded * load.handler_time, 60 * MILLISECOND);
+    cr_assert(sim_settle(&sim, 100 * SECOND));
+    sim_finish(&sim);
+}

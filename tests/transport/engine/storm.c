@@ -82,6 +82,30 @@ Test(storm, a_clients_ring__follows_its_calls_in_flight_and_not_its_slots)
     finish();
 }
 
+static void reply_at_length(verve_request *asked, const void *data, size_t len, void *arg)
+{
+    (void)data, (void)len, (void)arg;
+    sim_reply(asked, request, sizeof(request), NULL);
+}
+
+Test(storm, large_replies_to_a_busy_client__fit_the_ring_that_it_has_asked_for)
+{
+    start(100, 0);
+    cr_assert_eq(methods_set(&server->engine.calls.server, 0, reply_at_length, NULL, false), 0);
+    for (int round = 0; round < 2; round++) {
+        call_on_each(32);
+        client->ring = (uint32_t)(client->nics->link.incoming + client->nics->link.replies);
+        sim_run_for(&sim, 2 * MICROSECOND);
+        sim_pause(client, 500 * MICROSECOND);
+        sim_run_for(&sim, 490 * MICROSECOND);
+        cr_assert(client->arrivals >= (round ? 500 : 100) && !sim.overflows, "%u",
+                  client->arrivals);
+        client->ring = 0;
+        run_until_all_succeed();
+    }
+    finish();
+}
+
 Test(storm, a_call_on_each_of_20000_sessions__takes_few_packets_and_ends_in_silence)
 {
     const int64_t packet_times[] = {MICROSECOND, 20 * MICROSECOND};
