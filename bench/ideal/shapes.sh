@@ -82,7 +82,9 @@ count_shape() {
         [[ ! ${QUICK_COUNT:-} ]] || ((BASH_REMATCH[1] < 25000)) || clock='' words+=(calls=5)
     fi
     preload+=${clock:+:$build/bench/lib$clock-clock.so}
-    figures=$(VERVE_TRANSPORTS=$2 LD_PRELOAD=$preload valgrind -q --tool=callgrind --vgdb=no \
+    # Valgrind would count each byte of a `rep stosb` as an instruction.
+    figures=$(GLIBC_TUNABLES=glibc.cpu.x86_rep_stosb_threshold=1000000 \
+        VERVE_TRANSPORTS=$2 LD_PRELOAD=$preload valgrind -q --tool=callgrind --vgdb=no \
         --fair-sched=yes --instr-atstart=no --collect-atstart=no --compress-strings=no \
         --dump-instr=yes --trace-children=yes --callgrind-out-file="$4" \
         "$1" calls=10000 "${words[@]}") || return

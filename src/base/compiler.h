@@ -10,9 +10,15 @@
 #define NOINLINE      __attribute__((noinline))
 #define COLD          __attribute__((cold, noinline))
 
+/* For the few functions that every small call runs, so that they lie together. */
+#define HOT __attribute__((hot, aligned(CACHE_LINE)))
+
 /* Keeps the compiler from merging this value's load with its neighbours', or from recomputing it.
  */
 #define OPAQUE(variable) __asm__("" : "+r"(variable))
+
+/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+#define prefetch_address(address) __builtin_prefetch((const void *)(address))
 
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 

@@ -69,6 +69,9 @@ struct sge {
  * may miss the first few marks on short packets. */
 typedef void packet_upcall(void *arg, const void *data, size_t len, bool marked);
 
+/* `data` has 8 readable bytes, which probably begin a packet that will soon be delivered. */
+typedef void packet_hint(void *arg, const void *data);
+
 struct link_upcalls {
     packet_upcall *packet;
     /* Once; verve_errmsg() has the reason. Later sends vanish, and the owner closes the path. When

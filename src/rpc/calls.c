@@ -154,7 +154,7 @@ static NOINLINE int submit_indirectly(verve_session *session, struct verve_call 
                                     : call_submit_slowly(&session->connection, call);
 }
 
-int verve_submit(verve_session *session, struct verve_call *call)
+HOT int verve_submit(verve_session *session, struct verve_call *call)
 {
     return is_awake_owner(session_endpoint(session)) ? call_submit(&session->connection, call)
                                                      : submit_indirectly(session, call);

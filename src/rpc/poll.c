@@ -113,7 +113,7 @@ static unsigned peek(const atomic_uint *word)
 static ALWAYS_INLINE int receive_ud(struct link *link, bool direct)
 {
     return direct ? ud_direct_poll_cq(ud_link_of(link), receive_datagram)
-                  : ud_poll_cq(ud_link_of(link), receive_datagram);
+                  : ud_poll_cq(ud_link_of(link), receive_datagram, receive_prefetch);
 }
 
 static ALWAYS_INLINE int receive_rc(struct link *link, bool direct)
@@ -174,38 +174,38 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
     return finish(endpoint, work);
 }
 
-static __attribute__((flatten)) int poll_ud(struct verve_endpoint *endpoint)
+static HOT __attribute__((flatten)) int poll_ud(struct verve_endpoint *endpoint)
 {
     return poll_inlined(endpoint, UD, false);
 }
 
-static __attribute__((flatten)) int poll_rc(struct verve_endpoint *endpoint)
+static HOT __attribute__((flatten)) int poll_rc(struct verve_endpoint *endpoint)
 {
     return poll_inlined(endpoint, RC, false);
 }
 
-static __attribute__((flatten)) int poll_ud_and_rc(struct verve_endpoint *endpoint)
+static HOT __attribute__((flatten)) int poll_ud_and_rc(struct verve_endpoint *endpoint)
 {
     return poll_inlined(endpoint, UD | RC, false);
 }
 
-static DIRECT_CPU __attribute__((flatten)) int poll_direct_ud(struct verve_endpoint *endpoint)
+static DIRECT_CPU HOT __attribute__((flatten)) int poll_direct_ud(struct verve_endpoint *endpoint)
 {
     return poll_inlined(endpoint, UD, true);
 }
 
-static DIRECT_CPU __attribute__((flatten)) int poll_direct_rc(struct verve_endpoint *endpoint)
+static DIRECT_CPU HOT __attribute__((flatten)) int poll_direct_rc(struct verve_endpoint *endpoint)
 {
     return poll_inlined(endpoint, RC, true);
 }
 
-static DIRECT_CPU __attribute__((flatten)) int
+static DIRECT_CPU HOT __attribute__((flatten)) int
 poll_direct_ud_and_rc(struct verve_endpoint *endpoint)
 {
     return poll_inlined(endpoint, UD | RC, true);
 }
 
-static DIRECT_CPU __attribute__((flatten)) int poll_dc(struct verve_endpoint *endpoint)
+static DIRECT_CPU HOT __attribute__((flatten)) int poll_dc(struct verve_endpoint *endpoint)
 {
     struct scheduler *scheduler = &endpoint->engine.scheduler;
     struct link *dc = endpoint->in_use[VERVE_TRANSPORT_DC];
@@ -220,7 +220,7 @@ static DIRECT_CPU __attribute__((flatten)) int poll_dc(struct verve_endpoint *en
     return finish(endpoint, work);
 }
 
-static __attribute__((flatten)) int poll_shm(struct verve_endpoint *endpoint)
+static HOT __attribute__((flatten)) int poll_shm(struct verve_endpoint *endpoint)
 {
     struct scheduler *scheduler = &endpoint->engine.scheduler;
     struct link *shm = endpoint->in_use[VERVE_TRANSPORT_SHM];
@@ -284,7 +284,7 @@ static NOINLINE int poll_if_armed(struct verve_endpoint *endpoint)
     return disarm(endpoint) ? endpoint->poll(endpoint) : refuse_thread(endpoint);
 }
 
-int verve_poll(verve_endpoint *endpoint)
+HOT int verve_poll(verve_endpoint *endpoint)
 {
     return is_awake_poller(endpoint) ? endpoint->poll(endpoint) : poll_if_armed(endpoint);
 }

@@ -219,7 +219,7 @@ static NOINLINE int reply_beyond_store(verve_request *request, const void *data,
     return 0;
 }
 
-int verve_reply(verve_request *request, const void *data, size_t len)
+HOT int verve_reply(verve_request *request, const void *data, size_t len)
 {
     if (!is_awake_owner(request_endpoint(request)) || !reply_is_simple(request, len))
         return reply_beyond_store(request, data, len);

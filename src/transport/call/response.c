@@ -112,6 +112,7 @@ void call_on_reply(struct path_state *path, const struct frame_header *frame)
 {
     struct connection *connection = connection_of(path);
     size_t index = frame->slot;
+    OPAQUE(index); /* or it is widened twice */
     struct slot *slot = &connection->table.slots[index];
     struct verve_call *call = slot->owner;
     size_t len = frame->len;

@@ -340,7 +340,7 @@ _Static_assert(offsetof(struct verve_call, cancelling) ==
                    offsetof(struct verve_call, response_body_count) + sizeof(int32_t),
                "call_submit reads them as one");
 
-int call_submit(struct connection *connection, struct verve_call *call)
+HOT int call_submit(struct connection *connection, struct verve_call *call)
 {
     struct call_state *state = call_state(call);
     int64_t timeout = call_timeout(connection, call);

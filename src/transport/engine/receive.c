@@ -101,6 +101,11 @@ static NOINLINE void receive_other_frame(struct path_state *path, const struct f
         path_count_drop(path, VERVE_DROPS_MALFORMED);
 }
 
+static ALWAYS_INLINE const char *next_frame(const char *at)
+{
+    return (const char *)ROUND_UP((uintptr_t)at, 8); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 static ALWAYS_INLINE void receive_frames(struct path_state *path, const char *at, const char *end)
 {
     const struct call_table *table = &connection_of(path)->table;
@@ -118,7 +123,7 @@ static ALWAYS_INLINE void receive_frames(struct path_state *path, const char *at
             call_on_reply(path, frame);
         else
             receive_other_frame(path, frame);
-    } while (unlikely(at != end) && (at += -(uintptr_t)at % 8) < end);
+    } while (unlikely(at != end) && (at = next_frame(at)) < end);
 }
 
 /* Whether the packet is a fragment that overtook the RTS of its message. */
@@ -242,6 +247,17 @@ __attribute__((flatten)) void receive_packet(void *engine, const void *data, siz
     struct path_state *path;
     if (find_path(engine, data, len, marked, &path))
         receive_on(path, data, len, marked, path->reliable);
+}
+
+void receive_prefetch(void *engine, const void *data)
+{
+    uint64_t id;
+    memcpy(&id, data, sizeof(id));
+    uintptr_t path = (uintptr_t)id_table_entry(&((struct engine *)engine)->scheduler.ids, id)->path;
+    uintptr_t connection = path - offsetof(struct connection, path); /* of none, perhaps */
+    prefetch_address(connection + offsetof(struct connection, table.first_slots));
+    prefetch_address(connection + offsetof(struct connection, table.context));
+    prefetch_address(connection + offsetof(struct connection, path.link_path));
 }
 
 void receive_datagram(void *engine, const void *data, size_t len, bool marked)

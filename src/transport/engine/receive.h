@@ -13,4 +13,7 @@ packet_upcall receive_datagram, receive_reliably;
 /* For struct bulk_context. */
 struct part *receive_find_part(struct bulk *bulk, const struct frame_header *frame);
 
+/* Fetches the cache lines that the packet's session will need. */
+packet_hint receive_prefetch;
+
 #endif

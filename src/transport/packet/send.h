@@ -68,6 +68,19 @@ static ALWAYS_INLINE void send_write_header(struct path_state *path, void *packe
     header->ack = ack;
 }
 
+/* With one load of the whole word, as it was stored. */
+static ALWAYS_INLINE uint64_t send_frame_detail(const struct frame *frame)
+{
+    uint64_t detail = frame->header.detail;
+    OPAQUE(detail);
+    return detail;
+}
+
+static ALWAYS_INLINE size_t send_frame_end(const struct frame *frame, size_t used)
+{
+    return frame_span(used + (uint16_t)send_frame_detail(frame));
+}
+
 /* Copies the frame to packet + used, and returns the new length. `wide`: the caller is compiled for
  * copy_wide. */
 static ALWAYS_INLINE size_t send_frame(struct frame *frame, char *packet, size_t used,
@@ -75,11 +88,10 @@ static ALWAYS_INLINE size_t send_frame(struct frame *frame, char *packet, size_t
 {
     char *at = packet + used;
     struct frame_header *header = (struct frame_header *)at;
-    uint64_t detail = frame->header.detail;
-    OPAQUE(detail);
+    uint64_t detail = send_frame_detail(frame);
     size_t len = (uint16_t)detail;
     /* Padding must not show what an earlier packet left there. */
-    size_t end = frame_span(used + len);
+    size_t end = send_frame_end(frame, used);
     OPAQUE(end);
     memset(packet + end - 8, 0, 8);
     header->subject = frame->header.subject;
@@ -98,15 +110,18 @@ static ALWAYS_INLINE size_t send_fill(struct path_state *path, char *packet, siz
                                       bool reliable, bool wide, bool *took_all)
 {
     struct frame *frame = path->queue;
-    used = send_frame(frame, packet, used, path->header.number, reliable, wide);
+    uint32_t number = path->header.number;
+    used = send_frame(frame, packet, used, number, reliable, wide);
     while (unlikely(path->queue_end != &frame->next)) {
         frame = frame->next;
-        if (unlikely(used + sizeof(frame->header) + frame->header.len > path->mtu)) {
+        __builtin_prefetch(packet + used +
+                           3 * (size_t)CACHE_LINE); /* a buffer's later lines are cold */
+        if (unlikely(send_frame_end(frame, used) > path->mtu)) {
             path->queue = frame;
             *took_all = false;
             return used;
         }
-        used = send_frame(frame, packet, used, path->header.number, reliable, wide);
+        used = send_frame(frame, packet, used, number, reliable, wide);
     }
     path->queue_end = &path->queue;
     *took_all = true;

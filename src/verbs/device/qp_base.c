@@ -125,6 +125,7 @@ void qp_base_detach(struct verbs_link *base, struct qp_base *qp)
 {
     pthread_mutex_lock(&base->lock);
     qp->fault = FAULT_CLOSED;
+    qp->inline_below = 0;
     list_remove(&qp->node);
     pthread_mutex_unlock(&base->lock);
 }
@@ -132,6 +133,7 @@ void qp_base_detach(struct verbs_link *base, struct qp_base *qp)
 static void fail_locked(struct verbs_link *base, struct qp_base *qp, enum fault fault)
 {
     qp->fault = fault;
+    qp->inline_below = 0;
     list_remove(&qp->node);
     list_append(&base->failing, &qp->node);
 }

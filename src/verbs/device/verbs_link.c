@@ -14,8 +14,8 @@
 #define RING_GROWTH_MAX 8  /* times the usual size; each takes half of LARGE_MEMLOCK */
 #define CQ_ENTRY_SIZE   64 /* bytes, on most NICs */
 #define SQ_ENTRY_SIZE   256
-#define LEAST_POSTED    128 /* packets, for large messages that nothing has announced */
-#define SMALL_REFILL    8   /* buffers */
+#define LEAST_POSTED    64 /* packets */
+#define SMALL_REFILL    8  /* buffers */
 
 /* Keeps stray packets out; it is no secret, so the clock will do while entropy is short. */
 uint32_t random_word(void)

@@ -37,7 +37,8 @@ struct verbs_link {
     void *arg;
     struct link_upcalls upcalls;
     struct async_events events;
-    _Alignas(CACHE_LINE) struct ibv_wc completions[LINK_BATCH];
+    _Alignas(CACHE_LINE) struct ibv_wc
+        completions[LINK_BATCH + 1]; /* one more, for looking ahead */
 
     struct nic *nic;
     struct device *device;

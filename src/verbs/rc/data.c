@@ -49,13 +49,18 @@ void rc_send(struct link *link, struct path *path, size_t len)
 {
     struct rc_link *rc = rc_link_of(link);
     struct rc_queue *queue = rc_queue_of_path(path);
-    if (unlikely(queue->base.fault))
-        return;
+    bool is_inline = (uint16_t)len < queue->base.inline_below;
+    if (unlikely(!is_inline)) {
+        if (unlikely(queue->base.fault))
+            return;
+        is_inline = len <= rc->base.inline_max && !queue->first_queued;
+        queue->base.inline_below = is_inline ? (uint16_t)(rc->base.inline_max + 1) : 0;
+    }
     struct rc_slot *slot = rc->building;
     slot->sge.length = (uint32_t)len;
     slot->wr.wr_id = rc_wr_id(queue, queue->sent);
     rc_count_send(queue);
-    if (likely((uint32_t)len <= rc->base.inline_max && !queue->first_queued)) {
+    if (likely(is_inline)) {
         slot->wr.send_flags = IBV_SEND_INLINE;
         post_sends(rc, queue, &slot->wr, &slot->wr);
     } else {

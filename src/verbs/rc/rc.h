@@ -56,7 +56,7 @@ enum rc_stage {
 };
 
 /* With many peers each is cold. A short send on verbs touches one cache line of it, which ends with
- * base.fault; a direct one also touches the line before. */
+ * base.inline_below; a direct one also touches the line before. */
 struct rc_queue {
     alignas(RC_QUEUE_ALIGNMENT) struct direct_sq sq;
     struct rc_queue *next_by_number;
@@ -100,7 +100,7 @@ struct rc_queue {
 };
 
 _Static_assert(offsetof(struct rc_queue, qp) == CACHE_LINE &&
-                   offsetof(struct rc_queue, base.role) < 2 * (size_t)CACHE_LINE,
+                   offsetof(struct rc_queue, base.inline_below) < 2 * (size_t)CACHE_LINE,
                "the fields of a short send share a line");
 
 struct rc_pool_block;

@@ -18,24 +18,32 @@ static COLD void post_failed(struct ud_link *ud, int result)
 static ALWAYS_INLINE struct ud_slot *take_slot(struct ud_link *ud, struct ibv_ah *ah,
                                                uint32_t qp_number, uint32_t q_key)
 {
-    struct ud_slot *slot = ud_take_slot(ud);
+    struct ud_slot *slot = ud->building;
     slot->wr.wr.ud.ah = ah;
     slot->wr.wr.ud.remote_qpn = qp_number;
     slot->wr.wr.ud.remote_qkey = q_key;
-    return slot;
+    return ud_take_slot(ud);
+}
+
+static ALWAYS_INLINE struct ud_slot *queue_packet(struct ud_link *ud, const struct ud_path *to,
+                                                  size_t len, unsigned flag_mask)
+{
+    struct ud_slot *slot = ud->building;
+    slot->sge[0].length = (uint32_t)len;
+    slot->wr.send_flags = slot->flags & flag_mask;
+    return take_slot(ud, to->ah, to->qp_number, to->q_key);
 }
 
 void ud_send(struct link *link, struct path *path, size_t len)
 {
     struct ud_link *ud = ud_link_of(link);
-    const struct ud_path *to = ud_path_of(path);
-    if (unlikely(to->base.fault))
-        return;
-    struct ud_slot *slot = take_slot(ud, to->ah, to->qp_number, to->q_key);
-    slot->sge[0].length = (uint32_t)len;
-    slot->wr.send_flags = slot->flags;
-    if (unlikely((uint32_t)len > ud->base.inline_max))
-        slot->wr.send_flags &= ~IBV_SEND_INLINE;
+    struct ud_path *to = ud_path_of(path);
+    if (likely((uint16_t)len < to->base.inline_below)) {
+        queue_packet(ud, to, len, ~0u);
+    } else if (likely(!to->base.fault)) {
+        to->base.inline_below = (uint16_t)(ud->base.inline_max + 1);
+        queue_packet(ud, to, len, len > ud->base.inline_max ? ~(unsigned)IBV_SEND_INLINE : ~0u);
+    }
 }
 
 void ud_send_from(struct link *link, struct path *path, size_t len, const struct sge *payload)
@@ -44,11 +52,9 @@ void ud_send_from(struct link *link, struct path *path, size_t len, const struct
     const struct ud_path *to = ud_path_of(path);
     if (unlikely(to->base.fault))
         return;
-    struct ud_slot *slot = take_slot(ud, to->ah, to->qp_number, to->q_key);
-    slot->sge[0].length = (uint32_t)len;
+    struct ud_slot *slot = queue_packet(ud, to, len, ~(unsigned)IBV_SEND_INLINE);
     slot->sge[1] = (struct ibv_sge){(uintptr_t)payload->base, payload->len, payload->key};
     slot->wr.num_sge = payload->len ? 2 : 1; /* some NICs read a length of 0 as 2 GiB */
-    slot->wr.send_flags = slot->flags & ~IBV_SEND_INLINE;
     slot->posted = ++link->posted;
 }
 

@@ -244,7 +244,7 @@ NOINLINE int ud_poll(struct link *link)
     if (ud->base.dead || ud->restarting)
         return work;
     packet_upcall *deliver = ud->base.upcalls.packet;
-    return work + (link->direct ? ud_direct_poll_cq(ud, deliver) : ud_poll_cq(ud, deliver));
+    return work + (link->direct ? ud_direct_poll_cq(ud, deliver) : ud_poll_cq(ud, deliver, NULL));
 }
 
 static void ud_grow(struct link *link)

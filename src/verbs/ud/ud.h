@@ -61,7 +61,7 @@ struct ah_entry {
     struct slow_job destruction;
 };
 
-/* A send reads up to base.fault. */
+/* A send reads up to base.inline_below. */
 struct ud_path {
     struct ah_entry *entry; /* NULL until connected */
     union {
@@ -259,7 +259,7 @@ static ALWAYS_INLINE void ud_warm(const struct ud_link *ud)
 }
 
 /* All of `poll` while no event is pending. Inline, so that a caller's own `deliver` can be too. */
-static ALWAYS_INLINE int ud_poll_cq(struct ud_link *ud, packet_upcall *deliver)
+static ALWAYS_INLINE int ud_poll_cq(struct ud_link *ud, packet_upcall *deliver, packet_hint *hint)
 {
     if (unlikely(ud->repost >= ud->repost_due))
         ud_refill(ud);
@@ -268,11 +268,18 @@ static ALWAYS_INLINE int ud_poll_cq(struct ud_link *ud, packet_upcall *deliver)
     if (count <= 0)
         return count ? verbs_link_fail(&ud->base) : 0;
     volatile int polled = count; /* so that it takes no register while handlers run */
-    for (int left = count; left; left--, completion++) {
+    if (hint && count > 1)
+        ud->base.completions[count].wr_id = completion->wr_id;
+    for (;;) {
         if (likely(is_good_receive(completion)))
             ud_receive(ud, completion, deliver);
         else
             ud_complete_other(ud, completion);
+        if (!--count)
+            break;
+        completion++;
+        if (hint) /* a send's wr_id leads into its slot, which does no harm */
+            hint(ud->base.arg, wr_id_pointer(completion[1].wr_id + UD_GRH_SIZE));
     }
     return polled;
 }
