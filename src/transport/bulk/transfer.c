@@ -17,9 +17,7 @@ struct transfer *transfer_new(struct bulk *bulk, struct frame *rts)
     struct transfer *transfer = pool_get(&bulk->context->transfers, sizeof(*transfer));
     if (!transfer)
         return NULL;
-    /* The congestion window opens slowly enough for this to be in time. Half is for
-     * acknowledgements. */
-    path_expect(bulk->path, 2 * bulk->path->window);
+    bulk_expect(bulk); /* the congestion window opens slowly enough for this to be in time */
     *transfer = (struct transfer){.bulk = bulk, .rts = rts};
     list_init(&transfer->room);
     list_init(&transfer->settling);

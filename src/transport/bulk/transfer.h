@@ -40,4 +40,10 @@ void part_stop(struct part *part);
 void transfer_settle(struct transfer *transfer, void (*settled)(struct transfer *transfer));
 void transfers_settle(struct bulk_context *context, struct scheduler *scheduler);
 
+/* Has the link ready for a large message's fragments, and as many acknowledgements. */
+static inline void bulk_expect(struct bulk *bulk)
+{
+    path_expect(bulk->path, 2 * bulk->path->window);
+}
+
 #endif

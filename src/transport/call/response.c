@@ -2,6 +2,7 @@
 
 #include "transport/call/goaway.h"
 #include "transport/call/submit.h"
+#include "transport/packet/acks.h"
 
 #include <errno.h>
 
@@ -206,6 +207,9 @@ bool call_on_reply_rts(struct connection *connection, const struct frame_header 
     if (!sizes ||
         (uint64_t)sizes->size[PART_DATA] + sizes->size[PART_BODY] > connection->max_message)
         return false;
+    bulk_expect(&connection->bulk); /* the server takes our acknowledgement for that */
+    if (!connection->path.local && (!inline_data || sizes->size[PART_BODY]))
+        acks_hasten(&connection->path);
     struct call_state *state = answered_call(connection, frame);
     if (!state || (state->transfer && state->transfer->has_reply) ||
         !ask_for_place(state, sizes, inline_data))
