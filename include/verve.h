@@ -457,7 +457,7 @@ enum verve_counter {
     VERVE_PACKETS_RECEIVED,
     VERVE_RETRANSMITS, /* messages, fragments and control frames sent again */
     VERVE_PROBES,      /* sent because a reply or an acknowledgement is late */
-    VERVE_ECN_MARKS,   /* packets received with CE */
+    VERVE_ECN_MARKS,   /* packets received with CE; UD can miss the first on short packets */
     VERVE_DROPS_DUPLICATE,
     VERVE_DROPS_MALFORMED,
     VERVE_DROPS_STRANGER, /* of no live session; endpoint only */

@@ -98,7 +98,7 @@ const struct config_key config_keys[] = {
      "Whether UD and UDP sessions slow down on network delay and ECN marks.",
      YES_OR_NO, .flags = KEY_SESSION},
     {"receive_ring", FIELD(receive_ring), &type_count, "auto",
-     "The packets that the receive ring holds. On a NIC, auto posts more as sessions open.",
+     "The packets that the receive ring holds. On a NIC, auto posts more as sessions and calls grow.",
      RANGE(16, 16384), WORDS(WORD("auto", 0))},
     {"udp_port", FIELD(udp_port), &type_count, "0",
      "The port of the UDP transport's data socket. 0 picks a free one.",

@@ -68,10 +68,10 @@ void connection_start(struct connection *connection, struct link *link, struct p
     bulk->reaches_devices = parameters->bulk_qps && !parameters->keys;
     connection->max_message = parameters->max_message;
     path_start(path, link, link_path, parameters);
-    /* A request in each slot, or the first fragments of a large one. A client counts its calls. */
-    uint32_t fragments = link->reliable ? 0 : congestion_window(&path->congestion);
-    if (!table->is_client)
+    if (!table->is_client) { /* a request in each slot, or the first fragments of a large one */
+        uint32_t fragments = link->reliable ? 0 : congestion_window(&path->congestion);
         path_expect(path, MIN(MAX(parameters->slots, fragments), path->window));
+    }
     failover_start(path, connection->table.is_client, parameters);
     path_count(path, VERVE_CONNECTS, 1);
     counter_set(&path->counters, VERVE_SESSIONS, 1);

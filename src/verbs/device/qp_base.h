@@ -30,8 +30,7 @@ struct qp_base {
     uint8_t status; /* enum ibv_wc_status */
     uint8_t role;   /* enum role */
     uint8_t tos;
-    uint16_t
-        inline_below; /* bytes; a shorter send needs no other check. 0 until one has had them */
+    uint16_t inline_below; /* bytes; a shorter send needs no other check, so a fault zeroes it */
     uint8_t service_level, hop_limit;
     uint16_t wire_mtu;     /* bytes in one RDMA packet; under the link's lock */
     atomic_uint qp_events; /* enum qp_event; RC only */

@@ -31,14 +31,12 @@ struct receive_buffer {
 struct verbs_link {
     struct link link;
     struct ibv_cq *cq;
-    uint32_t repost_count; /* completions since the last refill, plus repost_bias; not on UD with
-                              verbs */
+    uint32_t repost_count; /* RC and direct UD: completions since the refill, plus repost_bias */
     uint32_t inline_max;   /* bytes */
     void *arg;
     struct link_upcalls upcalls;
     struct async_events events;
-    _Alignas(CACHE_LINE) struct ibv_wc
-        completions[LINK_BATCH + 1]; /* one more, for looking ahead */
+    _Alignas(CACHE_LINE) struct ibv_wc completions[LINK_BATCH + 1]; /* 1 to look ahead */
 
     struct nic *nic;
     struct device *device;

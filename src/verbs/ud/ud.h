@@ -258,7 +258,8 @@ static ALWAYS_INLINE void ud_warm(const struct ud_link *ud)
     __builtin_prefetch(next + UD_GRH_SIZE);
 }
 
-/* All of `poll` while no event is pending. Inline, so that a caller's own `deliver` can be too. */
+/* All of `poll` while no event is pending. Inline, so that a caller's own `deliver` can be too.
+ * `hint` may be NULL. */
 static ALWAYS_INLINE int ud_poll_cq(struct ud_link *ud, packet_upcall *deliver, packet_hint *hint)
 {
     if (unlikely(ud->repost >= ud->repost_due))
