@@ -113,7 +113,7 @@ static unsigned peek(const atomic_uint *word)
 static ALWAYS_INLINE int receive_ud(struct link *link, bool direct)
 {
     return direct ? ud_direct_poll_cq(ud_link_of(link), receive_datagram)
-                  : ud_poll_cq(ud_link_of(link), receive_datagram, receive_prefetch);
+                  : ud_poll_cq(ud_link_of(link), receive_prefetched_datagram, receive_prefetch);
 }
 
 static ALWAYS_INLINE int receive_rc(struct link *link, bool direct)
@@ -158,6 +158,13 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
     }
     if (!path)
         return finish(endpoint, work);
+    if (!direct && inlined & UD && !path->next_dirty && (inlined == UD || !path->reliable)) {
+        transmit_top(scheduler, path, ud, false, false, ud_send_last);
+        if (likely(!(path = scheduler->dirty))) {
+            flush_inlined(ud, rc, inlined & RC, direct);
+            return finish(endpoint, work);
+        }
+    }
     do {
         bool on_ud = inlined == UD || (inlined & UD && !path->reliable);
         if (direct && on_ud)

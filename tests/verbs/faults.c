@@ -342,6 +342,32 @@ Test(faults, path_close__an_idle_link_frees_the_handle_after_its_last_send)
     cr_assert_eq(far.received, 2);
 }
 
+Test(faults, send_last__keeps_its_order_its_room_and_its_address_handle)
+{
+    only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);
+    if (is_direct())
+        cr_skip_test("the direct path builds short packets in the NIC's ring");
+    uint64_t handles = live(SIMNIC_AH);
+    uint32_t received = far.received;
+    uint32_t moves = 0;
+    struct connection other = connect_ends();
+    for (uint32_t i = 0; i < 600; i++) {
+        if (i % 100 == 50)
+            queue_packet(other.near, 32);
+        pump_until(can_send(other.near) && other.near->sent - (far.received - received) < 200);
+        void *packet = near.link->packet;
+        fill_packet(packet, other.near->sent++, 32);
+        ud_send_last(near.link, other.near->path, 32);
+        moves += near.link->packet != packet;
+        if (i > 300)
+            pump_until(far.received == received + other.near->sent);
+    }
+    cr_assert_lt(moves, 320);
+    disconnect(other);
+    pump_until(live(SIMNIC_AH) == handles);
+    expect_no_harm();
+}
+
 Test(faults, path_connect__renews_a_shared_handle_with_a_stale_mac)
 {
     only_on(VERVE_TRANSPORT_UD, VERVE_TRANSPORT_UD);

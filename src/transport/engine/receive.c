@@ -226,14 +226,15 @@ static ALWAYS_INLINE bool find_path(struct engine *engine, const struct packet_h
         return false;
     }
     *path = entry->path;
-    slots_prefetch(&connection_of(*path)->table);
     count_packet(*path, len);
     return true;
 }
 
 static ALWAYS_INLINE void receive_on(struct path_state *path, const struct packet_header *header,
-                                     size_t len, bool marked, bool reliable)
+                                     size_t len, bool marked, bool reliable, bool prefetched)
 {
+    if (!prefetched)
+        slots_prefetch(&connection_of(path)->table);
     if (reliable || likely(!marked && acks_take_expected(path, header)))
         receive_frames(path, (const char *)header + short_header_size(reliable),
                        (const char *)header + len);
@@ -246,7 +247,7 @@ __attribute__((flatten)) void receive_packet(void *engine, const void *data, siz
 {
     struct path_state *path;
     if (find_path(engine, data, len, marked, &path))
-        receive_on(path, data, len, marked, path->reliable);
+        receive_on(path, data, len, marked, path->reliable, false);
 }
 
 void receive_prefetch(void *engine, const void *data)
@@ -264,12 +265,19 @@ void receive_datagram(void *engine, const void *data, size_t len, bool marked)
 {
     struct path_state *path;
     if (find_path(engine, data, len, marked, &path))
-        receive_on(path, data, len, marked, false);
+        receive_on(path, data, len, marked, false, false);
+}
+
+void receive_prefetched_datagram(void *engine, const void *data, size_t len, bool marked)
+{
+    struct path_state *path;
+    if (find_path(engine, data, len, marked, &path))
+        receive_on(path, data, len, marked, false, true);
 }
 
 void receive_reliably(void *engine, const void *data, size_t len, bool marked)
 {
     struct path_state *path;
     if (find_path(engine, data, len, marked, &path))
-        receive_on(path, data, len, marked, true);
+        receive_on(path, data, len, marked, true, false);
 }

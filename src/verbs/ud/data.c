@@ -131,6 +131,38 @@ void ud_flush(struct link *link)
         ud_post_queued(link);
 }
 
+static NOINLINE void end_slotless_run(struct ud_link *ud)
+{
+    if (ud->unposted == ud->building) /* the path has failed */
+        return;
+    ud->slotless_end = ud->building->previous;
+    post_queued_signalled(ud);
+}
+
+void ud_send_last(struct link *link, struct path *path, size_t len)
+{
+    struct ud_link *ud = ud_link_of(link);
+    const struct ud_path *to = ud_path_of(path);
+    if (unlikely((uint16_t)len >= to->base.inline_below || ud->unposted != ud->building ||
+                 !ud->slotless_room)) {
+        ud_send(link, path, len);
+        if (likely(ud->slotless_room || ud->slotless_end))
+            ud_post_queued(link);
+        else
+            end_slotless_run(ud);
+        return;
+    }
+    ud->slotless_ahs[--ud->slotless_room] = ud->slotless.wr.ud.ah = to->ah;
+    ud->slotless.wr.ud.remote_qpn = to->qp_number;
+    ud->slotless.wr.ud.remote_qkey = to->q_key;
+    ud->slotless_sge.addr = (uintptr_t)link->packet;
+    ud->slotless_sge.length = (uint32_t)len;
+    struct ibv_send_wr *refused;
+    int error = ibv_post_send(ud->qp, &ud->slotless, &refused);
+    if (unlikely(error))
+        post_failed(ud, error);
+}
+
 /* Only a later signalled send shows that an unsignalled one is over. On an idle link that has to
  * be an empty packet, which the peer's link drops. */
 static void send_empty_packet(struct ud_link *ud, const struct ibv_send_wr *like)
@@ -142,9 +174,25 @@ static void send_empty_packet(struct ud_link *ud, const struct ibv_send_wr *like
     post_queued_signalled(ud);
 }
 
+static bool still_sending_slotless(struct ud_link *ud, const struct ibv_ah *ah)
+{
+    size_t at = ud->slotless_room;
+    while (at < UD_SLOTLESS && ud->slotless_ahs[at] != ah)
+        at++;
+    if (at < UD_SLOTLESS && !ud->slotless_end && ud->base.link.packet) {
+        while (ud->slotless_room)
+            ud->slotless_ahs[--ud->slotless_room] = NULL;
+        ud->slotless_end = ud->building;
+        send_empty_packet(ud, &ud->slotless);
+    }
+    return at < UD_SLOTLESS;
+}
+
 bool ud_still_sending(struct ud_link *ud, const struct ibv_ah *ah)
 {
     ud_flush(&ud->base.link);
+    if (still_sending_slotless(ud, ah))
+        return true;
     const struct ud_slot *user = NULL;
     bool covered = false;
     for (const struct ud_slot *slot = ud->completed->next; slot != ud->building;
@@ -195,6 +243,10 @@ NOINLINE void ud_complete_other(struct ud_link *ud, const struct ibv_wc *complet
     }
     struct ud_slot *slot = wr_id_pointer(completion->wr_id - WR_ID_OTHER);
     ud->completed = slot;
+    if (slot == ud->slotless_end) {
+        ud->slotless_room = UD_SLOTLESS;
+        ud->slotless_end = NULL;
+    }
     if (slot->flags & IBV_SEND_SIGNALED)
         reuse_group_next(ud, slot);
     ud->base.link.packet = ud->building->packet;

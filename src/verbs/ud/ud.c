@@ -37,6 +37,8 @@ static void forget_sends(struct ud_link *ud)
 {
     ud->building = ud->slots;
     ud->completed = ud->slots->previous;
+    ud->slotless_room = UD_SLOTLESS;
+    ud->slotless_end = NULL;
     refuse_sends(ud);
     ud->base.link.completed = ud->base.link.posted;
     for (uint32_t i = 0; i < ud->slot_count; i++) {
@@ -75,7 +77,7 @@ static int create_queue_pair(struct ud_link *ud)
         .qp_context = &ud->qp_events,
         .send_cq = ud->base.cq,
         .recv_cq = ud->base.cq,
-        .cap = {.max_send_wr = ud->slot_count,
+        .cap = {.max_send_wr = ud->slot_count + (ud->base.link.direct ? 0 : UD_SLOTLESS),
                 .max_recv_wr = ud->base.ring_size,
                 .max_send_sge = COUNT_OF(ud->slots->sge),
                 .max_recv_sge = 1},
@@ -324,6 +326,12 @@ static int create_slots(struct ud_link *ud, char *memory)
         slot->wr.sg_list = slot->sge;
         slot->wr.opcode = IBV_WR_SEND;
     }
+    ud->slotless_sge = ud->slots->sge[0];
+    ud->slotless = (struct ibv_send_wr){.wr_id = ud->slots->wr.wr_id, /* only for a failure */
+                                        .sg_list = &ud->slotless_sge,
+                                        .num_sge = 1,
+                                        .opcode = IBV_WR_SEND,
+                                        .send_flags = IBV_SEND_INLINE};
     forget_sends(ud);
     forget_receives(ud);
     return 0;
@@ -334,12 +342,12 @@ static int set_up(struct ud_link *ud, const struct link_options *options)
     struct verbs_link *base = &ud->base;
     const struct ibv_device_attr *limits = &base->device->limits;
     int slots = memlock_is_large() ? SLOTS_LARGE : SLOTS_SMALL;
-    while (slots > limits->max_qp_wr)
+    while (slots > 2 && slots + UD_SLOTLESS > limits->max_qp_wr)
         slots /= 2;
     ud->slot_count = (uint32_t)slots;
     ud->group_mask = MIN(GROUP_MAX, ud->slot_count / 2) - 1;
     verbs_link_size_ring(base, options->receive_ring, USUAL_RING,
-                         MIN(limits->max_qp_wr, limits->max_cqe - slots));
+                         MIN(limits->max_qp_wr, limits->max_cqe - slots - UD_SLOTLESS));
     if (base->ring_size <= REFILL_LIMIT)
         return fail(-ENOTSUP, "%s has receive queues of only %u entries, and UD needs over %d",
                     base->device->name, base->ring_size, REFILL_LIMIT);
@@ -351,7 +359,8 @@ static int set_up(struct ud_link *ud, const struct link_options *options)
     if (!error)
         error = create_slots(ud, slot_memory);
     /* The shortest direct request takes half the blocks of the longest. */
-    uint32_t cq_entries = base->ring_size + ud->slot_count * (base->link.direct ? 2 : 1);
+    uint32_t cq_entries =
+        base->ring_size + ud->slot_count + (base->link.direct ? ud->slot_count : UD_SLOTLESS);
     if (!error)
         error = verbs_link_open_cq(base, base->link.direct ? 1 : cq_entries);
     if (!error && base->link.direct)

@@ -15,6 +15,9 @@
 #define UD_MARK_SAMPLING 8                   /* refills */
 #define UD_MARK_WATCH    64                  /* refills */
 
+/* Sends that may be in the queue without a slot; see ud_send_last. */
+#define UD_SLOTLESS 32
+
 /* Flow labels, and so address handles, among which the paths to one host spread. */
 #define UD_FLOWS 8
 
@@ -81,6 +84,14 @@ struct ud_link {
     struct ud_slot *completed; /* free, but kept back; those in flight follow it */
     struct ud_slot *unposted;  /* the first that `flush` has not posted */
     uint64_t posted_at_flush;  /* link->posted */
+
+    /* Sends without a slot are unsignalled. When they have used up their room, a signalled slot
+     * follows them, and its completion gives all of it back. */
+    struct ibv_send_wr slotless;
+    struct ibv_sge slotless_sge;
+    size_t slotless_room;
+    const struct ud_slot *slotless_end;             /* that slot; or NULL */
+    const struct ibv_ah *slotless_ahs[UD_SLOTLESS]; /* theirs, from `slotless_room` on */
 
     struct ud_receive *repost; /* the first in `reposts` that has no used buffer */
     struct ud_receive *repost_due;
@@ -166,6 +177,10 @@ void ud_request_restart(struct link *link);
 
 /* All of `flush`, unless there has been a send_from. */
 void ud_post_queued(struct link *link);
+
+/* ud_send and then ud_post_queued, on verbs. A short packet that is alone takes no slot, so the
+ * next is built in the same warm buffer. */
+void ud_send_last(struct link *link, struct path *path, size_t len);
 
 void ud_refill(struct ud_link *ud);
 
