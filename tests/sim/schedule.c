@@ -453,8 +453,8 @@ static void run_meddled(struct world *world)
 {
     struct sim *sim = &world->sim;
     int64_t end = sim->now + 12 * SECOND;
-    bool lingers = sim->seed % 61 == 0;
-    while (sim->now < end && (lingers || !all_completed(world)))
+    int64_t earliest = sim->now + (sim->seed % 61 ? 0 : 5500 * MILLISECOND);
+    while (sim->now < end && (sim->now < earliest || !all_completed(world)))
         sim_run_for(sim, 50 * MILLISECOND);
 }
 
