@@ -159,7 +159,8 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
     if (!path)
         return finish(endpoint, work);
     if (!direct && inlined & UD && !path->next_dirty && (inlined == UD || !path->reliable)) {
-        transmit_top(scheduler, path, ud, false, false, ud_send_last);
+        if (unlikely(!transmit_top(scheduler, path, ud, false, false, ud_send_last)))
+            ud->ops->flush(ud); /* an acknowledgement may be queued */
         if (likely(!(path = scheduler->dirty))) {
             flush_inlined(ud, rc, inlined & RC, direct);
             return finish(endpoint, work);

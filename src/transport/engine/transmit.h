@@ -17,15 +17,16 @@ typedef void link_send(struct link *link, struct path *path, size_t len);
 /* Moves the top of the dirty stack to the backlog. */
 void transmit_later(struct scheduler *scheduler);
 
-/* Sends one packet for the top of the dirty stack, which is `path` and uses `link`. */
-static ALWAYS_INLINE void transmit_top(struct scheduler *scheduler, struct path_state *path,
+/* Sends one packet for the top of the dirty stack, which is `path` and uses `link`. Returns false
+ * if the path joined the backlog instead. */
+static ALWAYS_INLINE bool transmit_top(struct scheduler *scheduler, struct path_state *path,
                                        struct link *link, bool reliable, bool wide, link_send *send)
 {
     char *packet = link->packet;
     uint32_t number = path->header.number;
     if (unlikely(!send_has_credit(path, reliable) || !packet)) {
         transmit_later(scheduler);
-        return;
+        return false;
     }
     bool took_all;
     size_t len = send_fill(path, packet, short_header_size(reliable), reliable, wide, &took_all);
@@ -35,6 +36,7 @@ static ALWAYS_INLINE void transmit_top(struct scheduler *scheduler, struct path_
     }
     send_write_header(path, packet, len, number, reliable);
     send(link, path->link_path, len);
+    return true;
 }
 
 /* For a link that has short packets built in the NIC's ring. They may be aligned to only 4 bytes.
