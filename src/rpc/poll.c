@@ -158,7 +158,8 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
     }
     if (!path)
         return finish(endpoint, work);
-    if (!direct && inlined & UD && !path->next_dirty && (inlined == UD || !path->reliable)) {
+    if (!direct && inlined & UD && likely(!path->next_dirty) &&
+        (inlined == UD || !path->reliable)) {
         if (unlikely(!transmit_top(scheduler, path, ud, false, false, ud_send_last)))
             ud->ops->flush(ud); /* an acknowledgement may be queued */
         if (likely(!(path = scheduler->dirty))) {
@@ -177,7 +178,8 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
             transmit_top(scheduler, path, ud, false, false, ud_send);
         else
             transmit_top(scheduler, path, rc, true, false, rc_send);
-    } while (unlikely(path = scheduler->dirty));
+        path = scheduler->dirty;
+    } while (inlined == UD && !direct ? path != NULL : unlikely(path));
     flush_inlined(ud, rc, inlined, direct);
     return finish(endpoint, work);
 }
