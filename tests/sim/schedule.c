@@ -448,13 +448,14 @@ static bool all_completed(const struct world *world)
 }
 
 /* Ends that are at odds probe each other for ever, since no control connection parts them here.
- * Most runs therefore end soon after their calls, and a few go on past the peer timeout. */
+ * Most runs therefore end soon after their calls, and a few quiet ones go on past the peer timeout.
+ */
 static void run_meddled(struct world *world)
 {
     struct sim *sim = &world->sim;
     int64_t end = sim->now + 12 * SECOND;
     int64_t earliest = sim->now + (sim->seed % 61 ? 0 : 5500 * MILLISECOND);
-    while (sim->now < end && (sim->now < earliest || !all_completed(world)))
+    while (sim->now < end && ((sim->now < earliest && sim->packets < 300) || !all_completed(world)))
         sim_run_for(sim, 50 * MILLISECOND);
 }
 
