@@ -131,6 +131,14 @@ static ALWAYS_INLINE void flush_inlined(struct link *ud, struct link *rc, unsign
         (direct ? rc_direct_flush : rc_flush)(rc);
 }
 
+static ALWAYS_INLINE void warm_inlined(struct link *ud, struct link *rc, unsigned inlined)
+{
+    if (inlined & UD)
+        ud_warm(ud_link_of(ud));
+    if (inlined & RC)
+        rc_warm(rc_link_of(rc));
+}
+
 /* The constants are the TRANSPORT_BITs of the links in use, and whether they all are direct. */
 static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned inlined,
                                       bool direct)
@@ -150,12 +158,8 @@ static ALWAYS_INLINE int poll_inlined(struct verve_endpoint *endpoint, unsigned 
         container_of(verbs_link_of(inlined & UD ? ud : rc)->arg, struct verve_endpoint, engine);
     struct scheduler *scheduler = &endpoint->engine.scheduler;
     struct path_state *path = scheduler->dirty;
-    if (!path && !work && !direct) {
-        if (inlined & UD)
-            ud_warm(ud_link_of(ud));
-        if (inlined & RC)
-            rc_warm(rc_link_of(rc));
-    }
+    if (!path && !work && !direct)
+        warm_inlined(ud, rc, inlined);
     if (!path)
         return finish(endpoint, work);
     if (!direct && inlined & UD && likely(!path->next_dirty) &&

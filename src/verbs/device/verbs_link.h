@@ -28,6 +28,7 @@ struct receive_buffer {
     struct qp_base *owner; /* NULL unless it belongs to one queue pair */
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is for the caches */
 struct verbs_link {
     struct link link;
     struct ibv_cq *cq;

@@ -77,6 +77,7 @@ struct ud_path {
     struct qp_base base;
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is for the caches */
 struct ud_link {
     struct verbs_link base;
     struct ibv_qp *qp;         /* NULL if it could not be replaced, and once the link is dead */
