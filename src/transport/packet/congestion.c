@@ -132,15 +132,15 @@ static void end_round(struct congestion *congestion)
 
 bool congestion_update(struct congestion *congestion, const struct feedback *feedback)
 {
+    if (feedback->delay) {
+        keep_least(&congestion->round_delay, feedback->delay);
+        congestion_note_base(congestion, feedback->delay);
+    }
     if (!congestion->enabled)
         return true;
     congestion->acked += (uint16_t)feedback->acked;
     congestion->marked |= feedback->marked;
     congestion->lost += (uint16_t)feedback->lost;
-    if (feedback->delay) {
-        keep_least(&congestion->round_delay, feedback->delay);
-        congestion_note_base(congestion, feedback->delay);
-    }
     /* A round_end that seems to lie ahead of all we sent is one left far behind by small calls. */
     if (serial_diff(feedback->ack, congestion->round_end) < 0 &&
         serial_diff(congestion->round_end, feedback->next_number) <= 0)

@@ -33,7 +33,7 @@ uint8_t send_charge(struct path_state *path, bool is_last)
     path->is_calm = false;
     congestion_pace(&path->congestion, path->scheduler->now, MIN(path->rtt, path->rtt_latest));
     /* The first packet is timed before those behind it, here or elsewhere, have built a queue. */
-    bool is_first = !path->rtt && path_in_flight(path) <= 1;
+    bool is_first = !path->congestion.base_delay && path_in_flight(path) <= 1;
     if (++path->since_ack_now < MIN(window / 2, ACK_EVERY) && !is_last && !is_first)
         return PACKET_NUMBERED;
     path->since_ack_now = 0;

@@ -29,6 +29,7 @@ static void check_incast(struct traffic traffic)
     cr_assert_gt(result.gbps, 90);
     cr_assert_gt(result.fairness, 0.9);
     cr_assert_lt(result.small_p99_us, 50);
+    cr_assert_lt(result.start_up_loss, 0.036);
 }
 
 Test(congestion, incast__of_a_hundred_requests)
