@@ -113,7 +113,7 @@ static unsigned peek(const atomic_uint *word)
 static ALWAYS_INLINE int receive_ud(struct link *link, bool direct)
 {
     return direct ? ud_direct_poll_cq(ud_link_of(link), receive_datagram)
-                  : ud_poll_cq(ud_link_of(link), receive_prefetched_datagram, receive_prefetch);
+                  : ud_poll_cq(ud_link_of(link), receive_datagram, receive_prefetch);
 }
 
 static ALWAYS_INLINE int receive_rc(struct link *link, bool direct)

@@ -66,8 +66,12 @@ Test(overload, replies_to_a_paused_client__are_bounded_counted_and_dropped_at_th
     run_until(counter(rig.server, VERVE_REQUESTS) == 4);
     run_for(20 * MILLISECOND);
     cr_assert_leq(counter(rig.server, VERVE_BUFFER_BYTES), 4 * MIB);
-    run_until(counter(rig.server, VERVE_REQUESTS_EXPIRED) == 32 &&
+    /* When the first expire, others may be about to, and are refused for that. */
+    run_until(counter(rig.server, VERVE_REQUESTS_EXPIRED) +
+                      counter(rig.server, VERVE_REQUESTS_REFUSED) ==
+                  32 &&
               !counter(rig.server, VERVE_BUFFER_BYTES));
+    cr_assert_geq(counter(rig.server, VERVE_REQUESTS_EXPIRED), 4);
     cr_assert_eq(counter(rig.server, VERVE_REQUESTS_WAITING), 0);
 }
 

@@ -1,32 +1,17 @@
 #include "transport/call/admission.h"
 
 #include "transport/call/flows.h"
+#include "transport/call/pauses.h"
 
 /* Below this, timing a handler would cost more than a twentieth of it. */
 #define QUICK_HANDLER (5 * MICROSECOND)
 #define QUICK_RUNS    16
-
-/* How long inline handlers keep the loop from its ring. A longer gap is a pause. */
-#define SLICE (100 * MICROSECOND)
-
-/* A shorter pause holds back no quick handler, whose request costs less to answer than to queue.
- * But one in so many does, and so times them: they may have become its cause. */
-#define LONG_PAUSE   MILLISECOND
-#define SHORT_PAUSES 16
-
-/* The longest that emptying the ring holds up the queue. */
-#define LONGEST_WATCH MILLISECOND
 
 /* Work that each worker is given ahead, so that it need not wait for the loop. */
 #define WORKER_BACKLOG (200 * MICROSECOND)
 
 /* Of a session. Beyond this, methods that sit on such requests are refused. */
 #define ABANDONED_MAX 1024
-
-static bool is_overloaded(const struct request_queue *queue, int64_t now)
-{
-    return now < queue->overloaded_until;
-}
 
 /* Only a miss proves overload. Until then there are no margins, so that a burst which just fits is
  * served. */
@@ -69,7 +54,7 @@ static bool is_too_late(const struct verve_request *request, int64_t now)
 {
     const struct request_queue *queue = request->flow->queue;
     int64_t limit = request_server(request)->max_queue_delay;
-    int64_t time = method_time(request_method(request), queue) << is_overloaded(queue, now);
+    int64_t time = method_time(request_method(request), queue) << queue_is_overloaded(queue, now);
     return (queue->count > 1 && request_deadline(request) - now < time) ||
            (limit >= 0 && now - request->arrived_at > limit && queue->count > 1);
 }
@@ -79,7 +64,7 @@ static bool waits_too_long(const struct verve_request *last, int64_t now)
     const struct server *server = request_server(last);
     const struct request_queue *queue = last->flow->queue;
     int64_t left = request_deadline(last) - now;
-    int64_t budget = left - (is_overloaded(queue, now) ? left / 4 : 0) -
+    int64_t budget = left - (queue_is_overloaded(queue, now) ? left / 4 : 0) -
                      method_time(request_method(last), queue);
     if (server->max_queue_delay >= 0)
         budget = MIN(budget, last->arrived_at + server->max_queue_delay - now);
@@ -163,7 +148,9 @@ static int64_t run_timed(struct verve_request *request, verve_handler *handler, 
     int64_t now = server->read_clock(server);
     struct method *method = &server->methods[number]; /* the handler may have moved the table */
     note_time(method, &server->inline_queue, now - began);
-    if (now - began >= QUICK_HANDLER || method->abandoned) {
+    int64_t quick =
+        queue_is_overloaded(&server->inline_queue, now) ? QUICK_IN_OVERLOAD : QUICK_HANDLER;
+    if (now - began >= quick || method->abandoned) {
         method_slow_down(method);
     } else if (++method->quick_runs >= QUICK_RUNS && method->queue == &server->inline_queue) {
         method->direct = server->observe || method->reads_deadline ? NULL : method->handler;
@@ -248,7 +235,7 @@ static void enqueue(struct verve_request *request, const struct method *method)
     struct call_context *context = request_context(request);
     struct request_queue *queue = method->queue;
     int64_t now = context->scheduler->now;
-    if (!queue->count && !queue->started && !is_overloaded(queue, now)) {
+    if (!queue->count && !queue->started && !queue_is_overloaded(queue, now)) {
         queue->busy_period++;
         queue->quantum = 0;
     }
@@ -270,19 +257,6 @@ static void enqueue(struct verve_request *request, const struct method *method)
     shed_tail(request->flow, now);
 }
 
-/* It came at some time in the pause. If that was long, the client's cancel tells the rest. */
-static void backdate(struct verve_request *request, const struct request_queue *queue)
-{
-    const struct server *server = request_server(request);
-    int64_t gap = request->arrived_at - server->paused_at;
-    int64_t timeout = timeout_from_wire(request->timeout);
-    if (request->arrived_at < server->resumed_at)
-        return;
-    request_watch_deadline(
-        request); /* first, so that it never ends a call before its caller does */
-    request->arrived_at -= MIN(gap, timeout / (is_overloaded(queue, request->arrived_at) ? 2 : 8));
-}
-
 void admission_take(struct verve_request *request)
 {
     struct call_context *context = request_context(request);
@@ -293,18 +267,18 @@ void admission_take(struct verve_request *request)
         request_refuse(request, OUTCOME_NO_METHOD);
     } else if (method->abandoned && request->connection->detached_count >= ABANDONED_MAX) {
         request_shed(request, OUTCOME_BUSY);
-    } else if (method->direct ? server->watching_all : server->watching) {
-        backdate(request, queue);
-        enqueue(request, method);
-    } else if (method->direct) {
+    } else if (method->direct && server->watch != WATCH_ALL) {
         run(request, method->handler, method->arg);
+    } else if (server->watch && !pause_is_harmless(request, method)) {
+        pause_backdate(request, queue);
+        enqueue(request, method);
     } else if (queue == &server->worker_queue || queue->count ||
                !has_reply_room(server, request->connection->share, method)) {
         enqueue(request, method);
     } else {
         int64_t now = server->read_clock(server);
-        if (now - context->scheduler->now < SLICE)
-            run_timed(request, method->handler, method->arg, now);
+        if (MAX(now - context->scheduler->now, server->unqueued_time) < SLICE)
+            server->unqueued_time += run_timed(request, method->handler, method->arg, now) - now;
         else
             enqueue(request, method);
     }
@@ -317,6 +291,7 @@ void admission_serve(struct call_context *context)
         start_workers(context);
     if (!server->inline_queue.runnable)
         return;
+    server->unqueued_time = 0;
     int64_t now = server->read_clock(server);
     for (int64_t end = now + SLICE; now < end;) {
         struct verve_request *request = take_next(context, &server->inline_queue, now);
@@ -333,37 +308,4 @@ void admission_serve(struct call_context *context)
     }
     server->inline_queue.runnable = false;
     request_queue_wake(context, &server->inline_queue);
-}
-
-void admission_on_pause(struct call_context *context, int64_t paused_at, int64_t now)
-{
-    struct server *server = &context->server;
-    bool slept = server->slept;
-    server->slept = false;
-    if (slept || now - paused_at < SLICE || !server->method_count)
-        return;
-    bool holds_all = now - paused_at >= LONG_PAUSE || server->max_queue_delay >= 0 ||
-                     ++server->short_pauses % SHORT_PAUSES == 0;
-    if (holds_all ? server->watching_all : server->watching)
-        return;
-    server->watching_all = holds_all;
-    server_update_gate(server);
-    server->watching = true;
-    server->paused_at = paused_at;
-    server->resumed_at = now;
-    scheduler_defer(context->scheduler);
-}
-
-bool admission_is_ready(struct call_context *context, int64_t polled_at, bool emptied_ring)
-{
-    struct server *server = &context->server;
-    int64_t longest = MIN(server->resumed_at - server->paused_at, LONGEST_WATCH);
-    if (server->watching && polled_at >= server->resumed_at &&
-        (emptied_ring || context->scheduler->now >= server->resumed_at + longest)) {
-        server->watching = server->watching_all = false;
-        server_update_gate(server);
-    }
-    if (server->watching)
-        scheduler_defer(context->scheduler);
-    return !server->watching && admission_has_work(server);
 }

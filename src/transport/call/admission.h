@@ -11,12 +11,6 @@
 /* Runs, queues or refuses the request. Its data may be in the ring. */
 void admission_take(struct verve_request *request);
 
-/* The clock has jumped from `paused_at` to `now`, so requests may have piled up in the ring. */
-void admission_on_pause(struct call_context *context, int64_t paused_at, int64_t now);
-
-/* Whether admission_serve is due, after a poll of the links that began at `polled_at`. */
-bool admission_is_ready(struct call_context *context, int64_t polled_at, bool emptied_ring);
-
 /* Starts what the workers have room for, and runs inline handlers for a moment. */
 void admission_serve(struct call_context *context);
 
@@ -32,7 +26,7 @@ void admission_refuse_all(struct request_queue *queue);
 
 static inline bool admission_has_work(const struct server *server)
 {
-    return server->watching || server->inline_queue.runnable || server->worker_queue.runnable;
+    return server->watch || server->inline_queue.runnable || server->worker_queue.runnable;
 }
 
 #endif

@@ -71,7 +71,7 @@ void calls_complete_finished(struct call_context *context)
     }
 }
 
-void call_leave_slot(struct call_state *state)
+void call_leave_slot(struct call_state *state, bool timed_out)
 {
     struct connection *connection = state->connection;
     const struct frame_header *header = &state->frame.header;
@@ -83,8 +83,10 @@ void call_leave_slot(struct call_state *state)
         return;
     }
     slot->owner = SLOT_ABANDONED;
+    struct frame_header cancel = frame_about(header, FRAME_CANCEL);
+    cancel.code = timed_out;
     if (!state->progress.connection_failed)
-        control_frame_send(&connection->path, frame_about(header, FRAME_CANCEL), NULL);
+        control_frame_send(&connection->path, cancel, NULL);
 }
 
 void call_end(struct call_state *state, int status)
@@ -97,7 +99,7 @@ void call_end(struct call_state *state, int status)
     } else {
         may_have_run = frame_was_sent(&state->frame) &&
                        (!transfer || transfer->has_reply || transfer->parts[PART_DATA].all_sent);
-        call_leave_slot(state);
+        call_leave_slot(state, status == -ETIMEDOUT);
     }
     call_set_result(call_of(state), status, may_have_run);
     call_conclude(state);

@@ -127,7 +127,7 @@ static inline void call_set_result(struct verve_call *call, int status, bool may
 uint32_t call_timeout_to_wire(struct call_state *state);
 
 /* Leaves the slot free if the server has never heard of the call, and else tells the server. */
-void call_leave_slot(struct call_state *state);
+void call_leave_slot(struct call_state *state, bool timed_out);
 
 /* The call has its result and no slot. Its callback runs from the deferred work. */
 void call_conclude(struct call_state *state);

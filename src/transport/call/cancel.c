@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "transport/call/admission.h"
 #include "transport/call/dispatch.h"
+#include "transport/call/pauses.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -44,10 +45,13 @@ void request_on_cancel(struct connection *connection, const struct frame_header 
     const struct slot *slot = &connection->table.slots[frame->slot];
     if (frame->sequence != slot->sequence && !slot_claim(connection, frame))
         return;
-    if (slot->owner)
-        end_early(slot->owner, OUTCOME_CANCELLED);
-    else
+    if (!slot->owner) {
         request_send_outcome(connection, frame, OUTCOME_CANCELLED);
+        return;
+    }
+    if (frame->code && request_state(slot->owner) == REQUEST_SIMPLE_REPLY)
+        pause_note_late_reply(slot->owner);
+    end_early(slot->owner, OUTCOME_CANCELLED);
 }
 
 void request_expire(struct timer *timer)

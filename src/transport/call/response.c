@@ -208,7 +208,7 @@ bool call_on_reply_rts(struct connection *connection, const struct frame_header 
         (uint64_t)sizes->size[PART_DATA] + sizes->size[PART_BODY] > connection->max_message)
         return false;
     bulk_expect(&connection->bulk); /* the server takes our acknowledgement for that */
-    if (!connection->path.local && (!inline_data || sizes->size[PART_BODY]))
+    if (!connection->path.local)
         acks_hasten(&connection->path);
     struct call_state *state = answered_call(connection, frame);
     if (!state || (state->transfer && state->transfer->has_reply) ||
@@ -223,7 +223,7 @@ bool call_on_reply_rts(struct connection *connection, const struct frame_header 
     if (place) {
         receive_reply(state, place, sizes, inline_data);
     } else {
-        call_leave_slot(state);
+        call_leave_slot(state, false);
         call_conclude(state);
     }
     return true;

@@ -60,18 +60,25 @@ struct method {
 
 _Static_assert(sizeof(struct method) == 64, "see `unused`");
 
+/* Which requests admission sees after a pause of the loop. The queues wait until the ring is empty,
+ * so that they judge all that has come. */
+enum __attribute__((packed)) watch {
+    WATCH_NONE,
+    WATCH_TIMED, /* those of methods that are not direct */
+    WATCH_ALL,
+};
+
 struct server {
     struct method *methods;
-    size_t served_methods; /* `method_count`, or 0 while draining or `watching_all` */
+    size_t served_methods; /* `method_count`, or 0 while draining or in WATCH_ALL */
     uint32_t method_count;
     bool draining;
 
-    /* After a pause of the loop, the ring is emptied into the queues before any timed handler runs;
-     * after a long one, before any at all. */
-    bool watching, watching_all;
-    uint8_t short_pauses; /* wraps */
-    bool slept;           /* the next pause is a sleep, in which no packet waited */
-    int64_t paused_at, resumed_at;
+    enum watch watch;
+    uint8_t short_pauses, late_replies; /* they wrap */
+    bool slept;                         /* the next pause is a sleep, in which no packet waited */
+    int64_t paused_at, resumed_at, watch_until;
+    int64_t unqueued_time; /* ns that timed handlers have taken since the queue was last served */
 
     struct request_queue inline_queue, worker_queue;
     int64_t max_queue_delay; /* ns, or VERVE_FOREVER */
@@ -105,9 +112,15 @@ static inline void peer_share_init(struct peer_share *share)
     list_init(&share->flows);
 }
 
+static inline bool queue_is_overloaded(const struct request_queue *queue, int64_t now)
+{
+    return now < queue->overloaded_until;
+}
+
 static inline void server_update_gate(struct server *server)
 {
-    server->served_methods = server->draining || server->watching_all ? 0 : server->method_count;
+    bool is_closed = server->draining || server->watch == WATCH_ALL;
+    server->served_methods = is_closed ? 0 : server->method_count;
 }
 
 /* Its next requests go through admission. */

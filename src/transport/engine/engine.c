@@ -5,6 +5,7 @@
 #include "transport/call/call_recovery.h"
 #include "transport/call/call_timers.h"
 #include "transport/call/cancel.h"
+#include "transport/call/pauses.h"
 #include "transport/call/reassembly.h"
 #include "transport/call/stalls.h"
 #include "transport/call/submit.h"
@@ -110,7 +111,7 @@ NOINLINE void engine_note_pause(struct engine *engine, int64_t now)
 {
     engine->scheduler.resumed_at = now;
     calls_restamp(&engine->calls, engine->scheduler.now, now);
-    admission_on_pause(&engine->calls, engine->scheduler.now, now);
+    pause_note(&engine->calls, engine->scheduler.now, now);
 }
 
 /* First come, first served, and no faster than recovery_probe allows. */
@@ -184,7 +185,8 @@ void engine_run_deferred(struct engine *engine, int64_t polled_at, int polled)
     if (!list_empty(&engine->calls.finished))
         calls_complete_finished(&engine->calls);
     requests_run_callbacks(&engine->calls);
-    if (admission_is_ready(&engine->calls, polled_at, polled < LINK_BATCH)) {
+    if (pause_is_over(&engine->calls, polled_at, polled < LINK_BATCH) &&
+        admission_has_work(&engine->calls.server)) {
         engine_flush(engine, TRANSMIT_BUDGET); /* a handler may take long */
         admission_serve(&engine->calls);
     }

@@ -167,8 +167,8 @@ static NOINLINE void receive_slowly(struct path_state *path, const struct packet
     if (is_wanted)
         receive_frames(path, (const char *)first, (const char *)first + len);
     /* A caller that blocks may not poll again for long, and the server would keep asking. */
-    if (is_wanted && header->flags & PACKET_ACK_SOON &&
-        (first->type == FRAME_REPLY || first->type == FRAME_REPLY_RTS) && !path_has_queued(path))
+    if (is_wanted && header->flags & PACKET_ACK_SOON && first->type == FRAME_REPLY &&
+        !path_has_queued(path))
         acks_hasten(path);
     if (gap)
         recovery_note_loss(path);
@@ -231,10 +231,9 @@ static ALWAYS_INLINE bool find_path(struct engine *engine, const struct packet_h
 }
 
 static ALWAYS_INLINE void receive_on(struct path_state *path, const struct packet_header *header,
-                                     size_t len, bool marked, bool reliable, bool prefetched)
+                                     size_t len, bool marked, bool reliable)
 {
-    if (!prefetched)
-        slots_prefetch(&connection_of(path)->table);
+    slots_prefetch(&connection_of(path)->table);
     if (reliable || likely(!marked && acks_take_expected(path, header)))
         receive_frames(path, (const char *)header + short_header_size(reliable),
                        (const char *)header + len);
@@ -247,7 +246,7 @@ __attribute__((flatten)) void receive_packet(void *engine, const void *data, siz
 {
     struct path_state *path;
     if (find_path(engine, data, len, marked, &path))
-        receive_on(path, data, len, marked, path->reliable, false);
+        receive_on(path, data, len, marked, path->reliable);
 }
 
 void receive_prefetch(void *engine, const void *data)
@@ -265,19 +264,12 @@ void receive_datagram(void *engine, const void *data, size_t len, bool marked)
 {
     struct path_state *path;
     if (find_path(engine, data, len, marked, &path))
-        receive_on(path, data, len, marked, false, false);
-}
-
-void receive_prefetched_datagram(void *engine, const void *data, size_t len, bool marked)
-{
-    struct path_state *path;
-    if (find_path(engine, data, len, marked, &path))
-        receive_on(path, data, len, marked, false, true);
+        receive_on(path, data, len, marked, false);
 }
 
 void receive_reliably(void *engine, const void *data, size_t len, bool marked)
 {
     struct path_state *path;
     if (find_path(engine, data, len, marked, &path))
-        receive_on(path, data, len, marked, true, false);
+        receive_on(path, data, len, marked, true);
 }

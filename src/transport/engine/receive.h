@@ -15,6 +15,5 @@ struct part *receive_find_part(struct bulk *bulk, const struct frame_header *fra
 
 /* Fetches the cache lines that the packet's session will need. */
 packet_hint receive_prefetch;
-packet_upcall receive_prefetched_datagram;
 
 #endif

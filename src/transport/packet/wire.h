@@ -54,7 +54,7 @@ enum frame_type {
     FRAME_REPLY_RTS,
     FRAME_FRAGMENT, /* value: its offset in the part */
     FRAME_CTS, /* value: offset; payload: struct range; code 1: send again what was sent before */
-    FRAME_CANCEL,   /* answered by a FRAME_REPLY once the server has let go of the slot */
+    FRAME_CANCEL,   /* code 1: it timed out. Answered by a FRAME_REPLY once the slot is free */
     FRAME_QUERY,    /* what became of this call? Answered by its reply or one of the next two */
     FRAME_WORKING,  /* its reply will be tracked; code: enum request_place */
     FRAME_RESEND,   /* its request has not arrived */

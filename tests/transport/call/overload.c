@@ -91,6 +91,8 @@ Test(overload, twice_and_ten_times_capacity__keep_the_goodput)
         {4, 8, 30 * MILLISECOND, 100 * MILLISECOND, false},
         {1, 1, 20 * MICROSECOND, 2 * MILLISECOND, false},
         {16, 64, 20 * MICROSECOND, 5 * MILLISECOND, false},
+        {16, 64, 2 * MICROSECOND, MILLISECOND, false},      /* direct, until calls time out */
+        {16, 64, 50 * MICROSECOND, 5 * MILLISECOND, false}, /* each run is a pause, but no slice */
         {1, 1, 2 * MILLISECOND, 20 * MILLISECOND, true},
     };
     for (size_t i = 0; i < 2 * COUNT_OF(loads); i++) {
@@ -163,34 +165,97 @@ Test(overload, requests_that_died_in_the_ring__do_not_run)
     sim_finish(&sim);
 }
 
-Test(overload, a_short_pause__queues_no_quick_request_but_a_long_one_does)
+Test(overload, a_pause__queues_requests_only_if_it_or_their_handler_is_long)
 {
-    for (int is_long = 0; is_long < 2; is_long++) {
-        start((struct load){1, 1, 0, SECOND, false});
+    const struct {
+        int64_t handler_time, timeout, pause;
+        bool queues;
+    } cases[] = {
+        {0, 2 * MILLISECOND, 300 * MICROSECOND, false},
+        {0, SECOND, 2 * MILLISECOND, false},
+        {0, VERVE_FOREVER, 200 * MILLISECOND, false},
+        {0, 20 * MILLISECOND, 2 * MILLISECOND, true},
+        {8 * MICROSECOND, SECOND, 300 * MICROSECOND, false},
+        {8 * MICROSECOND, 2 * MILLISECOND, 300 * MICROSECOND, true},
+        {40 * MICROSECOND, SECOND, 300 * MICROSECOND, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        start((struct load){1, 1, cases[i].handler_time, cases[i].timeout, false});
         run_burst(30);
         server->engine.scheduler.now = sim.now; /* as if it had just polled */
-        sim_pause(server, is_long ? 2 * MILLISECOND : 300 * MICROSECOND);
+        sim_pause(server, cases[i].pause);
         uint32_t periods = server->engine.calls.server.inline_queue.busy_period;
-        run_burst(8);
-        cr_assert_eq(succeeded, 38);
-        cr_assert_eq(server->engine.calls.server.inline_queue.busy_period - periods, is_long);
+        run_burst(2);
+        cr_assert_eq(succeeded, 32);
+        cr_expect_eq(server->engine.calls.server.inline_queue.busy_period - periods,
+                     cases[i].queues, "case %zu", i);
         sim_finish(&sim);
     }
 }
 
-Test(overload, a_quick_handler_that_slows_a_little__is_timed_again)
+Test(overload, a_second_pause_before_the_ring_is_empty__counts_too)
 {
-    start((struct load){200, 200, 0, 5 * MILLISECOND, false});
+    start((struct load){1, 1, 0, 100 * MILLISECOND, false});
+    run_burst(30);
+    server->engine.scheduler.now = sim.now;
+    sim_run_for(&sim, 2 * MILLISECOND);
+    engine_set_time(&server->engine, sim.now); /* the end of the first, in a poll that was full */
+    sim_pause(server, 500 * MILLISECOND);
+    run_burst(8);
+    cr_assert(runs == 30 && timed_out == 8, "%ld ran", runs);
+    sim_finish(&sim);
+}
+
+static bool drop_from_server(struct sim_packet *packet, void *arg)
+{
+    (void)arg;
+    return packet->from == server;
+}
+
+/* These follow the cancel in one packet. */
+static void submit_eight(struct verve_call *call)
+{
+    cr_assert_eq(call->status, -ETIMEDOUT);
+    sim.network.drops = NULL;
+    for (int i = 0; i < 8; i++)
+        submit_one();
+}
+
+Test(overload, a_timeout_for_a_lost_reply__refuses_no_other_call)
+{
+    start((struct load){1, 1, 2 * MICROSECOND, SECOND, false});
+    server->engine.calls.server.max_queue_delay = MILLISECOND;
+    run_burst(30);
+    sim.network.drops = drop_from_server;
+    struct verve_call lost = {
+        .request = &lost, .timeout_ns = 5 * MILLISECOND, .done = submit_eight};
+    cr_assert_eq(call_submit(pairs[0]->client, &lost), 0);
+    sim_wake(pairs[0]->client_node);
+    run_burst(0);
+    cr_assert_eq(succeeded, 38);
+    sim_finish(&sim);
+}
+
+static void check_slowing_to(int64_t handler_time)
+{
+    int64_t timeout = 250 * handler_time;
+    start((struct load){200, 200, 0, timeout, false});
     run_burst(100);
     cr_assert(server->engine.calls.server.methods->direct);
-    load.handler_time = 20 * MICROSECOND;
-    gap = load.handler_time / 2;
-    stop_at = sim.now + 100 * MILLISECOND;
+    load.handler_time = handler_time;
+    gap = handler_time / 2;
+    stop_at = sim.now + 20 * timeout;
     arrive(NULL);
-    sim_run_for(&sim, 30 * MILLISECOND);
+    sim_run_for(&sim, 6 * timeout);
     succeeded = 0;
-    sim_run_for(&sim, 70 * MILLISECOND);
-    cr_assert_gt(succeeded * load.handler_time, 60 * MILLISECOND);
+    sim_run_for(&sim, 14 * timeout);
+    cr_assert_gt(succeeded * handler_time, 12 * timeout);
     cr_assert(sim_settle(&sim, 100 * SECOND));
     sim_finish(&sim);
+}
+
+Test(overload, a_quick_handler_that_slows_a_little__is_timed_again)
+{
+    check_slowing_to(20 * MICROSECOND);
+    check_slowing_to(2 * MICROSECOND); /* a full poll of these is no pause */
 }
