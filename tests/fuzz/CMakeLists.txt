@@ -14,7 +14,10 @@ foreach(name packets handshake config ring)
 endforeach()
 # Edits of a few bytes find the protocol's values without tracing its comparisons, which is slow.
 if(CMAKE_C_FLAGS MATCHES fuzzer-no-link)
-    target_compile_options(verve_transport PRIVATE -fno-sanitize-coverage=trace-cmp,indirect-calls)
+    set(untraced -fno-sanitize-coverage=trace-cmp,indirect-calls)
+    target_compile_options(verve_transport PRIVATE ${untraced})
+    set_source_files_properties(${PROJECT_SOURCE_DIR}/src/base/timer_wheel.c
+                                TARGET_DIRECTORY verve_base PROPERTIES COMPILE_OPTIONS ${untraced})
 endif()
 target_sources(fuzz-handshake PRIVATE ../control/pki.c)
 target_include_directories(fuzz-handshake PRIVATE ${PROJECT_SOURCE_DIR}/tests)

@@ -7,7 +7,7 @@
  * For the stacks of allocations, replay an input with ASAN_OPTIONS=malloc_context_size=30. */
 const char *__asan_default_options(void)
 {
-    return "quarantine_size_mb=8:malloc_context_size=0";
+    return "quarantine_size_mb=2:thread_local_quarantine_size_kb=128:malloc_context_size=0";
 }
 
 /* libFuzzer records every comparison, to learn values worth writing into inputs. Most are UBSan's

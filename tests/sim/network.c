@@ -274,8 +274,9 @@ static int path_open(struct link *link, const struct path_options *options, stru
     *made = (struct sim_path){.path.mtu = sim->network.mtu, .nic = sim_nic_of(link)};
     list_init(&made->held);
     list_init(&made->broken);
-    if (sim->path_count % 1024 == 0) {
-        void *paths = realloc(sim->paths, (sim->path_count + 1024) * sizeof(struct sim_path *));
+    if (sim->path_count == sim->path_room) {
+        sim->path_room = 2 * sim->path_room + 16;
+        void *paths = realloc(sim->paths, sim->path_room * sizeof(struct sim_path *));
         SIM_REQUIRE(sim, paths);
         sim->paths = paths;
     }
@@ -302,6 +303,25 @@ static void path_close(struct link *link, struct path *path)
     (void)link;
     sim_path_of(path)->is_gone = true;
     list_remove(&sim_path_of(path)->broken);
+}
+
+/* Kept for later simulations: under ASan, mapping them anew takes longer than a short one. */
+static struct list spare_bounces = {&spare_bounces, &spare_bounces};
+
+static struct sge take_bounces(uint32_t key)
+{
+    struct sge bounces = {spare_bounces.next, BOUNCES * BULK_QP_BOUNCE_SIZE, key};
+    if (list_empty(&spare_bounces))
+        bounces.base = sim_allocate(bounces.len);
+    else
+        list_unlink(spare_bounces.next);
+    return bounces;
+}
+
+void network_detach(struct sim_nic *nic)
+{
+    if (nic->link.bounce.base)
+        list_append(&spare_bounces, nic->link.bounce.base);
 }
 
 void network_attach(struct sim_node *node, struct sim_nic *nic)
@@ -335,9 +355,7 @@ void network_attach(struct sim_node *node, struct sim_nic *nic)
     if (network->sealed)
         link_seal(&nic->link, &nic->sealed_ops);
     if (network->reliable || network->borrows)
-        nic->link.bounce =
-            (struct sge){malloc((size_t)BOUNCES * BULK_QP_BOUNCE_SIZE),
-                         BOUNCES * BULK_QP_BOUNCE_SIZE, (uint32_t)(nic - node->nics)};
+        nic->link.bounce = take_bounces((uint32_t)(nic - node->nics));
     list_init(&nic->queued);
     list_init(&nic->sending);
     list_init(&nic->arrived);

@@ -430,7 +430,7 @@ void sim_finish(struct sim *sim)
             SIM_REQUIRE(sim, !idle->bounce_in_use[0] && !idle->bounce_in_use[1] && !idle->users &&
                                  !idle->granting && !idle->incoming);
             SIM_REQUIRE(sim, list_empty(&nic->bulk_qps) && list_empty(&nic->queued));
-            free(idle->bounce.base);
+            network_detach(nic);
         }
         engine_destroy(&node->engine);
         free(node);

@@ -135,7 +135,7 @@ struct sim {
     struct list nodes, pairs;
     uint32_t sessions; /* not yet released */
     struct sim_path **paths;
-    size_t path_count;
+    size_t path_count, path_room;
     uint64_t next_bulk_qp;
     uint32_t bulk_qps, most_bulk_qps; /* that exist */
     uint32_t borrowed_bulk_qps;       /* for new nodes */
@@ -182,6 +182,7 @@ void sim_finish(struct sim *sim);
 
 /* network.c */
 void network_attach(struct sim_node *node, struct sim_nic *nic);
+void network_detach(struct sim_nic *nic);
 bool network_holds(const struct sim_node *node, const void *memory, size_t len);
 
 /* As when its queue pair fails. */
