@@ -119,8 +119,8 @@ static void move_one(struct sim_bulk_qp *sender)
     struct sim_bulk_qp *receiver = sender->peer ? find_on(sender->peer, sender->peer_id) : NULL;
     const struct posted_chunk *chunk = &sender->chunks[sender->moved % BULK_QP_DEPTH];
     sim_wake(sender->nic->node);
-    /* Only a fuzzed grant can find no receive, or too small a one. */
-    sender->failed = !receiver || receiver->moved == receiver->posted ||
+    /* Only a fuzzed address or grant can find no receive, or too small a one. */
+    sender->failed = !receiver || receiver->sending || receiver->moved == receiver->posted ||
                      receiver->chunks[receiver->moved % BULK_QP_DEPTH].len < chunk->len ||
                      sim_chance(sim, sim->network.bulk_qp_failure);
     if (sender->failed)
