@@ -3,7 +3,7 @@
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker and the sanitizers look these names up. */
 
-/* Freed memory stays poisoned for many inputs still, and is then reused while it is in the cache.
+/* Freed memory stays poisoned for a while, and is then reused while it is in the cache.
  * For the stacks of allocations, replay an input with ASAN_OPTIONS=malloc_context_size=30. */
 const char *__asan_default_options(void)
 {
